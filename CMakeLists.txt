@@ -1,0 +1,32 @@
+cmake_minimum_required(VERSION 3.22)
+project(weir VERSION 0.1.0 LANGUAGES C)
+
+option(WEIR_CUDA "Build the CUDA plug-in" OFF)
+option(WEIR_TESTS "Build the tests" ON)
+option(WEIR_WERROR "Treat warnings as errors" OFF)
+set(WEIR_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+include(cmake/settings.cmake)
+
+# From the bottom up: each folder includes only those before it.
+set(layers base quant checkpoint program tier device device/cpu state models text text/tokenizer text/jinja decode hub engine)
+if(WEIR_CUDA)
+    list(APPEND layers device/cuda)
+endif()
+foreach(layer ${layers})
+    if(EXISTS ${PROJECT_SOURCE_DIR}/src/${layer}/CMakeLists.txt)
+        add_subdirectory(src/${layer})
+    endif()
+endforeach()
+if(EXISTS ${PROJECT_SOURCE_DIR}/apps/cli/CMakeLists.txt)
+    add_subdirectory(apps/cli)
+endif()
+
+if(WEIR_TESTS)
+    enable_testing()
+    foreach(layer ${layers})
+        if(EXISTS ${PROJECT_SOURCE_DIR}/tests/${layer}/CMakeLists.txt)
+            add_subdirectory(tests/${layer})
+        endif()
+    endforeach()
+endif()

@@ -1,0 +1,34 @@
+/* Files. Model data is only ever read by position through File, so any store can stand behind it. */
+#pragma once
+
+#include "base/memory.h"
+#include "base/str.h"
+
+typedef struct File File;
+struct File {
+    const char *name; /* for messages */
+    uint64_t size;
+    bool (*read)(const File *file, uint64_t offset, void *out, size_t size, Error *error);
+    void (*close)(File *file);
+};
+
+File *file_open(const char *path, Error *error);
+/* Borrows `name` and `bytes`. */
+File *file_from_memory(const char *name, const void *bytes, size_t size, Error *error);
+void file_close(File *file);
+/* Reads exactly `size` bytes. Any number of threads may read at once. */
+bool file_read(const File *file, uint64_t offset, void *out, size_t size, Error *error);
+
+/* Appends a whole file of at most `limit` bytes to `out`. */
+bool file_read_all(const char *path, uint64_t limit, Buffer *out, Error *error);
+
+typedef enum PathKind { PATH_MISSING, PATH_FILE, PATH_FOLDER } PathKind;
+PathKind path_kind(const char *path); /* follows links */
+
+/* A file that appears under its name whole or not at all. */
+typedef struct FileWriter FileWriter;
+FileWriter *file_writer_open(const char *path, Error *error);
+bool file_writer_write(FileWriter *writer, const void *bytes, size_t size, Error *error);
+/* Both free the writer. A failed commit leaves an older file of that name as it was. */
+bool file_writer_commit(FileWriter *writer, Error *error);
+void file_writer_abandon(FileWriter *writer);

@@ -1,0 +1,45 @@
+/* A GGUF file or a Hugging Face folder, as one view of settings and tensors. Opening reads headers only,
+ * and checks that every tensor lies inside its file. */
+#pragma once
+
+#include "base/file.h"
+#include "base/json.h"
+#include "quant/format.h"
+
+enum { TENSOR_MAX_RANK = 5 };
+
+typedef enum CheckpointKind { CHECKPOINT_GGUF, CHECKPOINT_HF } CheckpointKind;
+
+typedef struct Tensor {
+    Str name;
+    const char *unsupported;        /* the type's name if Weir cannot decode it; `format` is then unset */
+    Format format;
+    uint64_t dims[TENSOR_MAX_RANK]; /* contiguous dimension first, whatever the source; unused ones are 1 */
+    const File *file;
+    uint64_t offset, bytes;
+} Tensor;
+
+typedef struct Checkpoint {
+    CheckpointKind kind;
+    const char *path;
+    /* An object: a GGUF's metadata under its dotted keys, or config.json. GGUF strings may be invalid UTF-8. */
+    const Json *settings;
+    Tensor *tensors; /* sorted by name */
+    size_t tensor_count, tensor_capacity;
+    File **files;
+    size_t file_count, file_capacity;
+    Arena arena;
+} Checkpoint;
+
+/* `path` is a GGUF file, the first part of a split one, or a folder. */
+Checkpoint *checkpoint_open(const char *path, Error *error);
+void checkpoint_close(Checkpoint *checkpoint);
+
+const Tensor *checkpoint_find(const Checkpoint *checkpoint, const char *name);
+
+/* Read a file beside config.json, such as tokenizer.json, into `arena`. An absent file is no failure: the
+ * result is then NULL, as it always is for a GGUF. */
+bool checkpoint_side_text(const Checkpoint *checkpoint, const char *name, Arena *arena, Str *text,
+                          Error *error);
+bool checkpoint_side_json(const Checkpoint *checkpoint, const char *name, Arena *arena, const Json **json,
+                          Error *error);

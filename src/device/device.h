@@ -1,0 +1,86 @@
+/* What every device does: compile a program, then run steps over it. One thread calls a device at a time. */
+#pragma once
+
+#include "program/program.h"
+#include "program/step.h"
+#include "tier/slots.h"
+
+/* A plug-in is used only with the library that it was built with. Raise this when a type here changes. */
+enum { DEVICE_ABI = 1 };
+
+/* Limits are fixed at open, so that a step allocates nothing. */
+typedef struct DeviceConfig {
+    uint32_t max_rows, max_selected, max_sequences;
+    uint32_t max_context; /* cache indices are below this */
+    uint32_t pages, slots;
+    uint32_t threads;    /* for steps on a CPU, and for loading anywhere */
+    const char *variant; /* one of `variants`; NULL takes the fastest */
+    bool no_graph;       /* launch kernels one by one */
+    Log log;             /* told once of each shape or format that misses the fast kernels */
+} DeviceConfig;
+
+typedef struct DeviceInfo {
+    char description[128]; /* "NVIDIA H100 80GB HBM3", "AVX2" */
+    uint64_t free_bytes;   /* of the memory that holds its weights and state */
+} DeviceInfo;
+
+typedef enum RunStatus { RUN_DONE, RUN_PENDING, RUN_FAILED } RunStatus;
+
+/* One slot of a device's kernel table. */
+typedef struct KernelSlot {
+    const char *name; /* <op>_<format>_<isa> */
+    bool used;        /* whether this device has run it since it was opened */
+} KernelSlot;
+
+typedef struct DeviceApi DeviceApi;
+
+/* The first member of each device's own struct. */
+typedef struct Device {
+    const DeviceApi *api;
+} Device;
+
+struct DeviceApi {
+    uint32_t abi;
+    const char *name;
+    uint32_t kv_value_bytes; /* of one cached key or value element */
+
+    /* Fails with ERROR_DEVICE, saying why, if this machine cannot run the device. */
+    bool (*probe)(DeviceInfo *info, Error *error);
+    /* The kernel sets that this machine can run, slowest first. Returns how many. */
+    size_t (*variants)(const char **names, size_t capacity);
+
+    /* Compiles `program`, which outlives the device, and loads every weight but the routed experts. */
+    Device *(*open)(const Program *program, const DeviceConfig *config, Error *error);
+    void (*close)(Device *device);
+    /* Lists every slot of the open variant. Returns how many. */
+    size_t (*kernels)(const Device *device, KernelSlot *slots, size_t capacity);
+
+    /* The room that one expert of `bank` takes in the pool: a multiple of the alignment the device needs. */
+    uint64_t (*expert_bytes)(const Device *device, uint32_t bank);
+    /* Allocates the pool, with every expert at NO_SLOT. Called once, before the first step. */
+    bool (*reserve_experts)(Device *device, uint64_t bytes, Error *error);
+    /* Sets entries of the slot table, reading each expert that gets an offset from its file. The caller
+     * first clears any expert whose room it reuses. On failure all of `slots` are left at NO_SLOT. */
+    bool (*place_experts)(Device *device, const ExpertSlot *slots, size_t count, Error *error);
+
+    /* Starts a step at layer 0, dropping an unfinished one. `step` stays valid until the last `read`. */
+    bool (*begin)(Device *device, const Step *step, Error *error);
+    /* Runs one segment: from where the step stands to the start of `end_layer`. RUN_PENDING means that it
+     * has finished with every routed expert that has a slot and needs `missing`. The caller places one or
+     * more of those, evicting any others, and calls again. Neither cut changes a bit of the result.
+     * The work may still be in flight on return; `read` and `finish` wait for it. */
+    RunStatus (*run)(Device *device, uint32_t end_layer, MissingExperts *missing, Error *error);
+    bool (*finish)(Device *device, Error *error);
+    /* After the last layer, copies rows of a tapped value. Rows of a selected value count from 0. */
+    bool (*read)(Device *device, ValueId value, uint32_t first_row, uint32_t rows, void *out, Error *error);
+
+    /* Between steps, copies every recurrent state from one slot to another: a snapshot or its restoring. */
+    bool (*copy_slot)(Device *device, uint32_t to, uint32_t from, Error *error);
+};
+
+const DeviceApi *reference_device(void);
+const DeviceApi *cpu_device(void);
+
+/* The one symbol that a plug-in exports. */
+typedef const DeviceApi *DevicePluginEntry(void);
+#define DEVICE_PLUGIN_ENTRY "weir_device_plugin"

@@ -1,0 +1,43 @@
+/* Builds a Program. Each call appends one op (program.h has the contracts) and returns its output.
+ *
+ * Failure is sticky: after the first, calls do nothing and return no value, so a family is written as
+ * straight-line code and checked once, by builder_finish. */
+#pragma once
+
+#include "program/program.h"
+
+typedef struct Builder {
+    Program program;
+    Error *error;
+    bool failed;
+    uint32_t layer; /* given to the ops that follow */
+    size_t op_capacity, value_capacity, state_capacity, bank_capacity;
+} Builder;
+
+void builder_start(Builder *builder, Error *error);
+/* Hands over the program, or frees it and returns false. */
+bool builder_finish(Builder *builder, Program *program);
+
+/* Records a failure, unless there is one already. */
+void builder_fail(Builder *builder, ErrorCode code, const char *format, ...) PRINTF_LIKE(3, 4);
+/* Memory that lives as long as the program; NULL once the builder has failed. */
+void *builder_alloc(Builder *builder, size_t count, size_t size);
+
+ValueId op_embed(Builder *builder, Matrix table);
+ValueId op_norm(Builder *builder, ValueId x, NormOp norm);
+ValueId op_project(Builder *builder, ValueId x, Matrix matrix, const float *bias);
+ValueId op_add(Builder *builder, ValueId a, ValueId b);
+ValueId op_gate(Builder *builder, ValueId x, ValueId gate, Activation activation);
+ValueId op_rope(Builder *builder, ValueId x, RopeOp rope);
+/* These three add the op's state, and fill in its index. */
+ValueId op_attention(Builder *builder, ValueId q, ValueId k, ValueId v, uint32_t heads, uint32_t kv_heads,
+                     float scale);
+ValueId op_conv(Builder *builder, ValueId x, ConvOp conv);
+ValueId op_delta(Builder *builder, ValueId qkv, ValueId a, ValueId b, DeltaOp delta);
+ValueId op_route(Builder *builder, ValueId scores, uint32_t picks, RouteOp route);
+ValueId op_experts(Builder *builder, ValueId x, ValueId picks, ExpertBank bank);
+ValueId op_select(Builder *builder, ValueId x);
+ValueId op_top(Builder *builder, ValueId x, uint32_t picks);
+
+/* Lets the caller read `value` after a step. Returns it. */
+ValueId builder_tap(Builder *builder, ValueId value);

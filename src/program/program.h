@@ -1,0 +1,203 @@
+/* A model as a list of ops over a symbolic number of rows. A family builds it once; a device compiles it.
+ *
+ * A value is a dense [rows, width] array that one op writes and later ops read. Each op's contract stands
+ * on its parameters below, and device/reference is that contract as code. The builder has checked every
+ * width, so a device need not. Vectors (norm weights, biases, taps) are floats owned by the program. */
+#pragma once
+
+#include "checkpoint/matrix.h"
+
+/* Index into Program.values. Zero is no value. */
+typedef uint32_t ValueId;
+
+/* One chosen expert or token. */
+typedef struct Pick {
+    int32_t id;
+    float weight;
+} Pick;
+
+typedef enum ValueType { VALUE_FLOATS, VALUE_PICKS } ValueType;
+
+typedef struct Value {
+    ValueType type;
+    uint32_t width;    /* floats or picks a row */
+    bool selected;     /* it has the step's selected rows only, rather than all of them */
+    bool tapped;       /* the caller may read it after the step, so a device must keep it */
+    uint32_t producer; /* op index */
+    uint32_t readers;  /* op inputs that name it */
+} Value;
+
+/* out = the table's row for the row's token, or the embedding that the step gives in its place. */
+typedef struct EmbedOp {
+    Matrix table;
+} EmbedOp;
+
+/* For each run of `group` values of in[0]: out = x / sqrt(mean(x^2) + epsilon) * weight. */
+typedef struct NormOp {
+    uint32_t group; /* the whole width, or one head's */
+    float epsilon;
+    const float *weight; /* [group] */
+} NormOp;
+
+/* out = matrix in[0] + bias. */
+typedef struct ProjectOp {
+    Matrix matrix;
+    const float *bias; /* [outputs], or NULL */
+} ProjectOp;
+
+typedef enum Activation { ACTIVATION_SILU, ACTIVATION_SIGMOID } Activation;
+
+/* out = in[0] * activation(in[1]). in[1] is as wide as in[0], or one value that gates the whole row. */
+typedef struct GateOp {
+    Activation activation;
+} GateOp;
+
+/* In each head of in[0], turns pair i < pairs by the float product position[axis[i]] * frequency[i]:
+ * (a, b) becomes magnitude * (a cos - b sin, a sin + b cos). Values from 2 * pairs on pass through.
+ * Layers that rotate alike share the two arrays, so a device can tell by the pointers. */
+typedef struct RopeOp {
+    uint32_t head_width, pairs;
+    bool adjacent; /* pair i is (2 i, 2 i + 1) rather than (i, i + pairs) */
+    float magnitude;
+    const float *frequency; /* [pairs] */
+    const uint8_t *axis;    /* [pairs], each below 3 */
+} RopeOp;
+
+/* Stores each row's keys in[1] and values in[2] at its cache index. Then each head h of the queries in[0]
+ * takes softmax(scale q . k) v over its sequence's indices up to its own, from KV head
+ * h / (heads / kv_heads). The rest of the shape is the state's. */
+typedef struct AttentionOp {
+    uint32_t state;
+    uint32_t heads;
+    float scale;
+} AttentionOp;
+
+/* A causal convolution of each channel of in[0] along its sequence, then SiLU. The state is the
+ * taps - 1 inputs before the step. */
+typedef struct ConvOp {
+    uint32_t state;
+    uint32_t taps;
+    const float *weight; /* [width][taps]; the last tap meets the current row */
+} ConvOp;
+
+/* The gated delta rule. in[0] is every q, every k, then every v; in[1] and in[2] are a and b, one per V head.
+ * q and k are divided by sqrt(sum of squares + epsilon), and q also by sqrt(key_width). Then, row by row,
+ * with a [value_width][key_width] state S for each V head:
+ *     S *= exp(rate * softplus(a + bias));  S += sigmoid(b) (v - S k) k^T;  out = S q */
+typedef struct DeltaOp {
+    uint32_t state;
+    uint32_t k_heads, v_heads, key_width, value_width;
+    bool tiled; /* V head j pairs with K head j % k_heads rather than j / (v_heads / k_heads) */
+    float epsilon;
+    const float *rate, *bias; /* [v_heads] */
+} DeltaOp;
+
+/* out = the picks with the largest in[0], best first and the lower id first among equals. Their weights are
+ * the softmax over all of in[0], rescaled to sum to 1 if `rescale`. Ids are distinct and in range even
+ * when in[0] holds NaN. */
+typedef struct RouteOp {
+    bool rescale;
+} RouteOp;
+
+/* out = the sum, in the order of the picks in[1], of weight * down(SiLU(gate in[0]) * up in[0]). */
+typedef struct ExpertsOp {
+    uint32_t bank;
+} ExpertsOp;
+
+typedef enum OpKind {
+    OP_EMBED,
+    OP_NORM,
+    OP_PROJECT,
+    OP_ADD, /* out = in[0] + in[1] */
+    OP_GATE,
+    OP_ROPE,
+    OP_ATTENTION,
+    OP_CONV,
+    OP_DELTA,
+    OP_ROUTE,
+    OP_EXPERTS,
+    OP_SELECT, /* out = the step's selected rows of in[0]. Only NORM, PROJECT, ADD, GATE and TOP read those */
+    OP_TOP,    /* as OP_ROUTE, but each weight is the value itself: the sampler's candidates */
+    OP_KIND_COUNT
+} OpKind;
+
+enum { OP_MAX_INPUTS = 3, MAX_PICKS = 64 };
+
+typedef struct Op {
+    OpKind kind;
+    uint32_t layer; /* never decreases along the program */
+    ValueId in[OP_MAX_INPUTS], out;
+    union {
+        EmbedOp embed;
+        NormOp norm;
+        ProjectOp project;
+        GateOp gate;
+        RopeOp rope;
+        AttentionOp attention;
+        ConvOp conv;
+        DeltaOp delta;
+        RouteOp route;
+        ExpertsOp experts;
+    };
+} Op;
+
+/* One layer's routed experts. Each array has `count` matrices of one shape and format. */
+typedef struct ExpertBank {
+    uint32_t count;
+    const Matrix *gate, *up, *down;
+} ExpertBank;
+
+typedef enum StateKind {
+    STATE_PAGED,    /* an entry per token, in pages; it rewinds by forgetting */
+    STATE_RECURRENT /* `floats` per sequence, in a slot; it rewinds only to a copy */
+} StateKind;
+
+/* What one op remembers between steps. The layout in memory is the device's own. */
+typedef struct State {
+    StateKind kind;
+    uint32_t kv_heads, key_width, value_width;
+    uint32_t floats;
+} State;
+
+typedef struct Program {
+    Op *ops;
+    Value *values;
+    State *states;
+    ExpertBank *banks;
+    uint32_t op_count, value_count, state_count, bank_count;
+    uint32_t layers; /* one more than the last op's layer */
+    Arena arena;
+} Program;
+
+void program_free(Program *program);
+const char *op_name(OpKind kind);
+
+static inline uint32_t value_width(const Program *program, ValueId value) {
+    return program->values[value].width;
+}
+
+static inline size_t value_row_bytes(const Program *program, ValueId value) {
+    const Value *v = &program->values[value];
+    return v->width * (v->type == VALUE_PICKS ? sizeof(Pick) : sizeof(float));
+}
+
+static inline const Op *value_producer(const Program *program, ValueId value) {
+    return &program->ops[program->values[value].producer];
+}
+
+/* Whether a fused kernel may skip storing `value`: one op reads it, and the caller does not. */
+static inline bool value_is_private(const Program *program, ValueId value) {
+    return program->values[value].readers == 1 && !program->values[value].tapped;
+}
+
+/* Sizes in the checkpoint's own formats. */
+typedef struct ProgramSizes {
+    uint64_t dense_bytes;        /* matrices that every token reads */
+    uint64_t table_bytes;        /* row tables that are not also among those */
+    uint64_t expert_bytes;       /* all routed experts */
+    uint64_t routed_bytes;       /* the part of them that one token reads */
+    uint64_t kv_values;          /* keys and values cached per token */
+    uint64_t recurrent_floats;   /* per slot */
+} ProgramSizes;
+
+ProgramSizes program_sizes(const Program *program);

@@ -1,0 +1,39 @@
+/* One step's input: a ragged batch of rows from several sequences. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum {
+    PAGE_TOKENS = 64, /* one page id names that many entries in every paged state */
+    DECODE_TILE = 16  /* the most rows that a decode kernel takes at once */
+};
+
+/* Consecutive rows that continue one sequence. */
+typedef struct StepSequence {
+    uint32_t first_row, rows;
+    uint32_t index;        /* cache index of the first row. At 0 the recurrent state starts from zero */
+    uint32_t slot;         /* holds its recurrent state */
+    const uint32_t *pages; /* page ids for indices 0 to index + rows - 1. Unwritten entries hold anything */
+} StepSequence;
+
+typedef struct Position {
+    int32_t axis[3]; /* time, height, width; equal for text */
+} Position;
+
+typedef struct Step {
+    uint32_t rows;
+    /* Rows below this take the decode kernels: a row's bits then depend on nothing but its sequence's cached
+     * state and its own input. Not on its company or tile, on how its sequence is cut into steps, on page,
+     * slot or expert placement, or on the thread count. The others may take faster kernels that round
+     * differently. No sequence straddles the boundary. */
+    uint32_t decode_rows;
+    const int32_t *tokens;     /* [rows]; token t < 0 stands for row -1 - t of `embeddings` */
+    const float *embeddings;   /* [embedding_count][width] */
+    uint32_t embedding_count;  /* at most `rows` */
+    const Position *positions; /* [rows] */
+    const StepSequence *sequences; /* in row order, covering every row, each with its own slot */
+    uint32_t sequence_count;
+    const uint32_t *selected; /* ascending rows for OP_SELECT; with none, ops on selected rows are skipped */
+    uint32_t selected_count;
+} Step;
