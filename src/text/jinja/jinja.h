@@ -1,0 +1,32 @@
+/* Chat templates: Jinja2 as transformers sets it up (sandboxed and immutable, trim_blocks, lstrip_blocks,
+ * loop controls, the generation tag, tojson, strftime_now and raise_exception). */
+#pragma once
+
+#include "base/json.h"
+
+/* Immutable once parsed, so any number of threads may render one at once. */
+typedef struct Template Template;
+
+/* Copies what it needs of `source`. Bad syntax is ERROR_TEMPLATE, with its line. */
+Template *jinja_parse(Str source, Error *error);
+void jinja_free(Template *parsed);
+
+typedef struct JinjaVariable {
+    const char *name;
+    const Json *value; /* NULL leaves the name undefined */
+    /* Marks every string inside, keys too. Templates build control tokens from roles, so the "role" of each
+     * item of a top-level list stays trusted: the caller must have validated it. */
+    bool untrusted;
+} JinjaVariable;
+
+typedef struct Rendered {
+    Buffer text;
+    Buffer untrusted; /* for each byte of text, 1 if it came from an untrusted string, or else 0 */
+} Rendered;
+
+/* Overwrites `out`, and leaves it empty on failure. `now` is the Unix time that strftime_now shows, in the
+ * local time zone. Whatever Jinja2 would raise is ERROR_TEMPLATE, and so is passing a limit on steps, depth
+ * or memory. The message of raise_exception comes back as it is; the others name their line. */
+bool jinja_render(const Template *parsed, const JinjaVariable *variables, size_t count, int64_t now,
+                  Rendered *out, Error *error);
+void rendered_free(Rendered *rendered);
