@@ -1,0 +1,217 @@
+/* Regex on PCRE2. Patterns are first respelled wherever the two dialects disagree. */
+#include "text/tokenizer/regex.h"
+
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+
+#include "base/size.h"
+
+#define WORD_MEMBERS "\\p{Alphabetic}\\p{M}\\p{Nd}\\p{Pc}"
+#define WORD "[" WORD_MEMBERS "]"
+
+/* A search may backtrack this much, which any linear pattern stays below and a runaway one soon reaches. */
+enum { STEPS_AT_LEAST = 10 * 1000 * 1000, STEPS_PER_BYTE = 64 };
+
+struct Regex {
+    pcre2_code *code;
+    bool jit;
+};
+
+struct RegexScratch {
+    pcre2_match_data *data;
+    pcre2_match_context *context;
+};
+
+static void *allocate(size_t size, void *unused) {
+    (void)unused;
+    return mem_alloc(1, size);
+}
+
+static void release(void *block, void *unused) {
+    (void)unused;
+    mem_free(block);
+}
+
+static pcre2_code *compile(Str pattern, uint32_t options, int *status) {
+    *status = PCRE2_ERROR_HEAP_FAILED;
+    pcre2_general_context *memory = pcre2_general_context_create(allocate, release, NULL);
+    pcre2_compile_context *context = memory ? pcre2_compile_context_create(memory) : NULL;
+    pcre2_code *code = NULL;
+    if (context) {
+        size_t offset;
+        pcre2_set_newline(context, PCRE2_NEWLINE_LF);
+        code = pcre2_compile((PCRE2_SPTR)pattern.data, pattern.size, options | PCRE2_UTF, status, &offset,
+                             context);
+    }
+    pcre2_compile_context_free(context);
+    pcre2_general_context_free(memory);
+    return code;
+}
+
+/* `escape` is \p{Name} or \P{Name}. To PCRE2 a bare script name also covers the punctuation that it shares.
+ */
+static void respell_property(Str escape, Buffer *out) {
+    size_t start = out->size;
+    buffer_printf(out, "%.3ssc=%.*s", escape.data, STR_ARG(str_slice(escape, 3, escape.size)));
+    int status = 0;
+    pcre2_code *script = compile(str_slice(buffer_str(out), start, out->size), 0, &status);
+    if (status == PCRE2_ERROR_HEAP_FAILED) out->failed = true;
+    if (!script) {
+        buffer_truncate(out, start);
+        buffer_add(out, escape);
+    }
+    pcre2_code_free(script);
+}
+
+/* Like the next function, returns how much of `rest` it has respelled, or 0 if there is no equivalent. */
+static size_t respell_escape(Str rest, bool in_class, Buffer *out) {
+    if (rest.size < 2) return 0;
+    const char *other = NULL;
+    switch (rest.data[1]) {
+    case 's': other = "\\p{White_Space}"; break; /* PCRE2's \s includes U+180E */
+    case 'S': other = "\\P{White_Space}"; break;
+    case 'v': other = "\\x0B"; break;
+    case 'w': other = in_class ? WORD_MEMBERS : WORD; break;
+    case 'W': other = in_class ? NULL : "[^" WORD_MEMBERS "]"; break;
+    case 'b': other = in_class ? "\\x08" : "(?:(?<=" WORD ")(?!" WORD ")|(?<!" WORD ")(?=" WORD "))"; break;
+    case 'u':
+        if (rest.size < 6) return 0;
+        buffer_printf(out, "\\x{%.4s}", rest.data + 2);
+        return 6;
+    case 'p':
+    case 'P': {
+        size_t close = str_find(rest, STR("}"), 0);
+        if (close == STR_NOT_FOUND || rest.data[2] != '{') return 0;
+        respell_property(str_slice(rest, 0, close + 1), out);
+        return close + 1;
+    }
+    default:
+        if (strchr("BCEHKQVhyY", rest.data[1])) return 0;
+        buffer_append(out, rest.data, 2);
+        return 2;
+    }
+    buffer_add(out, str_from(other));
+    return other ? 2 : 0;
+}
+
+/* `depth` counts open character classes. Oniguruma nests them; a plain inner class just adds its members. */
+static size_t respell_next(Str rest, size_t *depth, Buffer *out) {
+    char c = rest.data[0];
+    if (c == '\\') return respell_escape(rest, *depth > 0, out);
+    if (*depth > 0) {
+        if (str_starts(rest, STR("&&")) || str_starts(rest, STR("[^")) || str_starts(rest, STR("[:")))
+            return 0;
+        if (c == '[') ++*depth;
+        if (c == '[' || (c == ']' && --*depth > 0)) return 1;
+    } else if (c == '[') {
+        *depth = 1;
+    } else if (c == '{') {
+        /* To Oniguruma, {1,3}+ repeats the repetition; to PCRE2 it is possessive. */
+        size_t close = str_find(rest, STR("}"), 0);
+        if (close != STR_NOT_FOUND && strspn(rest.data + 1, "0123456789,") == close - 1 &&
+            rest.data[close + 1] == '+')
+            return 0;
+        buffer_add(out, rest.data[1] == ',' ? STR("{0") : STR("{"));
+        return 1;
+    } else if (str_starts(rest, STR("(?m"))) {
+        buffer_add(out, STR("(?s"));
+        return 3;
+    }
+    buffer_add_byte(out, c);
+    return 1;
+}
+
+/* `pattern` is NUL-terminated. */
+static bool respell(Str pattern, Buffer *out, Error *error) {
+    size_t depth = 0;
+    for (size_t at = 0; at < pattern.size;) {
+        Str rest = str_slice(pattern, at, pattern.size);
+        size_t size = respell_next(rest, &depth, out);
+        if (size == 0)
+            return fail(error, ERROR_UNSUPPORTED, "unsupported regular expression syntax at \"%.*s\"",
+                        STR_ARG(rest));
+        at += size;
+    }
+    return true;
+}
+
+static bool build(Regex *regex, const Buffer *pattern, bool literal, Error *error) {
+    if (pattern->failed) return fail_memory(error);
+    int status = 0;
+    regex->code =
+        compile(buffer_str(pattern), literal ? PCRE2_LITERAL : PCRE2_UCP | PCRE2_MULTILINE, &status);
+    if (!regex->code) {
+        if (status == PCRE2_ERROR_HEAP_FAILED) return fail_memory(error);
+        PCRE2_UCHAR reason[128];
+        pcre2_get_error_message(status, reason, sizeof reason);
+        return fail(error, ERROR_BAD_MODEL, "bad regular expression \"%.*s\": %s",
+                    STR_ARG(buffer_str(pattern)), (const char *)reason);
+    }
+    /* Where executable memory is forbidden, the interpreter does the work. */
+    regex->jit = pcre2_jit_compile(regex->code, PCRE2_JIT_COMPLETE) == 0;
+    return true;
+}
+
+Regex *regex_compile(Str pattern, bool literal, Error *error) {
+    Buffer original = {0}, respelled = {0};
+    buffer_add(&original, pattern);
+    Regex *regex = mem_alloc(1, sizeof *regex);
+    bool ok = (regex && !original.failed) || fail_memory(error);
+    ok = ok && (literal || respell(buffer_str(&original), &respelled, error));
+    ok = ok && build(regex, literal ? &original : &respelled, literal, error);
+    buffer_free(&original);
+    buffer_free(&respelled);
+    if (ok) return regex;
+    regex_free(regex);
+    return NULL;
+}
+
+void regex_free(Regex *regex) {
+    if (regex) pcre2_code_free(regex->code);
+    mem_free(regex);
+}
+
+RegexScratch *regex_scratch_new(void) {
+    RegexScratch *scratch = mem_alloc(1, sizeof *scratch);
+    pcre2_general_context *memory = pcre2_general_context_create(allocate, release, NULL);
+    if (scratch && memory) {
+        scratch->data = pcre2_match_data_create(1, memory);
+        scratch->context = pcre2_match_context_create(memory);
+    }
+    pcre2_general_context_free(memory);
+    if (scratch && scratch->data && scratch->context) return scratch;
+    regex_scratch_free(scratch);
+    return NULL;
+}
+
+void regex_scratch_free(RegexScratch *scratch) {
+    if (!scratch) return;
+    pcre2_match_data_free(scratch->data);
+    pcre2_match_context_free(scratch->context);
+    mem_free(scratch);
+}
+
+bool regex_find(const Regex *regex, RegexScratch *scratch, Str text, size_t from, Span *match, Error *error) {
+    PCRE2_SPTR subject = (PCRE2_SPTR)text.data;
+    uint64_t steps = STEPS_AT_LEAST + (uint64_t)text.size * STEPS_PER_BYTE;
+    pcre2_set_match_limit(scratch->context, (uint32_t)MIN(steps, UINT32_MAX));
+
+    int status = PCRE2_ERROR_JIT_STACKLIMIT;
+    if (regex->jit)
+        status = pcre2_jit_match(regex->code, subject, text.size, from, 0, scratch->data, scratch->context);
+    /* A repeated group takes stack for every repetition. The interpreter keeps those frames on the heap. */
+    if (status == PCRE2_ERROR_JIT_STACKLIMIT)
+        status = pcre2_match(regex->code, subject, text.size, from, PCRE2_NO_JIT | PCRE2_NO_UTF_CHECK,
+                             scratch->data, scratch->context);
+
+    if (status == PCRE2_ERROR_NOMATCH) {
+        *match = (Span){STR_NOT_FOUND, STR_NOT_FOUND};
+        return true;
+    }
+    if (status == PCRE2_ERROR_NOMEMORY) return fail_memory(error);
+    if (status < 0)
+        return fail(error, ERROR_BAD_MODEL, "the tokenizer's regular expression takes too long on this text");
+    const size_t *offsets = pcre2_get_ovector_pointer(scratch->data);
+    *match = (Span){offsets[0], offsets[1]};
+    return true;
+}
