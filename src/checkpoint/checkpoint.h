@@ -12,7 +12,7 @@ typedef enum CheckpointKind { CHECKPOINT_GGUF, CHECKPOINT_HF } CheckpointKind;
 
 typedef struct Tensor {
     Str name;
-    const char *unsupported;        /* the type's name if Weir cannot decode it; `format` is then unset */
+    const char *unsupported; /* the type's name if Weir cannot decode it; `format` is then unset */
     Format format;
     uint64_t dims[TENSOR_MAX_RANK]; /* contiguous dimension first, whatever the source; unused ones are 1 */
     const File *file;
@@ -22,7 +22,8 @@ typedef struct Tensor {
 typedef struct Checkpoint {
     CheckpointKind kind;
     const char *path;
-    /* An object: a GGUF's metadata under its dotted keys, or config.json. GGUF strings may be invalid UTF-8. */
+    /* An object: a GGUF's metadata under its dotted keys, or config.json. GGUF strings may be invalid UTF-8.
+     */
     const Json *settings;
     Tensor *tensors; /* sorted by name */
     size_t tensor_count, tensor_capacity;

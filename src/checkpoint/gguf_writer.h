@@ -1,4 +1,5 @@
-/* Writes GGUF version 3: first the settings and the list of tensors, then each tensor's data in that order. */
+/* Writes GGUF version 3: first the settings and the list of tensors, then each tensor's data in that order.
+ */
 #pragma once
 
 #include "checkpoint/checkpoint.h"

@@ -192,12 +192,12 @@ static inline bool value_is_private(const Program *program, ValueId value) {
 
 /* Sizes in the checkpoint's own formats. */
 typedef struct ProgramSizes {
-    uint64_t dense_bytes;        /* matrices that every token reads */
-    uint64_t table_bytes;        /* row tables that are not also among those */
-    uint64_t expert_bytes;       /* all routed experts */
-    uint64_t routed_bytes;       /* the part of them that one token reads */
-    uint64_t kv_values;          /* keys and values cached per token */
-    uint64_t recurrent_floats;   /* per slot */
+    uint64_t dense_bytes;      /* matrices that every token reads */
+    uint64_t table_bytes;      /* row tables that are not also among those */
+    uint64_t expert_bytes;     /* all routed experts */
+    uint64_t routed_bytes;     /* the part of them that one token reads */
+    uint64_t kv_values;        /* keys and values cached per token */
+    uint64_t recurrent_floats; /* per slot */
 } ProgramSizes;
 
 ProgramSizes program_sizes(const Program *program);

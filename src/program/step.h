@@ -28,10 +28,10 @@ typedef struct Step {
      * slot or expert placement, or on the thread count. The others may take faster kernels that round
      * differently. No sequence straddles the boundary. */
     uint32_t decode_rows;
-    const int32_t *tokens;     /* [rows]; token t < 0 stands for row -1 - t of `embeddings` */
-    const float *embeddings;   /* [embedding_count][width] */
-    uint32_t embedding_count;  /* at most `rows` */
-    const Position *positions; /* [rows] */
+    const int32_t *tokens;         /* [rows]; token t < 0 stands for row -1 - t of `embeddings` */
+    const float *embeddings;       /* [embedding_count][width] */
+    uint32_t embedding_count;      /* at most `rows` */
+    const Position *positions;     /* [rows] */
     const StepSequence *sequences; /* in row order, covering every row, each with its own slot */
     uint32_t sequence_count;
     const uint32_t *selected; /* ascending rows for OP_SELECT; with none, ops on selected rows are skipped */

@@ -34,7 +34,8 @@ static inline int check_result(void) {
 /* Fails on NaN. */
 #define CHECK_NEAR(got, want, tolerance) CHECK(fabs((double)(got) - (double)(want)) <= (tolerance))
 /* For what the rest of the test cannot do without. */
-#define REQUIRE(condition) ((condition) ? (void)0 : (check_report(false, __FILE__, __LINE__, #condition), abort()))
+#define REQUIRE(condition)                                                                                   \
+    ((condition) ? (void)0 : (check_report(false, __FILE__, __LINE__, #condition), abort()))
 /* The same, for a call that fills in an Error. */
-#define REQUIRE_OK(call, error) \
+#define REQUIRE_OK(call, error)                                                                              \
     ((call) ? (void)0 : (check_report(false, __FILE__, __LINE__, (error).message), abort()))

@@ -1,0 +1,186 @@
+#include "base/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/system.h"
+
+typedef struct DiskFile {
+    File file;
+    int descriptor;
+    char path[];
+} DiskFile;
+
+static bool disk_read(const File *file, uint64_t offset, void *out, size_t size, Error *error) {
+    for (size_t done = 0; done < size;) {
+        ssize_t got = pread(((const DiskFile *)file)->descriptor, (char *)out + done, size - done,
+                            (off_t)(offset + done));
+        if (got < 0 && errno == EINTR) continue;
+        if (got < 0) return fail_errno(error, errno, "cannot read %s", file->name);
+        if (got == 0) return fail(error, ERROR_IO, "%s has shrunk since it was opened", file->name);
+        done += (size_t)got;
+    }
+    return true;
+}
+
+static void disk_close(File *file) {
+    close(((DiskFile *)file)->descriptor);
+    mem_free(file);
+}
+
+File *file_open(const char *path, Error *error) {
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a pipe must not hang the open */
+    struct stat status;
+    DiskFile *disk = NULL;
+    if (descriptor < 0 || fstat(descriptor, &status) != 0)
+        error_set_errno(error, errno, "cannot open %s", path);
+    else if (!S_ISREG(status.st_mode))
+        error_set(error, ERROR_IO, "%s is not a regular file", path);
+    else if (!(disk = mem_alloc(1, sizeof *disk + strlen(path) + 1)))
+        (void)fail_memory(error);
+    if (!disk) {
+        if (descriptor >= 0) close(descriptor);
+        return NULL;
+    }
+    memcpy(disk->path, path, strlen(path) + 1);
+    disk->descriptor = descriptor;
+    disk->file = (File){disk->path, (uint64_t)status.st_size, disk_read, disk_close};
+    return &disk->file;
+}
+
+typedef struct MemoryFile {
+    File file;
+    const char *bytes;
+} MemoryFile;
+
+static bool memory_read(const File *file, uint64_t offset, void *out, size_t size, Error *error) {
+    (void)error;
+    if (size) memcpy(out, ((const MemoryFile *)file)->bytes + offset, size);
+    return true;
+}
+
+static void memory_close(File *file) {
+    mem_free(file);
+}
+
+File *file_from_memory(const char *name, const void *bytes, size_t size, Error *error) {
+    MemoryFile *memory = mem_alloc(1, sizeof *memory);
+    if (!memory) {
+        (void)fail_memory(error);
+        return NULL;
+    }
+    *memory = (MemoryFile){{name, size, memory_read, memory_close}, bytes};
+    return &memory->file;
+}
+
+void file_close(File *file) {
+    if (file) file->close(file);
+}
+
+bool file_read(const File *file, uint64_t offset, void *out, size_t size, Error *error) {
+    if (offset > file->size || size > file->size - offset)
+        return fail(error, ERROR_IO, "%s ends at byte %" PRIu64 ", before the end of a read", file->name,
+                    file->size);
+    return file->read(file, offset, out, size, error);
+}
+
+static bool read_to_end(int descriptor, const char *path, uint64_t limit, Buffer *out, Error *error) {
+    char chunk[1 << 15];
+    for (uint64_t total = 0;;) {
+        ssize_t got = read(descriptor, chunk, sizeof chunk);
+        if (got < 0 && errno == EINTR) continue;
+        if (got < 0) return fail_errno(error, errno, "cannot read %s", path);
+        total += (uint64_t)got;
+        if (total > limit)
+            return fail(error, ERROR_INVALID_ARGUMENT, "%s is over %" PRIu64 " bytes long", path, limit);
+        buffer_append(out, chunk, (size_t)got);
+        if (out->failed) return fail_memory(error);
+        if (got == 0) return true;
+    }
+}
+
+bool file_read_all(const char *path, uint64_t limit, Buffer *out, Error *error) {
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0) return fail_errno(error, errno, "cannot open %s", path);
+    bool ok = read_to_end(descriptor, path, limit, out, error);
+    close(descriptor);
+    return ok;
+}
+
+PathKind path_kind(const char *path) {
+    struct stat status;
+    if (stat(path, &status) != 0) return PATH_MISSING;
+    return S_ISDIR(status.st_mode) ? PATH_FOLDER : PATH_FILE;
+}
+
+struct FileWriter {
+    int descriptor;
+    Buffer path;
+    Buffer draft; /* empty when the target is a device or a pipe, which is written directly */
+};
+
+static void writer_free(FileWriter *writer) {
+    buffer_free(&writer->path);
+    buffer_free(&writer->draft);
+    mem_free(writer);
+}
+
+FileWriter *file_writer_open(const char *path, Error *error) {
+    FileWriter *writer = mem_alloc(1, sizeof *writer);
+    if (!writer) {
+        (void)fail_memory(error);
+        return NULL;
+    }
+    struct stat status;
+    bool direct = stat(path, &status) == 0 && !S_ISREG(status.st_mode);
+    /* Renaming over a link would replace the link, so write where it leads. */
+    char *resolved = direct ? NULL : realpath(path, NULL);
+    buffer_add(&writer->path, str_from(resolved ? resolved : path));
+    free(resolved);
+    if (!direct && !writer->path.failed)
+        buffer_printf(&writer->draft, "%s.%08x.part", writer->path.data, (unsigned)system_entropy());
+    if (writer->path.failed || writer->draft.failed) {
+        (void)fail_memory(error);
+    } else {
+        writer->descriptor = direct ? open(path, O_WRONLY | O_CLOEXEC)
+                                    : open(writer->draft.data, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+        if (writer->descriptor >= 0) return writer;
+        error_set_errno(error, errno, "cannot write %s", path);
+    }
+    writer_free(writer);
+    return NULL;
+}
+
+bool file_writer_write(FileWriter *writer, const void *bytes, size_t size, Error *error) {
+    for (size_t done = 0; done < size;) {
+        ssize_t put = write(writer->descriptor, (const char *)bytes + done, size - done);
+        if (put < 0 && errno == EINTR) continue;
+        if (put < 0) return fail_errno(error, errno, "cannot write %s", writer->path.data);
+        done += (size_t)put;
+    }
+    return true;
+}
+
+bool file_writer_commit(FileWriter *writer, Error *error) {
+    if (writer->draft.size &&
+        (fsync(writer->descriptor) != 0 || rename(writer->draft.data, writer->path.data) != 0)) {
+        error_set_errno(error, errno, "cannot write %s", writer->path.data);
+        file_writer_abandon(writer);
+        return false;
+    }
+    close(writer->descriptor);
+    writer_free(writer);
+    return true;
+}
+
+void file_writer_abandon(FileWriter *writer) {
+    if (!writer) return;
+    close(writer->descriptor);
+    if (writer->draft.size) unlink(writer->draft.data);
+    writer_free(writer);
+}

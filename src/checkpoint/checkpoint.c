@@ -1,0 +1,148 @@
+#include "checkpoint/checkpoint.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/size.h"
+#include "checkpoint/readers.h"
+
+enum { SIDE_FILE_LIMIT = 256 << 20 };
+
+bool fail_cut_short(const File *file, const char *what, Error *error) {
+    error_set(error, ERROR_BAD_MODEL,
+              "%s is cut short or damaged: it ends at byte %" PRIu64 ", before %s does", file->name,
+              file->size, what);
+    return fail_remedy(error, "Download or copy the file again.");
+}
+
+const File *checkpoint_add_file(Checkpoint *checkpoint, const char *path, Error *error) {
+    if (!mem_grow(&checkpoint->files, &checkpoint->file_capacity, checkpoint->file_count + 1,
+                  sizeof(File *))) {
+        (void)fail_memory(error);
+        return NULL;
+    }
+    File *file = file_open(path, error);
+    if (file) checkpoint->files[checkpoint->file_count++] = file;
+    return file;
+}
+
+static bool measure_tensor(Tensor *tensor, Error *error) {
+    const FormatTraits *traits = format_traits(tensor->format);
+    const File *file = tensor->file;
+    if (tensor->dims[0] % traits->block_weights)
+        return fail(error, ERROR_BAD_MODEL, "%s: the rows of %.*s are not whole %s blocks", file->name,
+                    STR_ARG(tensor->name), traits->name);
+    bool fits = size_mul(tensor->dims[0] / traits->block_weights, traits->block_bytes, &tensor->bytes);
+    for (int i = 1; i < TENSOR_MAX_RANK; i++)
+        fits = fits && size_mul(tensor->bytes, tensor->dims[i], &tensor->bytes);
+    if (fits && tensor->offset <= file->size && tensor->bytes <= file->size - tensor->offset) return true;
+    char what[256];
+    snprintf(what, sizeof what, "tensor %.*s", STR_ARG(tensor->name));
+    return fail_cut_short(file, what, error);
+}
+
+bool checkpoint_add_tensor(Checkpoint *checkpoint, Tensor *tensor, Error *error) {
+    if (!tensor->unsupported && !measure_tensor(tensor, error)) return false;
+    if (!mem_grow(&checkpoint->tensors, &checkpoint->tensor_capacity, checkpoint->tensor_count + 1,
+                  sizeof *tensor))
+        return fail_memory(error);
+    checkpoint->tensors[checkpoint->tensor_count++] = *tensor;
+    return true;
+}
+
+static int by_name(const void *a, const void *b) {
+    return str_compare(((const Tensor *)a)->name, ((const Tensor *)b)->name);
+}
+
+static int by_place(const void *left, const void *right) {
+    const Tensor *a = left, *b = right;
+    if (a->file != b->file) return (uintptr_t)a->file < (uintptr_t)b->file ? -1 : 1;
+    if (a->offset != b->offset) return a->offset < b->offset ? -1 : 1;
+    return (a->bytes > b->bytes) - (a->bytes < b->bytes);
+}
+
+/* Refuses tensors that share bytes or a name, and leaves the list sorted by name. */
+static bool index_tensors(Checkpoint *checkpoint, Error *error) {
+    Tensor *t = checkpoint->tensors;
+    size_t count = checkpoint->tensor_count;
+    if (count == 0) return true;
+    qsort(t, count, sizeof *t, by_place);
+    for (size_t i = 1; i < count; i++)
+        if (t[i].file == t[i - 1].file && t[i].offset - t[i - 1].offset < t[i - 1].bytes)
+            return fail(error, ERROR_BAD_MODEL, "%s: tensors %.*s and %.*s overlap", t[i].file->name,
+                        STR_ARG(t[i - 1].name), STR_ARG(t[i].name));
+    qsort(t, count, sizeof *t, by_name);
+    for (size_t i = 1; i < count; i++)
+        if (str_equal(t[i].name, t[i - 1].name))
+            return fail(error, ERROR_BAD_MODEL, "%s holds two tensors called %.*s", checkpoint->path,
+                        STR_ARG(t[i].name));
+    return true;
+}
+
+Checkpoint *checkpoint_open(const char *path, Error *error) {
+    Checkpoint *checkpoint = mem_alloc(1, sizeof *checkpoint);
+    if (checkpoint) checkpoint->path = arena_copy(&checkpoint->arena, path, strlen(path));
+    bool ok = (checkpoint && checkpoint->path) || fail_memory(error);
+    if (ok) {
+        checkpoint->kind = path_kind(path) == PATH_FOLDER ? CHECKPOINT_HF : CHECKPOINT_GGUF;
+        ok = checkpoint->kind == CHECKPOINT_HF ? safetensors_read(checkpoint, error)
+                                               : gguf_read(checkpoint, error);
+    }
+    if (ok && index_tensors(checkpoint, error)) return checkpoint;
+    checkpoint_close(checkpoint);
+    return NULL;
+}
+
+void checkpoint_close(Checkpoint *checkpoint) {
+    if (!checkpoint) return;
+    for (size_t i = 0; i < checkpoint->file_count; i++) file_close(checkpoint->files[i]);
+    mem_free(checkpoint->files);
+    mem_free(checkpoint->tensors);
+    arena_free(&checkpoint->arena);
+    mem_free(checkpoint);
+}
+
+const Tensor *checkpoint_find(const Checkpoint *checkpoint, const char *name) {
+    Tensor key = {.name = str_from(name)};
+    if (checkpoint->tensor_count == 0) return NULL;
+    return bsearch(&key, checkpoint->tensors, checkpoint->tensor_count, sizeof key, by_name);
+}
+
+/* Leaves `text->data` NULL if there is no such file. */
+static bool read_side_file(const Checkpoint *checkpoint, const char *name, Buffer *text, Error *error) {
+    if (checkpoint->kind != CHECKPOINT_HF) return true;
+    Buffer path = {0};
+    buffer_printf(&path, "%s/%s", checkpoint->path, name);
+    bool ok = !path.failed || fail_memory(error);
+    if (ok && path_kind(path.data) != PATH_MISSING)
+        ok = file_read_all(path.data, SIDE_FILE_LIMIT, text, error);
+    buffer_free(&path);
+    return ok;
+}
+
+bool checkpoint_side_text(const Checkpoint *checkpoint, const char *name, Arena *arena, Str *text,
+                          Error *error) {
+    Buffer bytes = {0};
+    *text = (Str){0};
+    bool ok = read_side_file(checkpoint, name, &bytes, error);
+    if (ok && bytes.data) {
+        *text = (Str){arena_copy(arena, bytes.data, bytes.size), bytes.size};
+        ok = text->data || fail_memory(error);
+    }
+    buffer_free(&bytes);
+    return ok;
+}
+
+bool checkpoint_side_json(const Checkpoint *checkpoint, const char *name, Arena *arena, const Json **json,
+                          Error *error) {
+    Buffer bytes = {0};
+    *json = NULL;
+    bool ok = read_side_file(checkpoint, name, &bytes, error);
+    if (ok && bytes.data && !(*json = json_parse(arena, buffer_str(&bytes), error))) {
+        if (error->code == ERROR_INVALID_ARGUMENT) error->code = ERROR_BAD_MODEL;
+        ok = fail_context(error, "%s/%s", checkpoint->path, name);
+    }
+    buffer_free(&bytes);
+    return ok;
+}

@@ -1,0 +1,200 @@
+#include "program/builder.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+void builder_fail(Builder *builder, ErrorCode code, const char *format, ...) {
+    if (builder->failed) return;
+    builder->failed = true;
+    *builder->error = (Error){.code = code};
+    va_list args;
+    va_start(args, format);
+    vsnprintf(builder->error->message, sizeof builder->error->message, format, args);
+    va_end(args);
+}
+
+void *builder_alloc(Builder *builder, size_t count, size_t size) {
+    void *items = builder->failed ? NULL : arena_alloc(&builder->program.arena, count, size);
+    if (!items) builder_fail(builder, ERROR_OUT_OF_MEMORY, "out of memory");
+    return items;
+}
+
+/* Makes room for one more item in one of the program's arrays. */
+static bool make_room(Builder *builder, void *items, size_t *capacity, uint32_t count, size_t size) {
+    if (!builder->failed && !mem_grow(items, capacity, count + 1, size))
+        builder_fail(builder, ERROR_OUT_OF_MEMORY, "out of memory");
+    return !builder->failed;
+}
+
+static ValueId add_value(Builder *builder, Value value) {
+    Program *p = &builder->program;
+    if (!make_room(builder, &p->values, &builder->value_capacity, p->value_count, sizeof value)) return 0;
+    p->values[p->value_count] = value;
+    return p->value_count++;
+}
+
+static uint32_t add_state(Builder *builder, State state) {
+    Program *p = &builder->program;
+    if (!make_room(builder, &p->states, &builder->state_capacity, p->state_count, sizeof state)) return 0;
+    p->states[p->state_count] = state;
+    return p->state_count++;
+}
+
+void builder_start(Builder *builder, Error *error) {
+    *builder = (Builder){.error = error};
+    add_value(builder, (Value){0}); /* so that no value has id 0 */
+}
+
+bool builder_finish(Builder *builder, Program *program) {
+    if (builder->failed) program_free(&builder->program);
+    *program = builder->program;
+    return !builder->failed;
+}
+
+static uint32_t width(const Builder *builder, ValueId value) {
+    return builder->failed ? 0 : value_width(&builder->program, value);
+}
+
+/* Fails unless the op's shapes agree. Returns whether building goes on. */
+static bool require(Builder *builder, OpKind kind, bool shapes_agree) {
+    if (!shapes_agree)
+        builder_fail(builder, ERROR_BAD_MODEL, "the sizes that meet in layer %u's %s do not fit together",
+                     builder->layer, op_name(kind));
+    return !builder->failed;
+}
+
+static bool takes_selected_rows(OpKind kind) {
+    return kind == OP_NORM || kind == OP_PROJECT || kind == OP_ADD || kind == OP_GATE || kind == OP_TOP;
+}
+
+static ValueId emit(Builder *builder, Op op, uint32_t out_width) {
+    Program *p = &builder->program;
+    if (!make_room(builder, &p->ops, &builder->op_capacity, p->op_count, sizeof op)) return 0;
+    bool selected = p->values[op.in[0]].selected, agree = out_width > 0;
+    for (int i = 0; i < OP_MAX_INPUTS && op.in[i]; i++) {
+        Value *in = &p->values[op.in[i]];
+        agree = agree && in->selected == selected &&
+                (in->type == VALUE_PICKS) == (op.kind == OP_EXPERTS && i == 1);
+        in->readers++;
+    }
+    if (!require(builder, op.kind, agree && (!selected || takes_selected_rows(op.kind)))) return 0;
+    op.layer = builder->layer;
+    op.out = add_value(builder,
+                       (Value){.type = op.kind == OP_ROUTE || op.kind == OP_TOP ? VALUE_PICKS : VALUE_FLOATS,
+                               .width = out_width,
+                               .selected = selected || op.kind == OP_SELECT,
+                               .producer = p->op_count});
+    p->ops[p->op_count++] = op;
+    p->layers = op.layer + 1;
+    return op.out;
+}
+
+static bool divides(uint64_t part, uint64_t whole) {
+    return part > 0 && whole % part == 0;
+}
+
+ValueId op_embed(Builder *builder, Matrix table) {
+    return emit(builder, (Op){.kind = OP_EMBED, .embed = {table}}, table.inputs);
+}
+
+ValueId op_norm(Builder *builder, ValueId x, NormOp norm) {
+    require(builder, OP_NORM, divides(norm.group, width(builder, x)));
+    return emit(builder, (Op){.kind = OP_NORM, .in = {x}, .norm = norm}, width(builder, x));
+}
+
+ValueId op_project(Builder *builder, ValueId x, Matrix matrix, const float *bias) {
+    require(builder, OP_PROJECT, matrix.inputs == width(builder, x));
+    return emit(builder, (Op){.kind = OP_PROJECT, .in = {x}, .project = {matrix, bias}}, matrix.outputs);
+}
+
+ValueId op_add(Builder *builder, ValueId a, ValueId b) {
+    require(builder, OP_ADD, width(builder, a) == width(builder, b));
+    return emit(builder, (Op){.kind = OP_ADD, .in = {a, b}}, width(builder, a));
+}
+
+ValueId op_gate(Builder *builder, ValueId x, ValueId gate, Activation activation) {
+    require(builder, OP_GATE, width(builder, gate) == width(builder, x) || width(builder, gate) == 1);
+    return emit(builder, (Op){.kind = OP_GATE, .in = {x, gate}, .gate = {activation}}, width(builder, x));
+}
+
+ValueId op_rope(Builder *builder, ValueId x, RopeOp rope) {
+    require(builder, OP_ROPE,
+            divides(rope.head_width, width(builder, x)) && rope.pairs > 0 &&
+                rope.pairs <= rope.head_width / 2);
+    return emit(builder, (Op){.kind = OP_ROPE, .in = {x}, .rope = rope}, width(builder, x));
+}
+
+ValueId op_attention(Builder *builder, ValueId q, ValueId k, ValueId v, uint32_t heads, uint32_t kv_heads,
+                     float scale) {
+    uint32_t keys = width(builder, k), values = width(builder, v);
+    if (!require(builder, OP_ATTENTION,
+                 divides(kv_heads, heads) && divides(kv_heads, keys) && divides(kv_heads, values) &&
+                     width(builder, q) == (uint64_t)heads * (keys / kv_heads)))
+        return 0;
+    State state = {STATE_PAGED, kv_heads, keys / kv_heads, values / kv_heads};
+    AttentionOp attention = {add_state(builder, state), heads, scale};
+    return emit(builder, (Op){.kind = OP_ATTENTION, .in = {q, k, v}, .attention = attention},
+                heads * state.value_width);
+}
+
+static uint32_t add_recurrent_state(Builder *builder, OpKind kind, uint64_t floats) {
+    require(builder, kind, floats <= INT32_MAX);
+    return add_state(builder, (State){.kind = STATE_RECURRENT, .floats = (uint32_t)floats});
+}
+
+ValueId op_conv(Builder *builder, ValueId x, ConvOp conv) {
+    require(builder, OP_CONV, conv.taps > 0);
+    conv.state = add_recurrent_state(builder, OP_CONV, (uint64_t)(conv.taps - 1) * width(builder, x));
+    return emit(builder, (Op){.kind = OP_CONV, .in = {x}, .conv = conv}, width(builder, x));
+}
+
+ValueId op_delta(Builder *builder, ValueId qkv, ValueId a, ValueId b, DeltaOp delta) {
+    uint64_t keys = (uint64_t)delta.k_heads * delta.key_width,
+             values = (uint64_t)delta.v_heads * delta.value_width;
+    require(builder, OP_DELTA,
+            keys > 0 && divides(delta.k_heads, delta.v_heads) && width(builder, qkv) == 2 * keys + values &&
+                width(builder, a) == delta.v_heads && width(builder, b) == delta.v_heads);
+    delta.state = add_recurrent_state(builder, OP_DELTA, values * delta.key_width);
+    return emit(builder, (Op){.kind = OP_DELTA, .in = {qkv, a, b}, .delta = delta}, (uint32_t)values);
+}
+
+ValueId op_route(Builder *builder, ValueId scores, uint32_t picks, RouteOp route) {
+    require(builder, OP_ROUTE, picks <= MAX_PICKS && picks <= width(builder, scores));
+    return emit(builder, (Op){.kind = OP_ROUTE, .in = {scores}, .route = route}, picks);
+}
+
+static bool all_alike(const Matrix *matrices, uint32_t count, uint32_t inputs, uint32_t outputs) {
+    for (uint32_t i = 0; i < count; i++)
+        if (matrices[i].inputs != inputs || matrices[i].outputs != outputs ||
+            matrices[i].format != matrices[0].format)
+            return false;
+    return true;
+}
+
+ValueId op_experts(Builder *builder, ValueId x, ValueId picks, ExpertBank bank) {
+    if (builder->failed) return 0;
+    Program *p = &builder->program;
+    uint32_t outer = width(builder, x), inner = bank.gate->outputs;
+    require(builder, OP_EXPERTS,
+            width(builder, value_producer(p, picks)->in[0]) == bank.count &&
+                all_alike(bank.gate, bank.count, outer, inner) &&
+                all_alike(bank.up, bank.count, outer, inner) &&
+                all_alike(bank.down, bank.count, inner, outer));
+    if (!make_room(builder, &p->banks, &builder->bank_capacity, p->bank_count, sizeof bank)) return 0;
+    p->banks[p->bank_count] = bank;
+    return emit(builder, (Op){.kind = OP_EXPERTS, .in = {x, picks}, .experts = {p->bank_count++}}, outer);
+}
+
+ValueId op_select(Builder *builder, ValueId x) {
+    return emit(builder, (Op){.kind = OP_SELECT, .in = {x}}, width(builder, x));
+}
+
+ValueId op_top(Builder *builder, ValueId x, uint32_t picks) {
+    require(builder, OP_TOP, picks <= MAX_PICKS && picks <= width(builder, x));
+    return emit(builder, (Op){.kind = OP_TOP, .in = {x}}, picks);
+}
+
+ValueId builder_tap(Builder *builder, ValueId value) {
+    if (!builder->failed) builder->program.values[value].tapped = true;
+    return value;
+}

@@ -1,0 +1,48 @@
+#include "program/program.h"
+
+void program_free(Program *program) {
+    mem_free(program->ops);
+    mem_free(program->values);
+    mem_free(program->states);
+    mem_free(program->banks);
+    arena_free(&program->arena);
+    *program = (Program){0};
+}
+
+const char *op_name(OpKind kind) {
+    static const char *const names[OP_KIND_COUNT] = {
+        [OP_EMBED] = "embed", [OP_NORM] = "norm",   [OP_PROJECT] = "project",     [OP_ADD] = "add",
+        [OP_GATE] = "gate",   [OP_ROPE] = "rope",   [OP_ATTENTION] = "attention", [OP_CONV] = "conv",
+        [OP_DELTA] = "delta", [OP_ROUTE] = "route", [OP_EXPERTS] = "experts",     [OP_SELECT] = "select",
+        [OP_TOP] = "top",
+    };
+    return names[kind];
+}
+
+static bool is_projected(const Program *program, const Matrix *matrix) {
+    for (uint32_t i = 0; i < program->op_count; i++)
+        if (program->ops[i].kind == OP_PROJECT && matrix_same(&program->ops[i].project.matrix, matrix))
+            return true;
+    return false;
+}
+
+ProgramSizes program_sizes(const Program *program) {
+    ProgramSizes sizes = {0};
+    for (const Op *op = program->ops; op < program->ops + program->op_count; op++) {
+        if (op->kind == OP_PROJECT) sizes.dense_bytes += matrix_bytes(&op->project.matrix);
+        if (op->kind == OP_EMBED && !is_projected(program, &op->embed.table))
+            sizes.table_bytes += matrix_bytes(&op->embed.table);
+        if (op->kind == OP_EXPERTS) {
+            const ExpertBank *bank = &program->banks[op->experts.bank];
+            uint64_t one = matrix_bytes(bank->gate) + matrix_bytes(bank->up) + matrix_bytes(bank->down);
+            sizes.expert_bytes += one * bank->count;
+            sizes.routed_bytes += one * value_width(program, op->in[1]);
+        }
+    }
+    for (uint32_t i = 0; i < program->state_count; i++) {
+        const State *state = &program->states[i];
+        sizes.kv_values += (uint64_t)state->kv_heads * (state->key_width + state->value_width);
+        sizes.recurrent_floats += state->floats;
+    }
+    return sizes;
+}

@@ -1,0 +1,1 @@
+weir_layer(quant SOURCES format.c USES weir_base)
