@@ -1,0 +1,10 @@
+/* Finding a device, and giving it its experts. */
+#pragma once
+
+#include "device/device.h"
+
+/* Loads libweir-NAME.so from the folder that holds this code. It stays loaded for good. */
+const DeviceApi *device_plugin(const char *name, Error *error);
+
+/* Reserves a pool that holds every routed expert and fills it, so that no step is ever pending. */
+bool device_place_all_experts(Device *device, const Program *program, Error *error);

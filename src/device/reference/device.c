@@ -1,0 +1,389 @@
+/* The reference device: one op after another, unfused, over weights in the file's own layout. */
+#include "device/device.h"
+
+#include "base/parallel.h"
+#include "base/size.h"
+#include "base/system.h"
+#include "device/reference/ops.h"
+#include "program/layout.h"
+
+typedef struct Region {
+    char *bytes;
+    uint64_t size;
+} Region;
+
+typedef struct Reference {
+    Device device;
+    const Program *program;
+    DeviceConfig config;
+    Arena arena;
+
+    void **weights;    /* [op]: a projection's matrix */
+    Lifetime *buffers; /* [value]: where it lies in `values` */
+    Region values, pool;
+    Region *states;
+    uint64_t **slot_table; /* [bank][expert] */
+
+    float *decoded; /* [thread][widest]: one weight row */
+    uint32_t widest;
+    double *scores;        /* [max_context] */
+    float *gate, *up;      /* [widest] */
+    Region expert_outputs; /* [row][pick][width], kept while the op is pending */
+    bool *pick_done;       /* [row][pick] */
+    uint32_t *missing;     /* [most experts in a bank] */
+
+    const Step *step;
+    uint32_t next_op;
+    bool resuming;
+} Reference;
+
+static bool region_map(Region *region, uint64_t size) {
+    *region = (Region){mem_map(size, false), size};
+    return region->bytes != NULL;
+}
+
+static void *row_of(const Reference *r, ValueId value, uint32_t row) {
+    return r->values.bytes + r->buffers[value].offset + row * value_row_bytes(r->program, value);
+}
+
+typedef struct Product {
+    const Reference *reference;
+    const Matrix *matrix;
+    const char *weights;
+    const float *bias, *x;
+    float *out;
+    uint32_t rows;
+} Product;
+
+static bool product_output(void *context, size_t output, uint32_t worker, Error *error) {
+    (void)error;
+    const Product *p = context;
+    const Matrix *m = p->matrix;
+    float *weights = p->reference->decoded + (size_t)worker * p->reference->widest;
+    format_traits(m->format)->decode(p->weights + output * matrix_row_bytes(m), weights, m->inputs);
+    for (size_t row = 0; row < p->rows; row++) {
+        double sum = reference_dot(weights, p->x + row * m->inputs, m->inputs);
+        p->out[row * m->outputs + output] = (float)(p->bias ? sum + p->bias[output] : sum);
+    }
+    return true;
+}
+
+static void multiply(Product product) {
+    bool worth_threads = (uint64_t)product.matrix->inputs * product.matrix->outputs * product.rows >= 1 << 18;
+    Error never;
+    parallel_for(worth_threads ? product.reference->config.threads : 1, product.matrix->outputs,
+                 product_output, &product, &never);
+}
+
+static uint64_t padded_bytes(const Matrix *matrix) {
+    return round_up(matrix_bytes(matrix), sizeof(float));
+}
+
+/* An expert's record is its gate, up and down matrices. */
+static void run_expert(Reference *r, const ExpertBank *bank, const char *record, const float *x, float *out) {
+    const char *up = record + padded_bytes(bank->gate), *down = up + padded_bytes(bank->up);
+    multiply((Product){r, bank->gate, record, NULL, x, r->gate, 1});
+    multiply((Product){r, bank->up, up, NULL, x, r->up, 1});
+    reference_gate(ACTIVATION_SILU, r->up, r->gate, bank->up->outputs, bank->up->outputs, r->up);
+    multiply((Product){r, bank->down, down, NULL, r->up, out, 1});
+}
+
+/* Computes the picks whose experts have a slot. Returns true, with the sums written, once none is left. */
+static bool run_experts(Reference *r, const Op *op, MissingExperts *missing) {
+    const ExpertBank *bank = &r->program->banks[op->experts.bank];
+    size_t width = value_width(r->program, op->out), per_row = value_width(r->program, op->in[1]);
+    const Pick *picks = row_of(r, op->in[1], 0);
+    float *outputs = (float *)r->expert_outputs.bytes;
+    if (!r->resuming) memset(r->pick_done, 0, r->step->rows * per_row * sizeof(bool));
+
+    *missing = (MissingExperts){op->experts.bank, 0, r->missing};
+    for (size_t i = 0; i < r->step->rows * per_row; i++) {
+        if (r->pick_done[i]) continue;
+        uint64_t slot = r->slot_table[op->experts.bank][picks[i].id];
+        if (slot != NO_SLOT) {
+            run_expert(r, bank, r->pool.bytes + slot, row_of(r, op->in[0], i / per_row), outputs + i * width);
+            r->pick_done[i] = true;
+            continue;
+        }
+        uint32_t listed = 0;
+        while (listed < missing->count && r->missing[listed] != (uint32_t)picks[i].id) listed++;
+        if (listed == missing->count) r->missing[missing->count++] = (uint32_t)picks[i].id;
+    }
+    r->resuming = missing->count > 0;
+    if (r->resuming) return false;
+
+    for (uint32_t row = 0; row < r->step->rows; row++) {
+        float *out = row_of(r, op->out, row);
+        for (size_t j = 0; j < width; j++) {
+            double sum = 0;
+            for (size_t i = row * per_row; i < (row + 1) * per_row; i++)
+                sum += (double)picks[i].weight * outputs[i * width + j];
+            out[j] = (float)sum;
+        }
+    }
+    return true;
+}
+
+/* The recurrent state that the row at `index` of a sequence starts from. */
+static float *recurrent_state(const Reference *r, uint32_t state, uint32_t slot, uint32_t index) {
+    size_t floats = r->program->states[state].floats;
+    float *start = (float *)r->states[state].bytes + slot * floats;
+    if (index == 0) memset(start, 0, floats * sizeof(float));
+    return start;
+}
+
+static void run_stateful_row(Reference *r, const Op *op, const StepSequence *sequence, uint32_t i) {
+    uint32_t row = sequence->first_row + i, index = sequence->index + i;
+    const float *x = row_of(r, op->in[0], row), *y = row_of(r, op->in[1], row),
+                *z = row_of(r, op->in[2], row);
+    float *out = row_of(r, op->out, row);
+    if (op->kind == OP_ATTENTION) {
+        uint32_t state = op->attention.state;
+        PagedCache cache = {&r->program->states[state], (float *)r->states[state].bytes, sequence->pages};
+        reference_attention(&op->attention, cache, index, x, y, z, r->scores, out);
+    } else if (op->kind == OP_CONV) {
+        reference_conv(&op->conv, recurrent_state(r, op->conv.state, sequence->slot, index), x,
+                       value_width(r->program, op->out), out);
+    } else {
+        reference_delta(&op->delta, recurrent_state(r, op->delta.state, sequence->slot, index), x, y, z, out);
+    }
+}
+
+static bool run_plain_row(Reference *r, const Op *op, uint32_t row, Error *error) {
+    const Step *step = r->step;
+    const float *x = row_of(r, op->in[0], op->kind == OP_SELECT ? step->selected[row] : row);
+    const float *y = row_of(r, op->in[1], row);
+    uint32_t width = value_width(r->program, op->out), in_width = value_width(r->program, op->in[0]);
+    void *out = row_of(r, op->out, row);
+    switch (op->kind) {
+    case OP_EMBED:
+        if (step->tokens[row] >= 0)
+            return matrix_read_floats(&op->embed.table, step->tokens[row], 1, out, error);
+        memcpy(out, step->embeddings + (size_t)(-1 - step->tokens[row]) * width, width * sizeof(float));
+        break;
+    case OP_NORM: reference_norm(&op->norm, x, width, out); break;
+    case OP_ADD:
+        for (uint32_t i = 0; i < width; i++) ((float *)out)[i] = x[i] + y[i];
+        break;
+    case OP_GATE:
+        reference_gate(op->gate.activation, x, y, value_width(r->program, op->in[1]), width, out);
+        break;
+    case OP_ROPE: reference_rope(&op->rope, step->positions[row], x, width, out); break;
+    case OP_ROUTE: reference_route(&op->route, x, in_width, out, width); break;
+    case OP_TOP: reference_top(x, in_width, out, width); break;
+    case OP_SELECT: memcpy(out, x, width * sizeof(float)); break;
+    default: break;
+    }
+    return true;
+}
+
+static RunStatus run_op(Reference *r, const Op *op, MissingExperts *missing, Error *error) {
+    const Step *step = r->step;
+    uint32_t rows = r->program->values[op->out].selected ? step->selected_count : step->rows;
+    if (rows == 0) return RUN_DONE;
+    switch (op->kind) {
+    case OP_EXPERTS: return run_experts(r, op, missing) ? RUN_DONE : RUN_PENDING;
+    case OP_PROJECT:
+        multiply((Product){r, &op->project.matrix, r->weights[op - r->program->ops], op->project.bias,
+                           row_of(r, op->in[0], 0), row_of(r, op->out, 0), rows});
+        return RUN_DONE;
+    case OP_ATTENTION:
+    case OP_CONV:
+    case OP_DELTA:
+        for (uint32_t s = 0; s < step->sequence_count; s++)
+            for (uint32_t i = 0; i < step->sequences[s].rows; i++)
+                run_stateful_row(r, op, &step->sequences[s], i);
+        return RUN_DONE;
+    default:
+        for (uint32_t row = 0; row < rows; row++)
+            if (!run_plain_row(r, op, row, error)) return RUN_FAILED;
+        return RUN_DONE;
+    }
+}
+
+static bool begin(Device *device, const Step *step, Error *error) {
+    (void)error;
+    Reference *r = (Reference *)device;
+    r->step = step;
+    r->next_op = 0;
+    r->resuming = false;
+    return true;
+}
+
+static RunStatus run(Device *device, uint32_t end_layer, MissingExperts *missing, Error *error) {
+    Reference *r = (Reference *)device;
+    for (; r->next_op < r->program->op_count && r->program->ops[r->next_op].layer < end_layer; r->next_op++) {
+        RunStatus status = run_op(r, &r->program->ops[r->next_op], missing, error);
+        if (status != RUN_DONE) return status;
+    }
+    return RUN_DONE;
+}
+
+static bool finish(Device *device, Error *error) {
+    (void)device, (void)error;
+    return true;
+}
+
+static bool read_value(Device *device, ValueId value, uint32_t first_row, uint32_t rows, void *out,
+                       Error *error) {
+    (void)error;
+    const Reference *r = (const Reference *)device;
+    memcpy(out, row_of(r, value, first_row), rows * value_row_bytes(r->program, value));
+    return true;
+}
+
+static bool copy_slot(Device *device, uint32_t to, uint32_t from, Error *error) {
+    (void)error;
+    const Reference *r = (const Reference *)device;
+    for (uint32_t i = 0; i < r->program->state_count; i++) {
+        size_t bytes = r->program->states[i].floats * sizeof(float);
+        memmove(r->states[i].bytes + to * bytes, r->states[i].bytes + from * bytes, bytes);
+    }
+    return true;
+}
+
+static uint64_t expert_bytes(const Device *device, uint32_t index) {
+    const ExpertBank *bank = &((const Reference *)device)->program->banks[index];
+    return padded_bytes(bank->gate) + padded_bytes(bank->up) + padded_bytes(bank->down);
+}
+
+static bool reserve_experts(Device *device, uint64_t bytes, Error *error) {
+    return region_map(&((Reference *)device)->pool, bytes) || fail_memory(error);
+}
+
+static bool place_experts(Device *device, const ExpertSlot *slots, size_t count, Error *error) {
+    Reference *r = (Reference *)device;
+    bool ok = true;
+    for (const ExpertSlot *slot = slots; ok && slot < slots + count; slot++) {
+        if (slot->offset == NO_SLOT) continue;
+        const ExpertBank *bank = &r->program->banks[slot->bank];
+        const Matrix *parts[] = {&bank->gate[slot->expert], &bank->up[slot->expert],
+                                 &bank->down[slot->expert]};
+        char *record = r->pool.bytes + slot->offset;
+        for (size_t i = 0; ok && i < COUNT_OF(parts); record += padded_bytes(parts[i++]))
+            ok = matrix_read(parts[i], 0, parts[i]->outputs, record, error);
+    }
+    for (size_t i = 0; i < count; i++)
+        r->slot_table[slots[i].bank][slots[i].expert] = ok ? slots[i].offset : NO_SLOT;
+    return ok;
+}
+
+static bool allocate_values(Reference *r) {
+    const Program *p = r->program;
+    if (!(r->buffers = ARENA_NEW(&r->arena, Lifetime, p->value_count))) return false;
+    for (uint32_t i = 0; i < p->op_count; i++) {
+        const Op *op = &p->ops[i];
+        const Value *out = &p->values[op->out];
+        uint64_t rows = out->selected ? r->config.max_selected : r->config.max_rows;
+        r->buffers[op->out] =
+            (Lifetime){rows * value_row_bytes(p, op->out), i, out->tapped ? p->op_count : i};
+        for (int j = 0; j < OP_MAX_INPUTS; j++)
+            r->buffers[op->in[j]].last = MAX(r->buffers[op->in[j]].last, i);
+    }
+    return region_map(&r->values, layout_buffers(r->buffers, p->value_count, 64));
+}
+
+static bool allocate_states(Reference *r) {
+    if (!(r->states = ARENA_NEW(&r->arena, Region, r->program->state_count))) return false;
+    for (uint32_t i = 0; i < r->program->state_count; i++) {
+        const State *s = &r->program->states[i];
+        uint64_t page = (uint64_t)PAGE_TOKENS * s->kv_heads * (s->key_width + s->value_width);
+        uint64_t floats = page * r->config.pages + (uint64_t)s->floats * r->config.slots;
+        if (!region_map(&r->states[i], floats * sizeof(float))) return false;
+    }
+    return true;
+}
+
+static bool allocate_scratch(Reference *r) {
+    const Program *p = r->program;
+    uint64_t most_experts = 0, pick_floats = 0;
+    if (!(r->slot_table = ARENA_NEW(&r->arena, uint64_t *, p->bank_count))) return false;
+    for (const Op *op = p->ops; op < p->ops + p->op_count; op++) {
+        r->widest = MAX(r->widest, value_width(p, op->in[0]));
+        if (op->kind != OP_EXPERTS) continue;
+        const ExpertBank *bank = &p->banks[op->experts.bank];
+        r->widest = MAX(r->widest, bank->up->outputs);
+        most_experts = MAX(most_experts, bank->count);
+        pick_floats = MAX(pick_floats, (uint64_t)value_width(p, op->in[1]) * value_width(p, op->out));
+        uint64_t *slots = r->slot_table[op->experts.bank] = ARENA_NEW(&r->arena, uint64_t, bank->count);
+        if (!slots) return false;
+        for (uint32_t i = 0; i < bank->count; i++) slots[i] = NO_SLOT;
+    }
+    r->weights = ARENA_NEW(&r->arena, void *, p->op_count);
+    r->decoded = ARENA_NEW(&r->arena, float, (size_t)r->config.threads * r->widest);
+    r->scores = ARENA_NEW(&r->arena, double, r->config.max_context);
+    r->gate = ARENA_NEW(&r->arena, float, r->widest);
+    r->up = ARENA_NEW(&r->arena, float, r->widest);
+    r->pick_done = ARENA_NEW(&r->arena, bool, (size_t)r->config.max_rows *MAX_PICKS);
+    r->missing = ARENA_NEW(&r->arena, uint32_t, most_experts);
+    return r->weights && r->decoded && r->scores && r->gate && r->up && r->pick_done && r->missing &&
+           region_map(&r->expert_outputs, r->config.max_rows * pick_floats * sizeof(float));
+}
+
+static bool load_weights(Reference *r, Error *error) {
+    for (uint32_t i = 0; i < r->program->op_count; i++) {
+        if (r->program->ops[i].kind != OP_PROJECT) continue;
+        const Matrix *matrix = &r->program->ops[i].project.matrix;
+        if (!(r->weights[i] = arena_alloc(&r->arena, matrix_bytes(matrix), 1))) return fail_memory(error);
+        if (!matrix_read(matrix, 0, matrix->outputs, r->weights[i], error)) return false;
+    }
+    return true;
+}
+
+static void close_device(Device *device) {
+    Reference *r = (Reference *)device;
+    for (uint32_t i = 0; r->states && i < r->program->state_count; i++)
+        mem_unmap(r->states[i].bytes, r->states[i].size);
+    mem_unmap(r->values.bytes, r->values.size);
+    mem_unmap(r->pool.bytes, r->pool.size);
+    mem_unmap(r->expert_outputs.bytes, r->expert_outputs.size);
+    arena_free(&r->arena);
+    mem_free(r);
+}
+
+static Device *open_device(const Program *program, const DeviceConfig *config, Error *error) {
+    Reference *r = mem_alloc(1, sizeof *r);
+    if (r) *r = (Reference){.device = {reference_device()}, .program = program, .config = *config};
+    bool allocated = r && allocate_values(r) && allocate_states(r) && allocate_scratch(r);
+    if (allocated ? load_weights(r, error) : fail_memory(error)) return &r->device;
+    if (r) close_device(&r->device);
+    return NULL;
+}
+
+static bool probe(DeviceInfo *info, Error *error) {
+    (void)error;
+    *info = (DeviceInfo){"reference kernels", system_free_memory()};
+    return true;
+}
+
+static size_t variants(const char **names, size_t capacity) {
+    if (capacity) names[0] = "reference";
+    return 1;
+}
+
+static size_t kernels(const Device *device, KernelSlot *slots, size_t capacity) {
+    (void)device, (void)slots, (void)capacity;
+    return 0;
+}
+
+const DeviceApi *reference_device(void) {
+    static const DeviceApi api = {
+        .abi = DEVICE_ABI,
+        .name = "reference",
+        .kv_value_bytes = sizeof(float),
+        .probe = probe,
+        .variants = variants,
+        .open = open_device,
+        .close = close_device,
+        .kernels = kernels,
+        .expert_bytes = expert_bytes,
+        .reserve_experts = reserve_experts,
+        .place_experts = place_experts,
+        .begin = begin,
+        .run = run,
+        .finish = finish,
+        .read = read_value,
+        .copy_slot = copy_slot,
+    };
+    return &api;
+}

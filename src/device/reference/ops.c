@@ -1,0 +1,137 @@
+#include "device/reference/ops.h"
+
+#include <math.h>
+
+double reference_dot(const float *a, const float *b, size_t count) {
+    enum { LANES = 8 }; /* independent sums, so that a real model runs in minutes rather than hours */
+    double sums[LANES] = {0}, total = 0;
+    size_t i = 0;
+    for (; i + LANES <= count; i += LANES)
+        for (size_t lane = 0; lane < LANES; lane++) sums[lane] += (double)a[i + lane] * b[i + lane];
+    for (; i < count; i++) total += (double)a[i] * b[i];
+    for (size_t lane = 0; lane < LANES; lane++) total += sums[lane];
+    return total;
+}
+
+static double sigmoid(double x) {
+    return 1 / (1 + exp(-x));
+}
+
+static double softplus(double x) {
+    return fmax(x, 0) + log1p(exp(-fabs(x)));
+}
+
+void reference_norm(const NormOp *op, const float *x, uint32_t width, float *out) {
+    for (uint32_t start = 0; start < width; start += op->group) {
+        double rms = sqrt(reference_dot(x + start, x + start, op->group) / op->group + op->epsilon);
+        for (uint32_t i = 0; i < op->group; i++) out[start + i] = (float)(x[start + i] / rms * op->weight[i]);
+    }
+}
+
+void reference_gate(Activation activation, const float *x, const float *gate, uint32_t gate_width,
+                    uint32_t width, float *out) {
+    for (uint32_t i = 0; i < width; i++) {
+        double g = gate[gate_width == 1 ? 0 : i];
+        out[i] = (float)(x[i] * (activation == ACTIVATION_SILU ? g * sigmoid(g) : sigmoid(g)));
+    }
+}
+
+void reference_rope(const RopeOp *op, Position position, const float *x, uint32_t width, float *out) {
+    memcpy(out, x, width * sizeof *x);
+    for (uint32_t i = 0; i < op->pairs; i++) {
+        double angle = (float)position.axis[op->axis[i]] * op->frequency[i];
+        double cosine = op->magnitude * cos(angle), sine = op->magnitude * sin(angle);
+        for (uint32_t head = 0; head < width; head += op->head_width) {
+            uint32_t a = head + (op->adjacent ? 2 * i : i), b = a + (op->adjacent ? 1 : op->pairs);
+            out[a] = (float)(x[a] * cosine - x[b] * sine);
+            out[b] = (float)(x[a] * sine + x[b] * cosine);
+        }
+    }
+}
+
+static float *cache_entry(PagedCache cache, uint32_t index) {
+    size_t entry = (size_t)cache.pages[index / PAGE_TOKENS] * PAGE_TOKENS + index % PAGE_TOKENS;
+    return cache.entries +
+           entry * cache.shape->kv_heads * (cache.shape->key_width + cache.shape->value_width);
+}
+
+void reference_attention(const AttentionOp *op, PagedCache cache, uint32_t index, const float *q,
+                         const float *k, const float *v, double *scores, float *out) {
+    size_t kv_heads = cache.shape->kv_heads;
+    size_t key_width = cache.shape->key_width, value_width = cache.shape->value_width;
+    memcpy(cache_entry(cache, index), k, kv_heads * key_width * sizeof *k);
+    memcpy(cache_entry(cache, index) + kv_heads * key_width, v, kv_heads * value_width * sizeof *v);
+
+    for (size_t head = 0; head < op->heads; head++) {
+        size_t kv_head = head / (op->heads / kv_heads);
+        double highest = -INFINITY, total = 0;
+        for (uint32_t t = 0; t <= index; t++) {
+            const float *key = cache_entry(cache, t) + kv_head * key_width;
+            scores[t] = op->scale * reference_dot(q + head * key_width, key, key_width);
+            highest = fmax(highest, scores[t]);
+        }
+        for (uint32_t t = 0; t <= index; t++) total += scores[t] = exp(scores[t] - highest);
+
+        for (size_t first = 0; first < value_width; first += 64) {
+            double sums[64] = {0};
+            size_t count = value_width - first < 64 ? value_width - first : 64;
+            for (uint32_t t = 0; t <= index; t++) {
+                const float *value = cache_entry(cache, t) + kv_heads * key_width + kv_head * value_width;
+                for (size_t i = 0; i < count; i++) sums[i] += scores[t] * value[first + i];
+            }
+            for (size_t i = 0; i < count; i++) out[head * value_width + first + i] = (float)(sums[i] / total);
+        }
+    }
+}
+
+void reference_conv(const ConvOp *op, float *history, const float *x, uint32_t width, float *out) {
+    size_t kept = op->taps - 1;
+    for (size_t channel = 0; channel < width; channel++) {
+        const float *weight = op->weight + channel * op->taps;
+        float *past = history + channel * kept;
+        double sum = reference_dot(weight, past, kept) + (double)weight[kept] * x[channel];
+        out[channel] = (float)(sum * sigmoid(sum));
+        for (size_t i = 0; i < kept; i++) past[i] = i + 1 < kept ? past[i + 1] : x[channel];
+    }
+}
+
+void reference_delta(const DeltaOp *op, float *state, const float *qkv, const float *a, const float *b,
+                     float *out) {
+    size_t width = op->key_width;
+    for (size_t head = 0; head < op->v_heads; head++) {
+        size_t k_head = op->tiled ? head % op->k_heads : head / (op->v_heads / op->k_heads);
+        const float *q = qkv + k_head * width, *k = q + op->k_heads * width;
+        const float *v = qkv + 2 * op->k_heads * width + head * op->value_width;
+        double q_scale = 1 / sqrt((reference_dot(q, q, width) + op->epsilon) * (double)width);
+        double k_scale = 1 / sqrt(reference_dot(k, k, width) + op->epsilon);
+        double decay = exp(op->rate[head] * softplus((double)a[head] + op->bias[head])),
+               beta = sigmoid(b[head]);
+
+        for (size_t i = 0; i < op->value_width; i++) {
+            float *s = state + (head * op->value_width + i) * width;
+            double update = beta * (v[i] - decay * k_scale * reference_dot(s, k, width));
+            for (size_t j = 0; j < width; j++) s[j] = (float)(decay * s[j] + update * k_scale * k[j]);
+            out[head * op->value_width + i] = (float)(q_scale * reference_dot(s, q, width));
+        }
+    }
+}
+
+void reference_top(const float *x, uint32_t width, Pick *picks, uint32_t count) {
+    uint32_t held = 0;
+    for (uint32_t id = 0; id < width; id++) {
+        uint32_t place = held;
+        while (place > 0 && x[id] > picks[place - 1].weight) place--;
+        if (place == count) continue;
+        if (held < count) held++;
+        memmove(picks + place + 1, picks + place, (held - place - 1) * sizeof *picks);
+        picks[place] = (Pick){(int32_t)id, x[id]};
+    }
+}
+
+void reference_route(const RouteOp *op, const float *x, uint32_t width, Pick *picks, uint32_t count) {
+    reference_top(x, width, picks, count);
+    double highest = picks[0].weight, total = 0;
+    for (uint32_t i = 0; i < (op->rescale ? count : width); i++)
+        total += exp((op->rescale ? picks[i].weight : x[i]) - highest);
+    for (uint32_t i = 0; i < count; i++) picks[i].weight = (float)(exp(picks[i].weight - highest) / total);
+}

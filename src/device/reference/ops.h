@@ -1,0 +1,28 @@
+/* The contracts of program.h as plain code, one row at a time, with sums in double precision. */
+#pragma once
+
+#include "program/program.h"
+#include "program/step.h"
+
+double reference_dot(const float *a, const float *b, size_t count);
+
+void reference_norm(const NormOp *op, const float *x, uint32_t width, float *out);
+void reference_gate(Activation activation, const float *x, const float *gate, uint32_t gate_width,
+                    uint32_t width, float *out);
+void reference_rope(const RopeOp *op, Position position, const float *x, uint32_t width, float *out);
+void reference_conv(const ConvOp *op, float *history, const float *x, uint32_t width, float *out);
+void reference_delta(const DeltaOp *op, float *state, const float *qkv, const float *a, const float *b,
+                     float *out);
+void reference_top(const float *x, uint32_t width, Pick *picks, uint32_t count);
+void reference_route(const RouteOp *op, const float *x, uint32_t width, Pick *picks, uint32_t count);
+
+/* One sequence's view of a paged state. An entry is a token's keys, then its values. */
+typedef struct PagedCache {
+    const State *shape;
+    float *entries;
+    const uint32_t *pages;
+} PagedCache;
+
+/* `scores` has room for index + 1 values. */
+void reference_attention(const AttentionOp *op, PagedCache cache, uint32_t index, const float *q,
+                         const float *k, const float *v, double *scores, float *out);

@@ -1,0 +1,13 @@
+weir_test_tool(test_kernels SOURCES cases.c fixture.c script.c USES weir_device)
+if(EXISTS ${PROJECT_SOURCE_DIR}/src/device/cpu/CMakeLists.txt)
+    target_link_libraries(test_kernels PRIVATE weir_cpu)
+    target_compile_definitions(test_kernels PRIVATE HAVE_CPU)
+endif()
+# Beside the plug-ins, where it looks for them.
+set_target_properties(test_kernels PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+add_test(NAME kernels_reference COMMAND test_kernels reference --quick --only odd)
+foreach(device cpu cuda)
+    add_test(NAME kernels_${device} COMMAND test_kernels ${device})
+    set_tests_properties(kernels_${device} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 1200)
+endforeach()

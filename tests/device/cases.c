@@ -1,0 +1,269 @@
+/* The harness's programs: each op alone, then the runs of ops that devices fuse. */
+#include <math.h>
+
+#include "base/size.h"
+#include "device/harness.h"
+
+/* An exactly known input. */
+static ValueId input(Fixture *f, uint32_t width, float rms) {
+    return op_embed(&f->builder, random_matrix(f, FORMAT_F32, width, TABLE_ROWS, rms));
+}
+
+static ValueId tap(Fixture *f, ValueId value) {
+    return builder_tap(&f->builder, value);
+}
+
+static Matrix weights(Fixture *f, Format format, uint32_t inputs, uint32_t outputs) {
+    return random_matrix(f, format, inputs, outputs, 1 / sqrtf((float)inputs));
+}
+
+static ValueId project(Fixture *f, Format format, ValueId x, uint32_t outputs) {
+    return op_project(&f->builder, x, weights(f, format, value_width(&f->builder.program, x), outputs), NULL);
+}
+
+static ValueId norm(Fixture *f, ValueId x, uint32_t group) {
+    return op_norm(&f->builder, x, (NormOp){group, 1e-6f, random_vector(f, group, 0.5f, 1.5f)});
+}
+
+static RopeOp rotation(Fixture *f, uint32_t head_width, uint32_t pairs, bool adjacent) {
+    float *frequency = random_vector(f, pairs, 0, 0);
+    uint8_t *axis = ARENA_NEW(&f->weights, uint8_t, pairs);
+    for (uint32_t i = 0; i < pairs; i++) {
+        frequency[i] = powf(1e6f, -(float)i / (float)pairs);
+        axis[i] = i % 3;
+    }
+    return (RopeOp){head_width, pairs, adjacent, adjacent ? 1.125f : 1, frequency, axis};
+}
+
+/* Decay rates run from nearly none to nearly total within one row. */
+static DeltaOp delta_rule(Fixture *f, const uint32_t *sizes) {
+    float *rate = random_vector(f, sizes[1], -5, 3);
+    for (uint32_t i = 0; i < sizes[1]; i++) rate[i] = -expf(rate[i]);
+    return (DeltaOp){
+        0, sizes[0], sizes[1], sizes[2], sizes[3], sizes[4], 1e-6f, rate, random_vector(f, sizes[1], -3, 1)};
+}
+
+static ExpertBank bank(Fixture *f, Format format, Format down_format, uint32_t count, uint32_t outer,
+                       uint32_t inner) {
+    Matrix *matrices = ARENA_NEW(&f->weights, Matrix, 3 * count);
+    for (uint32_t i = 0; i < 3 * count; i++)
+        matrices[i] =
+            i < 2 * count ? weights(f, format, outer, inner) : weights(f, down_format, inner, outer);
+    return (ExpertBank){count, matrices, matrices + count, matrices + 2 * count};
+}
+
+/* A second format of the same kind, to mix with the first as real files do. */
+static Format partner(Format format) {
+    uint32_t block = format_traits(format)->block_weights;
+    do format = (format + 1) % FORMAT_COUNT;
+    while (format_traits(format)->block_weights != block);
+    return format;
+}
+
+/* width */
+static void embed_case(Fixture *f, Format format, const uint32_t *sizes) {
+    f->embedding_width = sizes[0];
+    tap(f, op_embed(&f->builder, random_matrix(f, format, sizes[0], TABLE_ROWS, 1)));
+}
+
+/* width, group */
+static void elementwise_case(Fixture *f, Format format, const uint32_t *sizes) {
+    (void)format;
+    Builder *b = &f->builder;
+    ValueId x = input(f, sizes[0], 1), gate = input(f, sizes[0], 60);
+    tap(f, norm(f, tap(f, op_add(b, x, input(f, sizes[0], 1))), sizes[1]));
+    tap(f, norm(f, input(f, sizes[0], 1e-3f), sizes[1])); /* where epsilon counts */
+    tap(f, op_gate(b, x, gate, ACTIVATION_SILU));
+    tap(f, op_gate(b, x, gate, ACTIVATION_SIGMOID));
+    tap(f, op_gate(b, x, input(f, sizes[0], 2), ACTIVATION_SILU));
+    tap(f, op_gate(b, x, input(f, 1, 2), ACTIVATION_SIGMOID));
+}
+
+/* heads, head width, pairs, adjacent */
+static void rope_case(Fixture *f, Format format, const uint32_t *sizes) {
+    (void)format;
+    tap(f, op_rope(&f->builder, input(f, sizes[0] * sizes[1], 1), rotation(f, sizes[1], sizes[2], sizes[3])));
+}
+
+/* inputs, outputs, RMS of the input */
+static void project_case(Fixture *f, Format format, const uint32_t *sizes) {
+    ValueId x = input(f, sizes[0], (float)sizes[2]);
+    tap(f, op_project(&f->builder, x, weights(f, format, sizes[0], sizes[1]),
+                      random_vector(f, sizes[1], -1, 1)));
+    Matrix interleaved = weights(f, format, sizes[0], 2 * sizes[1]);
+    interleaved.outputs = sizes[1];
+    interleaved.run = sizes[1] % 2 ? 1 : sizes[1] / 2;
+    interleaved.stride = 2 * interleaved.run;
+    tap(f, op_project(&f->builder, x, interleaved, NULL));
+}
+
+/* heads, KV heads, key width, value width */
+static void attention_case(Fixture *f, Format format, const uint32_t *sizes) {
+    (void)format;
+    ValueId q = input(f, sizes[0] * sizes[2], 2), k = input(f, sizes[1] * sizes[2], 1);
+    ValueId v = input(f, sizes[1] * sizes[3], 1);
+    tap(f, op_attention(&f->builder, q, k, v, sizes[0], sizes[1], 1 / sqrtf((float)sizes[2])));
+}
+
+/* width, taps */
+static void conv_case(Fixture *f, Format format, const uint32_t *sizes) {
+    (void)format;
+    ConvOp conv = {0, sizes[1], random_vector(f, sizes[0] * sizes[1], -1, 1)};
+    tap(f, op_conv(&f->builder, input(f, sizes[0], 1), conv));
+}
+
+/* K heads, V heads, key width, value width, tiled */
+static void delta_case(Fixture *f, Format format, const uint32_t *sizes) {
+    (void)format;
+    ValueId qkv = input(f, 2 * sizes[0] * sizes[2] + sizes[1] * sizes[3], 1);
+    ValueId a = input(f, sizes[1], 2), b = input(f, sizes[1], 2);
+    tap(f, op_delta(&f->builder, qkv, a, b, delta_rule(f, sizes)));
+}
+
+/* width, picks. A bfloat16 table is full of ties. */
+static void picks_case(Fixture *f, Format format, const uint32_t *sizes) {
+    (void)format;
+    Builder *b = &f->builder;
+    ValueId x = op_embed(b, random_matrix(f, FORMAT_BF16, sizes[0], TABLE_ROWS, 3));
+    tap(f, op_top(b, op_select(b, x), sizes[1]));
+    if (sizes[0] > 1024) return; /* a vocabulary, not a router */
+    tap(f, op_route(b, x, sizes[1], (RouteOp){true}));
+    tap(f, op_route(b, x, sizes[1], (RouteOp){false}));
+}
+
+/* width, inner width, experts, picks. Two banks, whose records differ in size. */
+static void experts_case(Fixture *f, Format format, const uint32_t *sizes) {
+    Builder *b = &f->builder;
+    for (; b->layer < 2; b->layer++) {
+        ValueId x = input(f, sizes[0], 1),
+                picks = op_route(b, input(f, sizes[2], 1), sizes[3], (RouteOp){true});
+        tap(f,
+            op_experts(b, x, picks,
+                       bank(f, format, b->layer ? partner(format) : format, sizes[2], sizes[0], sizes[1])));
+    }
+}
+
+static ValueId feed_forward(Fixture *f, Format format, ValueId h, uint32_t inner) {
+    ValueId gate = project(f, format, h, inner), up = project(f, format, h, inner);
+    return project(f, partner(format), op_gate(&f->builder, up, gate, ACTIVATION_SILU),
+                   value_width(&f->builder.program, h));
+}
+
+/* The residual stream starts small, so that it does not hide a block's error. */
+static ValueId residual(Fixture *f, uint32_t width) {
+    return input(f, width, 0.05f);
+}
+
+/* width, inner width, vocabulary: a layer's second half, then the output head */
+static void dense_block_case(Fixture *f, Format format, const uint32_t *sizes) {
+    Builder *b = &f->builder;
+    ValueId x = residual(f, sizes[0]);
+    x = op_add(b, x, feed_forward(f, format, norm(f, x, sizes[0]), sizes[1]));
+    b->layer++;
+    tap(f, project(f, format, tap(f, norm(f, op_select(b, x), sizes[0])), sizes[2]));
+}
+
+/* width, heads, KV heads, head width, pairs, with norms and gate */
+static void attention_block_case(Fixture *f, Format format, const uint32_t *sizes) {
+    Builder *b = &f->builder;
+    uint32_t head = sizes[3];
+    ValueId x = residual(f, sizes[0]), h = norm(f, x, sizes[0]);
+    ValueId q = project(f, format, h, sizes[1] * head), k = project(f, format, h, sizes[2] * head);
+    ValueId v = project(f, partner(format), h, sizes[2] * head), gate = 0;
+    if (sizes[5]) {
+        gate = project(f, format, h, sizes[1] * head);
+        q = norm(f, q, head);
+        k = norm(f, k, head);
+    }
+    RopeOp rope = rotation(f, head, sizes[4], !sizes[5]);
+    q = op_rope(b, q, rope);
+    k = op_rope(b, k, rope);
+    ValueId mixed = op_attention(b, q, k, v, sizes[1], sizes[2], 1 / sqrtf((float)head));
+    if (gate) mixed = op_gate(b, mixed, gate, ACTIVATION_SIGMOID);
+    tap(f, op_add(b, x, project(f, format, mixed, sizes[0])));
+}
+
+/* K heads, V heads, key width, value width, tiled, width */
+static void delta_block_case(Fixture *f, Format format, const uint32_t *sizes) {
+    Builder *b = &f->builder;
+    uint32_t values = sizes[1] * sizes[3], channels = 2 * sizes[0] * sizes[2] + values;
+    ValueId x = residual(f, sizes[5]), h = norm(f, x, sizes[5]);
+    ValueId qkv = project(f, partner(format), h, channels), z = project(f, format, h, values);
+    ValueId decay = project(f, FORMAT_F32, h, sizes[1]), strength = project(f, format, h, sizes[1]);
+    qkv = op_conv(b, qkv, (ConvOp){0, 4, random_vector(f, channels * 4, -1, 1)});
+    DeltaOp delta = delta_rule(f, sizes);
+    /* A head that forgets at once gives (k . q) v, and normalising that is ill-conditioned near k . q = 0. */
+    delta.rate = random_vector(f, sizes[1], -0.2f, -0.01f);
+    ValueId mixed =
+        op_gate(b, norm(f, op_delta(b, qkv, decay, strength, delta), sizes[3]), z, ACTIVATION_SILU);
+    tap(f, op_add(b, x, project(f, format, mixed, sizes[5])));
+}
+
+/* width, inner width, experts, picks */
+static void moe_block_case(Fixture *f, Format format, const uint32_t *sizes) {
+    Builder *b = &f->builder;
+    ValueId x = residual(f, sizes[0]), h = norm(f, x, sizes[0]);
+    ValueId scores = project(f, FORMAT_F32, h, sizes[2]), shared_gate = project(f, FORMAT_F32, h, 1);
+    ValueId shared = op_gate(b, feed_forward(f, format, h, sizes[1]), shared_gate, ACTIVATION_SIGMOID);
+    ValueId picks = tap(f, op_route(b, scores, sizes[3], (RouteOp){true}));
+    ValueId routed = op_experts(b, h, picks, bank(f, format, partner(format), sizes[2], sizes[0], sizes[1]));
+    x = op_add(b, x, op_add(b, routed, shared));
+    b->layer++;
+    tap(f, norm(f, x, sizes[0]));
+}
+
+/* Float arithmetic is good to 1e-5 with approximate exponentials. Halves in the KV cache cost up to 2e-3, and
+ * bfloat16 operands on tensor cores up to 5e-3 for each product in a chain. */
+// clang-format off
+#define FLOAT {1e-5, 1e-5}
+#define PRODUCT {2e-5, 5e-3}
+#define CACHED {2e-3, 5e-3}
+#define CHAIN {1e-4, 1.5e-2}
+#define CACHED_CHAIN {3e-3, 1.5e-2}
+// clang-format on
+
+const Case cases[] = {
+    {"embed", embed_case, {512}, FLOAT, FORMATS_ALL},
+    {"embed odd", embed_case, {37}, FLOAT, FORMATS_FLOAT},
+    {"elementwise", elementwise_case, {2560, 2560}, FLOAT},
+    {"elementwise heads", elementwise_case, {768, 128}, FLOAT},
+    {"elementwise odd", elementwise_case, {111, 37}, FLOAT},
+    {"rope partial", rope_case, {3, 256, 32, false}, FLOAT},
+    {"rope adjacent", rope_case, {5, 64, 32, true}, FLOAT},
+    {"rope odd", rope_case, {3, 22, 7, false}, FLOAT},
+    {"project", project_case, {1280, 272, 1}, PRODUCT, FORMATS_ALL},
+    {"project deep", project_case, {9216, 48, 1}, PRODUCT, FORMATS_ALL},
+    {"project large values", project_case, {256, 37, 100000}, PRODUCT, FORMATS_ALL},
+    {"project one output", project_case, {512, 1, 1}, PRODUCT, FORMATS_ALL},
+    {"project narrow", project_case, {96, 200, 1}, PRODUCT, FORMATS_SMALL_BLOCK},
+    {"project odd", project_case, {41, 19, 1}, PRODUCT, FORMATS_FLOAT},
+    {"attention 64", attention_case, {9, 3, 64, 64}, CACHED},
+    {"attention 128", attention_case, {4, 4, 128, 128}, CACHED},
+    {"attention 256", attention_case, {12, 2, 256, 256}, CACHED},
+    {"attention wide group", attention_case, {20, 1, 96, 96}, CACHED},
+    {"attention odd", attention_case, {6, 2, 22, 10}, CACHED},
+    {"attention long", attention_case, {4, 1, 128, 128}, CACHED, FORMATS_NONE, 1300},
+    {"conv", conv_case, {1024, 4}, FLOAT},
+    {"conv odd", conv_case, {77, 3}, FLOAT},
+    {"conv long", conv_case, {40, 9}, FLOAT},
+    {"conv one tap", conv_case, {40, 1}, FLOAT},
+    {"delta", delta_case, {2, 6, 128, 128, true}, {1e-4, 1e-2}},
+    {"delta grouped", delta_case, {2, 4, 64, 32, false}, {1e-4, 1e-2}},
+    {"delta odd", delta_case, {3, 6, 12, 21, true}, {1e-4, 1e-2}},
+    {"picks", picks_case, {256, 8}, FLOAT},
+    {"picks all", picks_case, {5, 5}, FLOAT},
+    {"picks vocabulary", picks_case, {50021, 64}, FLOAT},
+    {"experts", experts_case, {512, 256, 11, 3}, CHAIN, FORMATS_ALL},
+    {"experts narrow", experts_case, {96, 32, 40, 8}, CHAIN, FORMATS_SMALL_BLOCK},
+    {"experts odd", experts_case, {41, 19, 5, 2}, CHAIN, FORMATS_FLOAT},
+    {"dense block", dense_block_case, {512, 768, 1003}, CHAIN, FORMATS_ALL},
+    {"dense block odd", dense_block_case, {41, 75, 99}, CHAIN, FORMATS_FLOAT},
+    {"attention block gated", attention_block_case, {256, 4, 2, 256, 32, true}, CACHED_CHAIN, FORMATS_ALL},
+    {"attention block", attention_block_case, {192, 3, 1, 64, 32, false}, CACHED_CHAIN, FORMATS_SMALL_BLOCK},
+    {"attention block odd", attention_block_case, {41, 6, 2, 24, 3, true}, CACHED_CHAIN, FORMATS_FLOAT},
+    {"delta block", delta_block_case, {2, 4, 128, 128, true, 256}, CHAIN, FORMATS_ALL},
+    {"delta block odd", delta_block_case, {2, 6, 12, 20, false, 41}, CHAIN, FORMATS_FLOAT},
+    {"moe block", moe_block_case, {256, 256, 16, 4}, CHAIN, FORMATS_ALL},
+    {"moe block odd", moe_block_case, {41, 19, 7, 2}, CHAIN, FORMATS_FLOAT},
+};
+const size_t case_count = COUNT_OF(cases);
