@@ -1,0 +1,40 @@
+#include "hub/pull.h"
+
+static bool resolve(Repo *repo, Wish wish, bool refresh, Path *path, Error *error) {
+    const HubConfig *config = repo->config;
+    if (refresh && !config->offline) return pull_model(repo, wish, path, error);
+    const Catalog *catalogs = catalogs_build(repo, error);
+    if (!catalogs) return false;
+    const Model *model = catalogs_pick_complete(repo, catalogs, wish);
+    if (model) {
+        if (refresh)
+            log_line(&config->log, LOG_WARNING, "offline: %s was not checked for updates", repo->name);
+        *path = model_path(repo, model);
+        return true;
+    }
+    if (!config->offline) return pull_model(repo, wish, path, error);
+    Str wanted = wish.file ? str_from(wish.file) : wish.quant;
+    error_set(error, ERROR_NOT_FOUND, "offline, and %s has no complete copy of %s%s%.*s", config->cache,
+              repo->name, wanted.size ? ":" : "", STR_ARG(wanted));
+    return fail_remedy(error, "unset HF_HUB_OFFLINE to download it; `weir list` shows what is here");
+}
+
+bool hub_resolve(const HubConfig *config, const char *name, const char *file, bool refresh, Buffer *path,
+                 Error *error) {
+    ModelName parts;
+    if (!name_require(name, &parts, error)) return false;
+    Wish wish = {parts.quant, file && *file ? file : NULL};
+    if (wish.file && wish.quant.size)
+        return fail(error, ERROR_INVALID_ARGUMENT, "give either :%.*s or --file, not both",
+                    STR_ARG(wish.quant));
+    if (wish.file && !name_is_safe_path(str_from(file)))
+        return fail(error, ERROR_INVALID_ARGUMENT, "--file takes a path inside the repository");
+
+    Repo repo;
+    Path found;
+    bool ok = repo_open(&repo, config, &parts, error) && resolve(&repo, wish, refresh, &found, error);
+    repo_close(&repo);
+    if (!ok) return false;
+    buffer_add(path, str_from(found.text));
+    return !path->failed || fail_memory(error);
+}
