@@ -170,7 +170,7 @@ static void add_characters(const Bpe *bpe, const Vocabulary *vocabulary, BpeScra
     bool owes_unknown = false;
     for (size_t begin = 0, end = 0; begin < word.size; begin = end) {
         int32_t c = utf8_next(word, &end);
-        Str character = str_slice(word, begin, end);
+        Str character = {word.data + begin, end - begin};
         int32_t id = c < BYTE_LEVEL_LIMIT ? bpe->character_ids[c] : vocabulary_find(vocabulary, character);
         if (id == NO_TOKEN && add_bytes(bpe, scratch, character)) continue;
         if (owes_unknown && (id != NO_TOKEN || !options->fuse_unknown))

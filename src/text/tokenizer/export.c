@@ -159,14 +159,15 @@ static bool put_byte_level(Exporter *exporter, Pipeline *implied, Error *error) 
 
 static bool put_sentencepiece(Exporter *exporter, Pipeline *implied, Error *error) {
     const TokenizerInfo *info = &exporter->tokenizer->info;
-    if (!str_is(pipeline_space_mark(&exporter->tokenizer->pipeline), SPACE_MARK))
+    const Pipeline *pipeline = &exporter->tokenizer->pipeline;
+    bool prefix = pipeline_has(pipeline, STAGE_PREPEND);
+    if (!str_is(pipeline_space_mark(pipeline), SPACE_MARK))
         return fail(error, ERROR_UNSUPPORTED,
                     "GGUF holds only byte-level and SentencePiece-style BPE tokenizers");
     gguf_put_string(exporter->header, GGUF_KEY("model"), STR("llama"));
     gguf_put_string(exporter->header, GGUF_KEY("pre"), STR("default"));
-    gguf_put_bool(exporter->header, GGUF_KEY("add_space_prefix"), info->strips_first_space);
-    return put_scores(exporter, error) &&
-           preset_build_sentencepiece(info->strips_first_space, implied, error) &&
+    gguf_put_bool(exporter->header, GGUF_KEY("add_space_prefix"), prefix);
+    return put_scores(exporter, error) && preset_build_sentencepiece(prefix, implied, error) &&
            put_rules(exporter, implied, (BpeOptions){info->unk, .fuse_unknown = true, .byte_fallback = true},
                      error);
 }
@@ -179,8 +180,9 @@ bool tokenizer_export(const Checkpoint *folder, uint32_t vocabulary_rows, GgufHe
     bool ok = (tokenizer_size(tokenizer) <= vocabulary_rows && vocabulary_rows <= VOCABULARY_LIMIT) ||
               fail(error, ERROR_BAD_MODEL, "the tokenizer's %u tokens do not suit the model's %u embeddings",
                    tokenizer_size(tokenizer), vocabulary_rows);
-    ok = ok && (pipeline_is_byte_level(&tokenizer->pipeline) ? put_byte_level(&exporter, &implied, error)
-                                                             : put_sentencepiece(&exporter, &implied, error));
+    ok = ok &&
+         (pipeline_has(&tokenizer->pipeline, STAGE_BYTES) ? put_byte_level(&exporter, &implied, error)
+                                                          : put_sentencepiece(&exporter, &implied, error));
     ok = ok && put_tokens(&exporter, error) && put_merges(&exporter, error) &&
          put_special_tokens(&exporter, error);
     pipeline_free(&implied);

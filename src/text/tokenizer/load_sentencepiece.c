@@ -23,8 +23,8 @@ typedef struct Field {
 static bool take_varint(Str *rest, uint64_t *value) {
     *value = 0;
     for (int shift = 0; shift < 64 && rest->size > 0; shift += 7) {
-        uint8_t byte = (uint8_t)rest->data[0];
-        *rest = str_slice(*rest, 1, rest->size);
+        uint8_t byte = (uint8_t)*rest->data++;
+        rest->size--;
         *value |= (uint64_t)(byte & 0x7F) << shift;
         if (byte < 0x80) return true;
     }
@@ -43,8 +43,8 @@ static bool take_field(Str *rest, Field *field, Error *error) {
     default: ok = false;
     }
     if (!ok || size > rest->size) return fail(error, ERROR_BAD_MODEL, "it is not a SentencePiece model");
-    field->bytes = str_slice(*rest, 0, size);
-    *rest = str_slice(*rest, size, rest->size);
+    field->bytes = (Str){rest->data, size};
+    *rest = (Str){rest->data + size, rest->size - size};
     return true;
 }
 

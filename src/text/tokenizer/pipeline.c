@@ -28,9 +28,9 @@ void pipeline_free(Pipeline *pipeline) {
     arena_free(&pipeline->arena);
 }
 
-bool pipeline_is_byte_level(const Pipeline *pipeline) {
+bool pipeline_has(const Pipeline *pipeline, StageKind kind) {
     for (size_t i = 0; i < pipeline->count; i++)
-        if (pipeline->stages[i].kind == STAGE_BYTES) return true;
+        if (pipeline->stages[i].kind == kind) return true;
     return false;
 }
 

@@ -54,7 +54,7 @@ bool pipeline_add(Pipeline *pipeline, Stage stage, Error *error);
 bool pipeline_read(Pipeline *pipeline, const Json *root, Error *error);
 void pipeline_free(Pipeline *pipeline);
 
-bool pipeline_is_byte_level(const Pipeline *pipeline);
+bool pipeline_has(const Pipeline *pipeline, StageKind kind);
 /* What it turns a space into; empty if nothing. */
 Str pipeline_space_mark(const Pipeline *pipeline);
 

@@ -32,7 +32,7 @@ static bool finish(Tokenizer *tokenizer, Error *error) {
     if (tokenizer->info.bos == NO_TOKEN) tokenizer->info.add_bos = false;
     mark_ends(tokenizer);
     bpe_finish(&tokenizer->bpe, vocabulary);
-    return vocabulary_decode(vocabulary, pipeline_is_byte_level(pipeline), pipeline_space_mark(pipeline),
+    return vocabulary_decode(vocabulary, pipeline_has(pipeline, STAGE_BYTES), pipeline_space_mark(pipeline),
                              error) &&
            added_set_build(&tokenizer->raw_added, vocabulary, pipeline, false, error) &&
            added_set_build(&tokenizer->normalized_added, vocabulary, pipeline, true, error);

@@ -7,7 +7,7 @@
 #include "base/size.h"
 #include "base/utf8.h"
 
-enum { LONGEST_DECOMPOSITION = 18, HANGUL_TRAILING_BASE = 0x11A7 };
+enum { LONGEST_DECOMPOSITION = 18 };
 
 typedef struct Range {
     int32_t first, last;
@@ -83,8 +83,8 @@ static void normalize(Str text, bool compatible, bool compose, Buffer *out) {
     CodePoints points = {0};
     for (size_t at = 0; at < text.size && !out->failed;) {
         int32_t c = utf8_next(text, &at);
-        /* utf8proc 2.8 would swallow U+11A7 after a syllable. */
-        if (c == HANGUL_TRAILING_BASE || is_too_new(c)) {
+        /* utf8proc 2.8 would swallow U+11A7 after a syllable, and U+11930 composes only since Unicode 13. */
+        if (c == 0x11A7 || c == 0x11930 || is_too_new(c)) {
             flush(&points, compose, out);
             utf8_append(out, c);
         } else if (mem_grow(&points.items, &points.capacity, points.count + LONGEST_DECOMPOSITION,

@@ -4,14 +4,36 @@
 #include "base/size.h"
 #include "text/tokenizer/byte_level.h"
 
+/* A slot holds id + 1 in these bits. The rest come from the hash, and spare most probes two cache misses. */
+enum { SLOT_ID_MASK = 2 * VOCABULARY_LIMIT - 1 };
+
+static uint32_t tag_of(uint64_t hash) {
+    return (uint32_t)(hash >> 32) & ~(uint32_t)SLOT_ID_MASK;
+}
+
+static int32_t id_in(uint32_t slot) {
+    return (int32_t)(slot & SLOT_ID_MASK) - 1;
+}
+
 /* The slot that holds `spelling`, or the empty one where it belongs. */
-static uint32_t *slot_of(const Vocabulary *vocabulary, Str spelling) {
+static uint32_t *slot_of(const Vocabulary *vocabulary, Str spelling, uint64_t hash) {
     size_t mask = vocabulary->slot_count - 1;
-    for (size_t at = str_hash(spelling) & mask;; at = (at + 1) & mask) {
+    for (size_t at = hash & mask;; at = (at + 1) & mask) {
         uint32_t *slot = &vocabulary->slots[at];
-        if (*slot == 0 || str_equal(vocabulary_spelling(vocabulary, (int32_t)*slot - 1), spelling))
+        if (*slot == 0 || ((*slot ^ tag_of(hash)) <= SLOT_ID_MASK &&
+                           str_equal(vocabulary_spelling(vocabulary, id_in(*slot)), spelling)))
             return slot;
     }
+}
+
+/* Returns false if the spelling is taken. */
+static bool index_token(Vocabulary *vocabulary, int32_t id) {
+    Str spelling = vocabulary_spelling(vocabulary, id);
+    uint64_t hash = str_hash(spelling);
+    uint32_t *slot = slot_of(vocabulary, spelling, hash);
+    if (*slot) return false;
+    *slot = tag_of(hash) | (uint32_t)(id + 1);
+    return true;
 }
 
 bool vocabulary_reserve(Vocabulary *vocabulary, size_t count, Error *error) {
@@ -28,8 +50,7 @@ bool vocabulary_reserve(Vocabulary *vocabulary, size_t count, Error *error) {
     vocabulary->slots = slots;
     vocabulary->slot_count = slot_count;
     for (int32_t id = 0; vocabulary_has(vocabulary, id); id++)
-        if (vocabulary->tokens[id].kind != TOKEN_UNUSED)
-            *slot_of(vocabulary, vocabulary_spelling(vocabulary, id)) = (uint32_t)id + 1;
+        if (vocabulary->tokens[id].kind != TOKEN_UNUSED) index_token(vocabulary, id);
     return true;
 }
 
@@ -48,20 +69,18 @@ bool vocabulary_add(Vocabulary *vocabulary, int64_t id, Str spelling, int64_t ki
         return fail(error, ERROR_BAD_MODEL, "tokens \"%.*s\" and \"%.*s\" both have id %d",
                     STR_ARG(vocabulary_spelling(vocabulary, (int32_t)id)), STR_ARG(spelling), (int)id);
     if (kind == TOKEN_UNUSED || spelling.size == 0) return true;
-    uint32_t *slot = slot_of(vocabulary, spelling);
-    if (*slot) return fail(error, ERROR_BAD_MODEL, "token \"%.*s\" is listed twice", STR_ARG(spelling));
 
     uint32_t at = (uint32_t)vocabulary->spellings.size;
     buffer_add(&vocabulary->spellings, spelling);
     if (vocabulary->spellings.failed) return fail_memory(error);
     vocabulary->tokens[id] =
         (Token){.spelling_at = at, .spelling_size = (uint16_t)spelling.size, .kind = kind};
-    *slot = (uint32_t)id + 1;
-    return true;
+    return index_token(vocabulary, (int32_t)id) ||
+           fail(error, ERROR_BAD_MODEL, "token \"%.*s\" is listed twice", STR_ARG(spelling));
 }
 
 int32_t vocabulary_find(const Vocabulary *vocabulary, Str spelling) {
-    return vocabulary->slots ? (int32_t)*slot_of(vocabulary, spelling) - 1 : NO_TOKEN;
+    return vocabulary->slots ? id_in(*slot_of(vocabulary, spelling, str_hash(spelling))) : NO_TOKEN;
 }
 
 int32_t vocabulary_find_byte(const Vocabulary *vocabulary, uint8_t byte) {

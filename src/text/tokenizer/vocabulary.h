@@ -36,7 +36,7 @@ typedef struct Vocabulary {
     Token *tokens;
     size_t count, capacity;
     Buffer spellings, pieces;
-    uint32_t *slots; /* a hash table of id + 1, at most half full */
+    uint32_t *slots; /* a hash table by spelling, at most half full */
     size_t slot_count;
 } Vocabulary;
 
