@@ -29,7 +29,7 @@ static bool add_implied_pipeline(Loader *loader, Error *error) {
         return component_refuse("vocab.json option", STR("add_prefix_space"), error);
     Str name = json_str(json_get(loader->config, "tokenizer_class"));
     if (!name.data) name = json_str(json_get(loader->folder->settings, "model_type"));
-    for (size_t i = 0; i < COUNT_OF(families); i++)
+    for (size_t i = 0; name.data && i < COUNT_OF(families); i++)
         if (str_starts(name, str_from(families[i].prefix)))
             return preset_build(preset_find(str_from(families[i].preset)), &loader->tokenizer->pipeline,
                                 error);
@@ -88,6 +88,15 @@ static bool add_listed_token(Loader *loader, int64_t id, const Json *entry, Erro
     return load_added_token(loader->tokenizer, id, entry, error);
 }
 
+static int64_t parse_id(Str digits) {
+    int64_t id = digits.size > 0 ? 0 : NO_TOKEN;
+    for (size_t i = 0; i < digits.size; i++) {
+        if (digits.data[i] < '0' || digits.data[i] > '9' || id > VOCABULARY_LIMIT) return NO_TOKEN;
+        id = 10 * id + (digits.data[i] - '0');
+    }
+    return id;
+}
+
 static bool read_added_tokens(Loader *loader, Error *error) {
     const Json *by_id, *by_text = NULL;
     if (!field_container(loader->config, "added_tokens_decoder", JSON_OBJECT, &by_id, error) ||
@@ -95,9 +104,7 @@ static bool read_added_tokens(Loader *loader, Error *error) {
         return false;
     for (size_t i = 0; by_id && i < by_id->count; i++) {
         const JsonMember *member = &by_id->members[i];
-        Json id = {JSON_FLOAT};
-        if (!parse_double(member->key, &id.real)) id.real = -1;
-        if (!add_listed_token(loader, json_int(&id, -1), &member->value, error))
+        if (!add_listed_token(loader, parse_id(member->key), &member->value, error))
             return fail_context(error, "tokenizer_config.json");
     }
     for (size_t i = 0; by_text && i < by_text->count; i++) {
