@@ -1,1 +1,3 @@
-weir_layer(quant SOURCES format.c USES weir_base)
+weir_layer(quant SOURCES encode.c format.c USES weir_base)
+# Without this GCC will not vectorise a loop that clamps. It changes no result.
+set_source_files_properties(encode.c PROPERTIES COMPILE_OPTIONS -fno-trapping-math)

@@ -1,0 +1,1 @@
+weir_test_tool(quant_tool USES weir_quant)
