@@ -30,7 +30,7 @@ static bool add_implied_pipeline(Loader *loader, Error *error) {
     Str name = json_str(json_get(loader->config, "tokenizer_class"));
     if (!name.data) name = json_str(json_get(loader->folder->settings, "model_type"));
     for (size_t i = 0; i < COUNT_OF(families); i++)
-        if (str_find(name, str_from(families[i].prefix), 0) == 0)
+        if (str_starts(name, str_from(families[i].prefix)))
             return preset_build(preset_find(str_from(families[i].preset)), &loader->tokenizer->pipeline,
                                 error);
     return component_refuse("tokenizer class", name, error);
@@ -44,7 +44,7 @@ static bool read_merge_lines(Tokenizer *tokenizer, Str text, Error *error) {
         end = str_find(text, STR("\n"), begin);
         end = MIN(end, text.size);
         Str line = str_trim(str_slice(text, begin, end));
-        if (line.size > 0 && !str_starts(line, STR("#version")))
+        if (line.size > 0 && str_find(line, STR("#version"), 0) != 0)
             ok = bpe_add_merge(&tokenizer->bpe, &tokenizer->vocabulary, line, error);
     }
     return ok;
