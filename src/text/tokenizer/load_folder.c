@@ -30,7 +30,7 @@ static bool add_implied_pipeline(Loader *loader, Error *error) {
     Str name = json_str(json_get(loader->config, "tokenizer_class"));
     if (!name.data) name = json_str(json_get(loader->folder->settings, "model_type"));
     for (size_t i = 0; i < COUNT_OF(families); i++)
-        if (str_starts(name, str_from(families[i].prefix)))
+        if (str_find(name, str_from(families[i].prefix), 0) == 0)
             return preset_build(preset_find(str_from(families[i].preset)), &loader->tokenizer->pipeline,
                                 error);
     return component_refuse("tokenizer class", name, error);
