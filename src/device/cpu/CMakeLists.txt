@@ -1,0 +1,15 @@
+weir_layer(cpu SOURCES attention.c device.c experts.c hoist.c packing.c plan.c products.c recurrent.c rows.c
+                       team.c weights.c isa/detect.c isa/generic.c
+               USES weir_program Threads::Threads m)
+
+# Only these files may use the wider instructions: isa/detect.c chooses among them at run time.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+    set(avx2 -mavx2 -mfma -mf16c)
+    set(avx2_vnni ${avx2} -mavxvnni)
+    set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+    set(avx512_vnni ${avx512} -mavx512vnni)
+    foreach(isa avx2 avx2_vnni avx512 avx512_vnni)
+        target_sources(weir_cpu PRIVATE isa/${isa}.c)
+        set_source_files_properties(isa/${isa}.c PROPERTIES COMPILE_OPTIONS "${${isa}}")
+    endforeach()
+endif()

@@ -1,0 +1,247 @@
+/* The paged cache, and how attention is shared out.
+ *
+ * A job takes all the query heads of one KV head, so they share each read of the cache. A prefill job also
+ * takes several tokens. A decode job takes one token and one span of its pages, and the spans are then merged
+ * in order; they are cut by the token's own index, so its bits depend on nothing else. */
+#include <math.h>
+#include <string.h>
+
+#include "device/cpu/cpu.h"
+
+enum {
+    PREFILL_QUERIES = 48, /* query heads of all a job's tokens */
+    MAX_SPANS = 32,
+    MIN_SPAN_PAGES = 2
+};
+
+typedef struct Attention {
+    Cpu *cpu;
+    const Op *op;
+    const State *state;
+    uint32_t group;           /* query heads for each KV head */
+    uint32_t first_row, rows; /* those in hand */
+    uint32_t spans;           /* the most that any of them has */
+} Attention;
+
+/* The softmax and sums of some query heads. */
+typedef struct Partial {
+    Softmax *softmax;
+    float *sums;
+} Partial;
+
+typedef struct Workspace {
+    float *queries, *scores;
+    Partial partial;
+} Workspace;
+
+static Attention attention_of(const Cpu *cpu, const Op *op) {
+    const State *state = &cpu->program.states[op->attention.state];
+    return (Attention){(Cpu *)cpu, op, state, op->attention.heads / state->kv_heads};
+}
+
+static size_t page_halves(const State *state) {
+    return PAGE_TOKENS * (state->key_width + padded_width(state->value_width));
+}
+
+size_t paged_state_bytes(const Cpu *cpu, const State *state) {
+    return page_halves(state) * sizeof(uint16_t) * state->kv_heads * cpu->config.pages;
+}
+
+static uint16_t *page_at(const Attention *a, uint32_t kv_head, uint32_t page) {
+    uint16_t *first = (uint16_t *)(a->cpu->pages.base + a->cpu->state_offsets[a->op->attention.state]);
+    return first + ((size_t)kv_head * a->cpu->config.pages + page) * page_halves(a->state);
+}
+
+static const StepSequence *sequence_of(const Cpu *cpu, uint32_t row) {
+    return &cpu->step->sequences[cpu->row_sequences[row]];
+}
+
+static uint32_t index_of(const Cpu *cpu, uint32_t row) {
+    return sequence_of(cpu, row)->index + (row - sequence_of(cpu, row)->first_row);
+}
+
+void store_kv(Cpu *cpu, const Op *op, uint32_t row, const float *keys, const float *values) {
+    enum { RUN = 16 * MAX_LANES };
+    Attention a = attention_of(cpu, op);
+    const Kernels *kernels = use_slot(cpu, SLOT_NARROW);
+    size_t lanes = kernels->lanes, key_width = a.state->key_width, value_width = a.state->value_width;
+    size_t index = index_of(cpu, row), entry = index % PAGE_TOKENS;
+    for (uint32_t head = 0; head < a.state->kv_heads; head++, keys += key_width, values += value_width) {
+        uint16_t *page = page_at(&a, head, sequence_of(cpu, row)->pages[index / PAGE_TOKENS]);
+        uint16_t *lane = page + (entry - entry % lanes) * key_width + entry % lanes, halves[RUN];
+        for (size_t first = 0; first < key_width; first += RUN) {
+            size_t count = MIN(key_width - first, RUN);
+            kernels->narrow(keys + first, count, halves, lanes);
+            for (size_t i = 0; i < count; i++) lane[(first + i) * lanes] = halves[i];
+        }
+        kernels->narrow(values, value_width, page + PAGE_TOKENS * key_width + entry * lanes,
+                        PAGE_TOKENS * lanes);
+    }
+}
+
+static uint32_t prefill_tokens(const Attention *a) {
+    return MAX(PREFILL_QUERIES / a->group, 1);
+}
+
+static Partial carve_partial(const Attention *a, Region *region, size_t queries) {
+    Partial partial;
+    partial.softmax = carve(region, queries, sizeof(Softmax));
+    partial.sums = carve(region, queries * row_stride(a->state->value_width), sizeof(float));
+    return partial;
+}
+
+static Workspace carve_workspace(const Attention *a, Region *region) {
+    size_t queries = (size_t)prefill_tokens(a) * a->group;
+    Workspace work;
+    work.queries = carve(region, queries * row_stride(a->state->key_width), sizeof(float));
+    work.scores = carve(region, queries * PAGE_TOKENS, sizeof(float));
+    work.partial = carve_partial(a, region, queries);
+    return work;
+}
+
+/* Decode jobs leave their results in the shared scratch, one after another. */
+static size_t span_partial_bytes(const Attention *a) {
+    Region one = {0};
+    carve_partial(a, &one, a->group);
+    return one.bytes;
+}
+
+static Partial span_partial(const Attention *a, size_t item) {
+    Region region = {shared_scratch(a->cpu).base + item * span_partial_bytes(a)};
+    return carve_partial(a, &region, a->group);
+}
+
+void attention_room(const Cpu *cpu, const Op *op, Room *room) {
+    Attention a = attention_of(cpu, op);
+    Region shared = {0}, own = {0};
+    carve(&shared, (size_t)DECODE_TILE * a.state->kv_heads * MAX_SPANS, span_partial_bytes(&a));
+    carve_workspace(&a, &own);
+    room_fit(room, shared, own);
+}
+
+/* Consecutive tokens of one sequence, one KV head, and pages [first_page, end_page). */
+typedef struct Tile {
+    uint32_t row, tokens, kv_head, first_page, end_page;
+} Tile;
+
+static uint32_t pages_seen(const Cpu *cpu, uint32_t row) {
+    return index_of(cpu, row) / PAGE_TOKENS + 1;
+}
+
+static void attend(const Attention *a, Tile tile, Workspace work) {
+    size_t width = a->state->key_width, queries = (size_t)tile.tokens * a->group;
+    for (size_t i = 0; i < queries; i++) {
+        size_t head = (size_t)tile.kv_head * a->group + i % a->group;
+        const float *from = value_row(a->cpu, a->op->in[0], tile.row + i / a->group) + head * width;
+        float *to = work.queries + i * row_stride(width), scale = a->op->attention.scale;
+        for (size_t j = 0; j < width; j++) to[j] = from[j] * scale;
+        work.partial.softmax[i] = (Softmax){-INFINITY, 0};
+    }
+    memset(work.partial.sums, 0, queries * row_stride(a->state->value_width) * sizeof(float));
+
+    const uint32_t *pages = sequence_of(a->cpu, tile.row)->pages;
+    uint32_t last_page = pages_seen(a->cpu, tile.row + tile.tokens - 1) - 1;
+    PageAttention page = {.key_width = a->state->key_width,
+                          .value_width = a->state->value_width,
+                          .tokens = tile.tokens,
+                          .group = a->group,
+                          .queries = work.queries,
+                          .scores = work.scores,
+                          .softmax = work.partial.softmax,
+                          .sums = work.partial.sums};
+    for (uint32_t i = tile.first_page; i < tile.end_page; i++) {
+        page.page = page_at(a, tile.kv_head, pages[i]);
+        page.next_page = page_at(a, tile.kv_head, pages[MIN(i + 1, last_page)]);
+        page.visible = (int64_t)index_of(a->cpu, tile.row) + 1 - (int64_t)i * PAGE_TOKENS;
+        use_slot(a->cpu, SLOT_ATTENTION)->attention(&page);
+    }
+}
+
+/* Divides query `i` of `partial` by its softmax's total, into its head of the output. */
+static void write_head(const Attention *a, Partial partial, size_t i, uint32_t row, size_t kv_head) {
+    size_t width = a->state->value_width;
+    const float *sums = partial.sums + i * row_stride(width);
+    float *out = value_row(a->cpu, a->op->out, row) + (kv_head * a->group + i % a->group) * width;
+    float inverse = 1 / partial.softmax[i].total;
+    for (size_t j = 0; j < width; j++) out[j] = sums[j] * inverse;
+}
+
+/* Items are [block of tokens][KV head]. */
+static void prefill_job(void *context, uint32_t begin, uint32_t end, uint32_t worker) {
+    const Attention *a = context;
+    Region scratch = worker_scratch(a->cpu, worker);
+    Workspace work = carve_workspace(a, &scratch);
+    for (uint32_t item = begin; item < end; item++) {
+        uint32_t first = item / a->state->kv_heads * prefill_tokens(a);
+        Tile tile = {a->first_row + first, MIN(a->rows - first, prefill_tokens(a)),
+                     item % a->state->kv_heads};
+        tile.end_page = pages_seen(a->cpu, tile.row + tile.tokens - 1);
+        attend(a, tile, work);
+        for (uint32_t i = 0; i < tile.tokens * a->group; i++)
+            write_head(a, work.partial, i, tile.row + i / a->group, tile.kv_head);
+    }
+}
+
+static uint32_t span_pages(const Cpu *cpu, uint32_t row) {
+    return (uint32_t)MAX(ceil_div(pages_seen(cpu, row), MAX_SPANS), MIN_SPAN_PAGES);
+}
+
+static uint32_t span_count(const Cpu *cpu, uint32_t row) {
+    return (uint32_t)ceil_div(pages_seen(cpu, row), span_pages(cpu, row));
+}
+
+/* Items are [row][KV head][span]. */
+static void span_job(void *context, uint32_t begin, uint32_t end, uint32_t worker) {
+    const Attention *a = context;
+    Region scratch = worker_scratch(a->cpu, worker);
+    Workspace work = carve_workspace(a, &scratch);
+    for (uint32_t item = begin; item < end; item++) {
+        uint32_t head = item / a->spans, row = a->first_row + head / a->state->kv_heads;
+        Tile tile = {row, 1, head % a->state->kv_heads, item % a->spans * span_pages(a->cpu, row)};
+        tile.end_page = MIN(tile.first_page + span_pages(a->cpu, row), pages_seen(a->cpu, row));
+        work.partial = span_partial(a, item);
+        if (tile.first_page < tile.end_page) attend(a, tile, work);
+    }
+}
+
+/* Items are [row][query head]. */
+static void merge_job(void *context, uint32_t begin, uint32_t end, uint32_t worker) {
+    const Attention *a = context;
+    size_t width = a->state->value_width, stride = row_stride(width);
+    Region scratch = worker_scratch(a->cpu, worker);
+    Partial merged = carve_workspace(a, &scratch).partial;
+    for (uint32_t item = begin; item < end; item++) {
+        uint32_t row = a->first_row + item / a->op->attention.heads, spans = span_count(a->cpu, row);
+        size_t i = item % a->group, first = (size_t)(item / a->group) * a->spans;
+        Softmax *softmax = &merged.softmax[i];
+        float *sums = memset(merged.sums + i * stride, 0, stride * sizeof *sums);
+        *softmax = (Softmax){-INFINITY, 0};
+        for (size_t span = first; span < first + spans; span++)
+            softmax->largest = fmaxf(softmax->largest, span_partial(a, span).softmax[i].largest);
+        for (size_t span = first; span < first + spans; span++) {
+            Partial part = span_partial(a, span);
+            float weight = expf(part.softmax[i].largest - softmax->largest);
+            softmax->total += weight * part.softmax[i].total;
+            use_slot(a->cpu, SLOT_ADD)->add(sums, part.sums + i * stride, weight, width, sums);
+        }
+        write_head(a, merged, i, row, item / a->group % a->state->kv_heads);
+    }
+}
+
+void run_attention(StageRun *run) {
+    Cpu *cpu = run->cpu;
+    const Step *step = cpu->step;
+    Attention a = attention_of(cpu, run->stage->instructions->op);
+    for (; a.first_row < step->decode_rows; a.first_row += a.rows) {
+        a.rows = MIN(step->decode_rows - a.first_row, DECODE_TILE);
+        a.spans = 0;
+        for (uint32_t i = 0; i < a.rows; i++) a.spans = MAX(a.spans, span_count(cpu, a.first_row + i));
+        team_run(cpu->team, a.rows * a.state->kv_heads * a.spans, 1, span_job, &a);
+        team_run(cpu->team, a.rows * a.op->attention.heads, 2 * MAX_SPANS / a.spans, merge_job, &a);
+    }
+    for (; a.first_row < step->rows; a.first_row += a.rows) {
+        a.rows = sequence_of(cpu, a.first_row)->rows;
+        team_run(cpu->team, (uint32_t)ceil_div(a.rows, prefill_tokens(&a)) * a.state->kv_heads, 1,
+                 prefill_job, &a);
+    }
+}

@@ -1,0 +1,142 @@
+/* The open CPU device, as the files of this folder see it. docs/cpu.md is the overview. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "device/cpu/plan.h"
+#include "device/cpu/team.h"
+
+/* A matrix in panels. */
+typedef struct Weights {
+    const uint8_t *panels;
+    Format format;
+    uint32_t inputs, outputs;
+    const float *bias; /* padded to whole vectors, or NULL */
+} Weights;
+
+/* Cosines and sines for the step's rows, shared by the ops that rotate alike. */
+typedef struct Rotation {
+    const RopeOp *rope;
+    float *turns; /* [rows][2][pairs] */
+    struct Rotation *next;
+} Rotation;
+
+/* What an op has beyond its parameters. */
+typedef union Prepared {
+    Weights weights;
+    const Rotation *rotation;
+    const float *taps; /* [taps][row_stride(width)] */
+} Prepared;
+
+typedef struct Region {
+    uint8_t *base;
+    size_t bytes;
+} Region;
+
+/* Cuts a region into arrays. Without a base it only measures, so one function both sizes and finds them. */
+static inline void *carve(Region *region, size_t count, size_t size) {
+    size_t at = region->bytes;
+    region->bytes += round_up(count * size, 64);
+    return region->base ? region->base + at : NULL;
+}
+
+/* The temporary memory that a stage needs. */
+typedef struct Room {
+    size_t shared, per_worker;
+} Room;
+
+static inline void room_fit(Room *room, Region shared, Region per_worker) {
+    room->shared = MAX(room->shared, shared.bytes);
+    room->per_worker = MAX(room->per_worker, per_worker.bytes);
+}
+
+typedef struct Cpu {
+    Device device;
+    DeviceConfig config;
+    const Kernels *kernels;
+    Team *team;
+    Arena arena;
+    Program program; /* the caller's, after hoist_selection */
+    Plan plan;
+    Prepared *prepared; /* by op */
+    Rotation *rotations;
+
+    Region weights, pool;
+    Region pages, slots; /* paged states are [state][KV head][page]; recurrent ones [slot][state] */
+    size_t *state_offsets, slot_bytes;
+    Region scratch; /* `room.shared`, then `room.per_worker` for each worker */
+    Room room;
+    uint64_t **expert_offsets; /* the slot table, [bank][expert] */
+
+    const Step *step;
+    uint32_t *row_sequences; /* [rows]: index into the step's sequences */
+    uint32_t next_stage;
+    uint32_t waiting_experts; /* if the stage is pending, how many it still needs */
+
+    atomic_bool used[SLOT_COUNT];
+} Cpu;
+
+/* What a stage's jobs start from. */
+typedef struct StageRun {
+    Cpu *cpu;
+    const Stage *stage;
+    uint32_t rows;
+} StageRun;
+
+/* The kernel table, noting that `slot` is about to run. Once set, the flag is only read, so it costs nothing.
+ */
+static inline const Kernels *use_slot(Cpu *cpu, int slot) {
+    if (!atomic_load_explicit(&cpu->used[slot], memory_order_relaxed)) cpu->used[slot] = true;
+    return cpu->kernels;
+}
+
+static inline Prepared *prepared_of(const Cpu *cpu, const Op *op) {
+    return &cpu->prepared[op - cpu->program.ops];
+}
+
+static inline Region shared_scratch(const Cpu *cpu) {
+    return (Region){cpu->scratch.base};
+}
+
+static inline Region worker_scratch(const Cpu *cpu, uint32_t worker) {
+    return (Region){cpu->scratch.base + cpu->room.shared + worker * cpu->room.per_worker};
+}
+
+/* For a value that is not kept per worker. */
+static inline float *value_row(const Cpu *cpu, ValueId value, size_t row) {
+    return cpu->plan.values[value].floats + row * cpu->plan.values[value].stride;
+}
+
+/* weights.c */
+size_t packed_bytes(const Cpu *cpu, const Matrix *matrix);
+Weights packed_weights(const Matrix *matrix, const uint8_t *panels);
+void loading_room(const Cpu *cpu, const Matrix *matrix, Room *room);
+bool load_dense_weights(Cpu *cpu, Error *error);
+/* An expert's record in the pool: its gate, up and down matrices, one after another. */
+enum { EXPERT_GATE, EXPERT_UP, EXPERT_DOWN, EXPERT_MATRICES };
+size_t expert_part_offset(const Cpu *cpu, uint32_t bank, int part);
+Weights expert_weights(const Cpu *cpu, uint32_t bank, uint32_t expert, int part);
+bool load_experts(Cpu *cpu, const ExpertSlot *slots, size_t count, Error *error);
+
+/* rows.c */
+bool prepare_rotation(Cpu *cpu, const Op *op);
+void compute_rotations(Cpu *cpu);
+bool run_embed(StageRun *run, Error *error);
+void run_rows(StageRun *run);
+
+/* attention.c */
+size_t paged_state_bytes(const Cpu *cpu, const State *state);
+void attention_room(const Cpu *cpu, const Op *op, Room *room);
+void store_kv(Cpu *cpu, const Op *op, uint32_t row, const float *keys, const float *values);
+void run_attention(StageRun *run);
+
+/* recurrent.c */
+size_t recurrent_state_bytes(const Cpu *cpu, const Op *op);
+bool prepare_conv(Cpu *cpu, const Op *op);
+void delta_room(const Op *op, Room *room);
+void run_conv(StageRun *run);
+void run_delta(StageRun *run);
+
+/* experts.c */
+void experts_room(const Cpu *cpu, const Op *op, Room *room);
+RunStatus run_experts(StageRun *run, MissingExperts *missing);

@@ -1,0 +1,32 @@
+#include "device/cpu/kernels.h"
+
+#ifdef __x86_64__
+#include <cpuid.h>
+
+/* The compiler's test also asks whether the system saves the registers, but not every one knows these two. */
+static bool has_f16c(void) {
+    unsigned a, b, c, d;
+    return __get_cpuid(1, &a, &b, &c, &d) && (c & bit_F16C);
+}
+
+static bool has_avx_vnni(void) {
+    unsigned a, b, c, d;
+    return __get_cpuid_count(7, 1, &a, &b, &c, &d) && (a & bit_AVXVNNI);
+}
+#endif
+
+size_t usable_kernels(const Kernels *tables[MAX_VARIANTS]) {
+    size_t count = 0;
+    tables[count++] = &kernels_generic;
+#ifdef __x86_64__
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") || !has_f16c()) return count;
+    tables[count++] = &kernels_avx2;
+    if (has_avx_vnni()) tables[count++] = &kernels_avx2_vnni;
+    if (!__builtin_cpu_supports("avx512f") || !__builtin_cpu_supports("avx512bw") ||
+        !__builtin_cpu_supports("avx512vl") || !__builtin_cpu_supports("avx512dq"))
+        return count;
+    tables[count++] = &kernels_avx512;
+    if (__builtin_cpu_supports("avx512vnni")) tables[count++] = &kernels_avx512_vnni;
+#endif
+    return count;
+}

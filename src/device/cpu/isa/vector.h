@@ -1,0 +1,11 @@
+/* What the vector headers share. generic.h documents the operations that each of them defines. */
+#pragma once
+
+#include "device/cpu/kernels.h"
+
+/* Tile sizes and formats are passed as constants to inlined code, whose loops then unroll into registers. */
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 16")
+
+/* Keeps 127 over a group's largest magnitude finite. Smaller activations round towards zero. */
+#define SMALLEST_MAGNITUDE 1e-30f

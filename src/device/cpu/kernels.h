@@ -1,0 +1,139 @@
+/* The table of kernels that each instruction set fills. A kernel runs on one thread and knows no program.
+ *
+ * Every output is summed in one fixed order, whatever tile it falls in and however many rows a call has. That
+ * is what keeps a row's bits independent of its company and of the thread count. */
+#pragma once
+
+#include "base/size.h"
+#include "device/cpu/packing.h"
+#include "program/program.h"
+#include "program/step.h"
+
+enum {
+    MAX_LANES = 16,
+    STRIP_PANELS = 4, /* panels that a product reads at once */
+    BLOCK_ROWS = 64   /* the most rows that a product takes at once */
+};
+
+/* Rows of floats have room for whole vectors. What lies past a row's width may be anything. */
+static inline size_t padded_width(size_t width) {
+    return round_up(width, MAX_LANES);
+}
+
+/* Rows a large power of two apart would all compete for the same few sets of the cache. */
+static inline size_t row_stride(size_t width) {
+    size_t padded = padded_width(width);
+    return padded % 128 ? padded : padded + MAX_LANES;
+}
+
+/* 32 activations, each `scale` times a signed byte of magnitude at most 127. */
+typedef struct QuantGroup {
+    int32_t words[GROUP_WORDS];
+    float scale;
+    float sum;           /* of the bytes */
+    int32_t centring[2]; /* for each half, the instruction set's running dot product with -CODE_CENTRE */
+} QuantGroup;
+
+/* out[row][output] = weights x[row], for whole panels. */
+typedef struct Product {
+    const uint8_t *weights;
+    size_t panel_bytes;
+    uint32_t panels, inputs, rows;
+    const float *floats; /* x for float weights: [rows][float_stride] */
+    size_t float_stride;
+    const QuantGroup *groups; /* x for quantised weights: [inputs / 32][rows] */
+    float *out;
+    size_t out_stride;
+} Product;
+
+/* A softmax under way: its largest score so far, and the sum of exp(score - largest). */
+typedef struct Softmax {
+    float largest, total;
+} Softmax;
+
+/* Adds one page of one KV head to the attention of consecutive tokens, each with `group` query heads. The
+ * page is two F16 matrices in panels: keys with an output per entry, then values with an input per entry. */
+typedef struct PageAttention {
+    const uint16_t *page, *next_page; /* the second is only fetched ahead */
+    uint32_t key_width, value_width, tokens, group;
+    int64_t visible;      /* entries that the first token sees; may lie outside the page on either side */
+    const float *queries; /* [tokens * group][row_stride(key_width)], already scaled */
+    float *scores;        /* room for [tokens * group][PAGE_TOKENS] */
+    Softmax *softmax;     /* [tokens * group] */
+    float *sums;          /* [tokens * group][row_stride(value_width)]: values times exp(score - largest) */
+} PageAttention;
+
+/* Some channels of one sequence. Every pointer is to the first of them. */
+typedef struct Convolution {
+    uint32_t channels, rows, taps;
+    size_t stride;        /* of all four arrays */
+    const float *weights; /* [taps] */
+    const float *history; /* [taps - 1], oldest first */
+    const float *x;
+    float *out;
+} Convolution;
+
+enum { DELTA_COLUMNS = 32 };
+
+typedef struct DeltaRow {
+    const float *q, *k; /* normalised */
+    const float *v;
+    float *out;
+    float decay, beta;
+} DeltaRow;
+
+/* The delta rule for one V head. Its state is [value_width / DELTA_COLUMNS][key_width][DELTA_COLUMNS]. */
+typedef struct DeltaScan {
+    float *state;
+    uint32_t key_width, value_width, count;
+    const DeltaRow *rows;
+} DeltaScan;
+
+/* The slots of the kernel table. The first FORMAT_COUNT are the projections. */
+typedef enum Slot {
+    SLOT_QUANTISE = FORMAT_COUNT,
+    SLOT_NORM,
+    SLOT_ADD,
+    SLOT_GATE,
+    SLOT_NARROW,
+    SLOT_ATTENTION,
+    SLOT_CONV,
+    SLOT_DELTA,
+    SLOT_TOP,
+    SLOT_ROUTE,
+    SLOT_COUNT
+} Slot;
+
+typedef void ProjectKernel(const Product *product);
+
+typedef struct Kernels {
+    const char *isa, *description;
+    const char *slot_names[SLOT_COUNT];
+    uint32_t lanes;
+    ProjectKernel *project[FORMAT_COUNT];
+    /* Writes `count` groups, `stride` groups apart. */
+    void (*quantise)(const float *x, size_t count, QuantGroup *out, size_t stride);
+    /* out = x / sqrt(sum(x^2) / divisor + epsilon), times `weight` if there is one. Exactly `count` values.
+     */
+    void (*norm)(const float *x, size_t count, float divisor, float epsilon, const float *weight, float *out);
+    /* out = a + factor b. This and the next work on whole vectors, and in place if need be. */
+    void (*add)(const float *a, const float *b, float factor, size_t count, float *out);
+    /* out = x activation(gate). With `single`, gate[0] serves every value. */
+    void (*gate)(const float *x, const float *gate, bool single, Activation activation, size_t count,
+                 float *out);
+    /* Narrows whole vectors to F16, clamped to the finite range, and writes them `stride` halves apart. */
+    void (*narrow)(const float *x, size_t count, uint16_t *out, size_t stride);
+    void (*attention)(const PageAttention *attention);
+    void (*conv)(const Convolution *conv);
+    void (*delta)(const DeltaScan *scan);
+    /* The `count` largest of x, best first, with their values. NaN ranks as minus infinity. */
+    void (*top)(const float *x, uint32_t width, uint32_t count, Pick *picks);
+    /* The sum of exp(x - largest). */
+    float (*route)(const float *x, size_t count, float largest);
+} Kernels;
+
+extern const Kernels kernels_generic, kernels_avx2, kernels_avx2_vnni, kernels_avx512, kernels_avx512_vnni;
+
+/* The tables that this machine can run, slowest first. Returns how many. */
+enum { MAX_VARIANTS = 5 };
+size_t usable_kernels(const Kernels *tables[MAX_VARIANTS]);

@@ -1,0 +1,95 @@
+/* Kernels that work along one row. */
+#pragma once
+
+#include <math.h>
+
+#include "device/cpu/kernels.h"
+
+/* Within 2 units in the last place. Exactly 0 from -88 down, finite above, and NaN for NaN. */
+INLINE Floats vf_exp(Floats x) {
+    x = vf_min(vf_set(88), vf_max(vf_set(-88), x));
+    /* Adding 1.5 * 2^23 rounds x / ln 2 to an integer n, and leaves n + 127 in the low bits. */
+    Floats rounder = vf_set(12582912.0f + 127);
+    Floats biased = vf_fma(x, vf_set(1.44269504f), rounder), n = vf_sub(biased, rounder);
+    Floats rest = vf_fma(n, vf_set(-1.42860682e-6f), vf_fma(n, vf_set(-0.693145752f), x));
+    static const float taylor[] = {1.0f / 720, 1.0f / 120, 1.0f / 24, 1.0f / 6, 0.5f, 1, 1};
+    Floats power = vf_set(1.0f / 5040);
+    UNROLL for (size_t i = 0; i < COUNT_OF(taylor); i++) power = vf_fma(power, rest, vf_set(taylor[i]));
+    return vf_mul(power, vf_from_bits(vi_shift_left(vf_to_bits(biased), 23)));
+}
+
+INLINE Floats vf_activate(Floats x, Activation activation) {
+    Floats one = vf_set(1);
+    return vf_div(activation == ACTIVATION_SILU ? x : one, vf_add(one, vf_exp(vf_sub(vf_set(0), x))));
+}
+
+static void norm(const float *x, size_t count, float divisor, float epsilon, const float *weight,
+                 float *out) {
+    size_t whole = count / LANES * LANES, rest = count - whole;
+    Floats tail = vf_load_part(x + whole, rest), squares = vf_mul(tail, tail);
+    for (size_t i = 0; i < whole; i += LANES) squares = vf_fma(vf_load(x + i), vf_load(x + i), squares);
+    Floats factor = vf_set(1 / sqrtf(vf_sum(squares) / divisor + epsilon));
+    for (size_t i = 0; i < whole; i += LANES) {
+        Floats scaled = vf_mul(vf_load(x + i), factor);
+        vf_store(out + i, weight ? vf_mul(scaled, vf_load(weight + i)) : scaled);
+    }
+    if (!rest) return;
+    tail = vf_mul(tail, factor);
+    vf_store_part(out + whole, rest, weight ? vf_mul(tail, vf_load_part(weight + whole, rest)) : tail);
+}
+
+static void add(const float *a, const float *b, float factor, size_t count, float *out) {
+    for (size_t i = 0; i < count; i += LANES)
+        vf_store(out + i, vf_fma(vf_load(b + i), vf_set(factor), vf_load(a + i)));
+}
+
+static void gate(const float *x, const float *gates, bool single, Activation activation, size_t count,
+                 float *out) {
+    if (single) {
+        Floats factor = vf_activate(vf_set(gates[0]), activation);
+        for (size_t i = 0; i < count; i += LANES) vf_store(out + i, vf_mul(vf_load(x + i), factor));
+        return;
+    }
+    for (size_t i = 0; i < count; i += LANES)
+        vf_store(out + i, vf_mul(vf_load(x + i), vf_activate(vf_load(gates + i), activation)));
+}
+
+static void narrow(const float *x, size_t count, uint16_t *out, size_t stride) {
+    for (size_t i = 0; i < count; i += LANES, out += stride) {
+        Floats values = vf_load_part(x + i, MIN(count - i, LANES));
+        vf_store_f16(out, vf_min(vf_set(65504), vf_max(vf_set(-65504), values)));
+    }
+}
+
+static inline float rank_of(float value) {
+    return isnan(value) ? -INFINITY : value;
+}
+
+/* Puts `pick` among picks[0 .. last], in place of the last and after its equals. */
+static inline void insert_pick(Pick *picks, uint32_t last, Pick pick) {
+    for (; last && rank_of(picks[last - 1].weight) < rank_of(pick.weight); last--)
+        picks[last] = picks[last - 1];
+    picks[last] = pick;
+}
+
+static void top(const float *x, uint32_t width, uint32_t count, Pick *picks) {
+    uint32_t i = 0;
+    for (; i < count; i++) insert_pick(picks, i, (Pick){(int32_t)i, x[i]});
+    while (i < width) {
+        Floats worst = vf_set(rank_of(picks[count - 1].weight));
+        while (i + LANES <= width && !vf_any_greater(vf_load(x + i), worst)) i += LANES;
+        for (uint32_t end = MIN(i + LANES, width); i < end; i++)
+            if (x[i] > rank_of(picks[count - 1].weight))
+                insert_pick(picks, count - 1, (Pick){(int32_t)i, x[i]});
+    }
+}
+
+static float sum_exponentials(const float *x, size_t count, float largest) {
+    Floats sums = vf_set(0);
+    size_t i = 0;
+    for (; i + LANES <= count; i += LANES)
+        sums = vf_add(sums, vf_exp(vf_sub(vf_load(x + i), vf_set(largest))));
+    float sum = vf_sum(sums);
+    for (; i < count; i++) sum += expf(x[i] - largest);
+    return sum;
+}

@@ -1,0 +1,202 @@
+/* Quantised weights times quantised activations, for every Packing. Each group of each panel is unpacked once
+ * and then meets all the rows, so decode, verification, experts and prefill share one kernel and its bits. */
+#pragma once
+
+#include "device/cpu/kernels/strip.h"
+
+enum { VECTOR_BYTES = 4 * LANES };
+
+/* One block's scales: weight = scale code + offset. There are two scales a group with SCALING_BY_SIXTEENS. */
+typedef struct BlockScales {
+    Floats scale[2 * MAX_BLOCK_GROUPS], offset[MAX_BLOCK_GROUPS];
+} BlockScales;
+
+/* A group is summed in one or two parts, each an exact integer, so that no 16-bit sum can leave its range.
+ * With activations of at most 127, a lane's two sums reach:
+ *     4 bits, whole                      16 * 15 * 127 = 30,480
+ *     5 bits, in halves                   8 * 31 * 127 = 31,496
+ *     6 bits, in halves and centred       8 * 32 * 127 = 32,512
+ *     8 bits, low and high nibbles apart  as 4 bits */
+typedef enum Parts { PARTS_WHOLE, PARTS_HALVES, PARTS_NIBBLES } Parts;
+
+INLINE Parts parts_of(Packing packing) {
+    if (packing.scaling == SCALING_BY_SIXTEENS) return PARTS_HALVES;
+    if (!DOT_IS_NARROW || packing.bits <= 4) return PARTS_WHOLE;
+    return packing.bits == 8 ? PARTS_NIBBLES : PARTS_HALVES;
+}
+
+/* The bits `mask` of each byte, after moving `shift` places down, or up if that is negative. */
+INLINE Ints byte_field(Ints x, int shift, int32_t mask) {
+    Ints moved = shift > 0 ? vi_shift_right(x, shift) : shift < 0 ? vi_shift_left(x, -shift) : x;
+    return vi_and(moved, vi_set(mask * 0x01010101));
+}
+
+INLINE Ints stored_word(const uint8_t *words, size_t index) {
+    return vi_load(words + index * VECTOR_BYTES);
+}
+
+/* Undoes the squeezing that packing.h describes. */
+INLINE Ints code_word(const uint8_t *words, uint32_t bits, size_t i) {
+    if (bits == 8) return stored_word(words, i);
+    if (bits == 6) {
+        size_t first = i / 4 * 3;
+        if (i % 4 < 3) return byte_field(stored_word(words, first + i % 4), 0, 63);
+        Ints low = byte_field(stored_word(words, first), 6, 3);
+        Ints middle = byte_field(stored_word(words, first + 1), 4, 12);
+        return vi_or(vi_or(low, middle), byte_field(stored_word(words, first + 2), 2, 48));
+    }
+    Ints low = byte_field(stored_word(words, i / 2), i % 2 ? 4 : 0, 15);
+    return bits == 4 ? low : vi_or(low, byte_field(stored_word(words, 4), (int)i - 4, 16));
+}
+
+INLINE Floats lane_byte(Ints word, size_t index) {
+    Ints moved = index ? vi_shift_right(word, 8 * (int)index) : word;
+    return vf_from_ints(index < 3 ? vi_and(moved, vi_set(255)) : moved);
+}
+
+INLINE void read_scales(const uint8_t *block, Packing packing, BlockScales *out) {
+    Floats d = vf_load_f16(block);
+    if (packing.scaling == SCALING_PLAIN) {
+        out->scale[0] = d;
+        out->offset[0] = vf_mul(d, vf_set(-(float)(1 << (packing.bits - 1))));
+    } else if (packing.scaling == SCALING_WITH_MINS) {
+        Floats minus_dmin = vf_sub(vf_set(0), vf_load_f16(block + 2 * LANES));
+        UNROLL for (size_t g = 0; g < MAX_BLOCK_GROUPS; g++) {
+            out->scale[g] = vf_mul(d, lane_byte(code_word(block + 4 * LANES, 6, g / 4), g % 4));
+            out->offset[g] = vf_mul(minus_dmin, lane_byte(code_word(block + 4 * LANES, 6, 2 + g / 4), g % 4));
+        }
+    } else {
+        UNROLL for (size_t i = 0; i < 2 * MAX_BLOCK_GROUPS; i++) {
+            out->scale[i] = vf_mul(d, vf_load_i8(block + (2 + i) * LANES));
+        }
+    }
+}
+
+/* One group of one panel, ready to meet activations. */
+typedef struct Unpacked {
+    Ints codes[2][GROUP_WORDS]; /* [part][step] */
+    Floats scale[2], offset;
+} Unpacked;
+
+INLINE size_t part_count(Packing packing) {
+    return parts_of(packing) == PARTS_WHOLE ? 1 : 2;
+}
+
+INLINE size_t part_steps(Packing packing) {
+    return parts_of(packing) == PARTS_HALVES ? GROUP_WORDS / 2 : GROUP_WORDS;
+}
+
+INLINE size_t word_of_step(Packing packing, size_t part, size_t step) {
+    return (part * part_steps(packing) + step) % GROUP_WORDS;
+}
+
+INLINE void unpack_group(const uint8_t *words, Packing packing, const BlockScales *scales, size_t group,
+                         Unpacked *out) {
+    bool nibbles = parts_of(packing) == PARTS_NIBBLES, centred = packing.scaling == SCALING_BY_SIXTEENS;
+    UNROLL for (size_t line = 0; line < packing.bits * VECTOR_BYTES; line += CACHE_LINE) {
+        fetch(words, FETCH_AHEAD + (ptrdiff_t)line);
+    }
+    UNROLL for (size_t part = 0; part < part_count(packing); part++) {
+        UNROLL for (size_t step = 0; step < part_steps(packing); step++) {
+            Ints word = code_word(words, packing.bits, word_of_step(packing, part, step));
+            out->codes[part][step] = nibbles ? byte_field(word, 4 * (int)part, 15) : word;
+        }
+        out->scale[part] = scales->scale[centred ? 2 * group + part : group];
+    }
+    if (nibbles) out->scale[1] = vf_mul(out->scale[1], vf_set(16));
+    if (!centred) out->offset = scales->offset[group];
+}
+
+/* Adds one group to a tile of sums, which lie [row][STRIP_PANELS]. */
+INLINE void add_group(Packing packing, const Unpacked *weights, size_t panels, const QuantGroup *x,
+                      size_t rows, Floats *sums) {
+    bool centred = packing.scaling == SCALING_BY_SIXTEENS;
+    Floats terms[DOT_TILE_ROWS][DOT_TILE_PANELS];
+    UNROLL for (size_t part = 0; part < part_count(packing); part++) {
+        Ints dots[DOT_TILE_ROWS][DOT_TILE_PANELS];
+        UNROLL for (size_t step = 0; step < part_steps(packing); step++) {
+            UNROLL for (size_t r = 0; r < rows; r++) {
+                Ints word = vi_set(x[r].words[word_of_step(packing, part, step)]);
+                UNROLL for (size_t p = 0; p < panels; p++) {
+                    Ints codes = weights[p].codes[part][step];
+                    dots[r][p] = step      ? dot_add(dots[r][p], codes, word)
+                                 : centred ? dot_add(vi_set(x[r].centring[part]), codes, word)
+                                           : dot_start(codes, word);
+                }
+            }
+        }
+        UNROLL for (size_t r = 0; r < rows; r++) {
+            UNROLL for (size_t p = 0; p < panels; p++) {
+                Floats dot = dot_total(dots[r][p]), scale = weights[p].scale[part], *term = &terms[r][p];
+                *term = part      ? vf_fma(dot, scale, *term)
+                        : centred ? vf_mul(dot, scale)
+                                  : vf_fma(dot, scale, vf_mul(weights[p].offset, vf_set(x[r].sum)));
+                Floats *sum = &sums[r * STRIP_PANELS + p];
+                if (part + 1 == part_count(packing)) *sum = vf_fma(*term, vf_set(x[r].scale), *sum);
+            }
+        }
+    }
+}
+
+/* `tile_panels` and `tile_rows` are constants. So is `rows` if it is 1, and the sums then stay in registers.
+ */
+INLINE void multiply_strip(const Product *product, const Strip *strip, Packing packing, size_t rows,
+                           size_t tile_panels, size_t tile_rows, Floats *sums) {
+    for (size_t i = 0; i < rows * STRIP_PANELS; i++) sums[i] = vf_set(0);
+    const QuantGroup *x = product->groups, *end = x + product->inputs / GROUP_WEIGHTS * rows;
+    for (size_t at = 0; x < end;) {
+        BlockScales scales[STRIP_PANELS];
+        UNROLL for (size_t p = 0; p < STRIP_PANELS; p++) {
+            UNROLL for (size_t line = 0; line < block_scale_bytes(packing) * LANES; line += CACHE_LINE) {
+                fetch(strip->weights[p] + at, FETCH_AHEAD + (ptrdiff_t)line);
+            }
+            read_scales(strip->weights[p] + at, packing, &scales[p]);
+        }
+        at += block_scale_bytes(packing) * LANES;
+        _Pragma("GCC unroll 1") for (size_t group = 0; group < block_groups(packing); group++) {
+            UNROLL for (size_t first = 0; first < STRIP_PANELS; first += tile_panels) {
+                Unpacked weights[DOT_TILE_PANELS];
+                UNROLL for (size_t p = 0; p < tile_panels; p++) {
+                    unpack_group(strip->weights[first + p] + at, packing, &scales[first + p], group,
+                                 &weights[p]);
+                }
+                size_t r = 0;
+                for (; r + tile_rows <= rows; r += tile_rows)
+                    add_group(packing, weights, tile_panels, x + r, tile_rows,
+                              sums + r * STRIP_PANELS + first);
+                for (; r < rows; r++)
+                    add_group(packing, weights, tile_panels, x + r, 1, sums + r * STRIP_PANELS + first);
+            }
+            at += packing.bits * VECTOR_BYTES;
+            x += rows;
+        }
+    }
+    for (size_t r = 0; r < rows; r++) {
+        UNROLL for (size_t p = 0; p < STRIP_PANELS; p++) {
+            if (strip->out[p]) vf_store(strip->out[p] + r * product->out_stride, sums[r * STRIP_PANELS + p]);
+        }
+    }
+}
+
+INLINE void multiply_quantised(const Product *product, Packing packing) {
+    for (size_t index = 0; index < strip_count(product); index++) {
+        Strip strip = strip_at(product, index);
+        if (product->rows == 1) {
+            Floats sums[STRIP_PANELS];
+            multiply_strip(product, &strip, packing, 1, 1, 1, sums);
+        } else {
+            Floats sums[BLOCK_ROWS * STRIP_PANELS];
+            multiply_strip(product, &strip, packing, product->rows, DOT_TILE_PANELS, DOT_TILE_ROWS, sums);
+        }
+    }
+}
+
+#define DEFINE_QUANTISED_PRODUCT(format, name, bits, scaling)                                                \
+    static void project_##name(const Product *product) {                                                     \
+        multiply_quantised(product, (Packing){bits, scaling});                                               \
+    }
+QUANTISED_FORMATS(DEFINE_QUANTISED_PRODUCT)
+
+static void quantise(const float *x, size_t count, QuantGroup *out, size_t stride) {
+    for (size_t i = 0; i < count; i++) quantise_group(x + i * GROUP_WEIGHTS, out + i * stride);
+}

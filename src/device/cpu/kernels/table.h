@@ -1,0 +1,35 @@
+/* The kernels, written once. A file in isa/ names its table, includes its vector header, and then includes
+ * this. */
+#pragma once
+
+#include "device/cpu/kernels/attention.h"
+#include "device/cpu/kernels/elementwise.h"
+#include "device/cpu/kernels/float_product.h"
+#include "device/cpu/kernels/quantised_product.h"
+#include "device/cpu/kernels/recurrent.h"
+
+#define LIST_FLOATS(format, name)                                                                            \
+    .project[format] = project_##name, .slot_names[format] = "project_" #name "_" ISA,
+#define LIST_QUANTISED(format, name, bits, scaling) LIST_FLOATS(format, name)
+#define LIST(slot, member, format, kernel)                                                                   \
+    .member = (kernel), .slot_names[slot] = #member "_" #format "_" ISA,
+
+// clang-format off
+const Kernels KERNEL_TABLE = {
+    .isa = ISA,
+    .description = ISA_DESCRIPTION,
+    .lanes = LANES,
+    FLOAT_FORMATS(LIST_FLOATS)
+    QUANTISED_FORMATS(LIST_QUANTISED)
+    LIST(SLOT_QUANTISE, quantise, q8, quantise)
+    LIST(SLOT_NORM, norm, f32, norm)
+    LIST(SLOT_ADD, add, f32, add)
+    LIST(SLOT_GATE, gate, f32, gate)
+    LIST(SLOT_NARROW, narrow, f16, narrow)
+    LIST(SLOT_ATTENTION, attention, f16, attend_to_page)
+    LIST(SLOT_CONV, conv, f32, convolve)
+    LIST(SLOT_DELTA, delta, f32, scan_delta)
+    LIST(SLOT_TOP, top, f32, top)
+    LIST(SLOT_ROUTE, route, f32, sum_exponentials)
+};
+// clang-format on

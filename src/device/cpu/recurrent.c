@@ -1,0 +1,132 @@
+/* The ops with a recurrent state. Each runs along its sequence, so jobs are cut across channels or heads. */
+#include <math.h>
+#include <string.h>
+
+#include "device/cpu/cpu.h"
+
+enum { CONV_CHANNELS = 512, DELTA_ROWS = 32 };
+
+static size_t delta_head_floats(const DeltaOp *delta) {
+    return round_up(delta->value_width, DELTA_COLUMNS) * delta->key_width;
+}
+
+size_t recurrent_state_bytes(const Cpu *cpu, const Op *op) {
+    if (op->kind == OP_DELTA) return op->delta.v_heads * delta_head_floats(&op->delta) * sizeof(float);
+    return (op->conv.taps - 1) * cpu->plan.values[op->out].stride * sizeof(float);
+}
+
+static float *state_of(const Cpu *cpu, uint32_t state, const StepSequence *sequence) {
+    return (float *)(cpu->slots.base + sequence->slot * cpu->slot_bytes + cpu->state_offsets[state]);
+}
+
+bool prepare_conv(Cpu *cpu, const Op *op) {
+    size_t taps = op->conv.taps, stride = cpu->plan.values[op->out].stride;
+    float *transposed = ARENA_NEW(&cpu->arena, float, taps *stride);
+    for (size_t channel = 0; transposed && channel < value_width(&cpu->program, op->out); channel++)
+        for (size_t tap = 0; tap < taps; tap++)
+            transposed[tap * stride + channel] = op->conv.weight[channel * taps + tap];
+    prepared_of(cpu, op)->taps = transposed;
+    return transposed;
+}
+
+static uint32_t conv_parts(const Cpu *cpu, const Op *op) {
+    return (uint32_t)ceil_div(value_width(&cpu->program, op->out), CONV_CHANNELS);
+}
+
+static void convolve_channels(Cpu *cpu, const Op *op, const StepSequence *sequence, uint32_t first) {
+    float *history = state_of(cpu, op->conv.state, sequence) + first;
+    Convolution conv = {.channels = MIN(value_width(&cpu->program, op->out) - first, CONV_CHANNELS),
+                        .rows = sequence->rows,
+                        .taps = op->conv.taps,
+                        .stride = cpu->plan.values[op->out].stride,
+                        .weights = prepared_of(cpu, op)->taps + first,
+                        .history = history,
+                        .x = value_row(cpu, op->in[0], sequence->first_row) + first,
+                        .out = value_row(cpu, op->out, sequence->first_row) + first};
+    size_t past = conv.taps - 1, bytes = conv.channels * sizeof(float);
+    for (size_t i = 0; sequence->index == 0 && i < past; i++) memset(history + i * conv.stride, 0, bytes);
+    use_slot(cpu, SLOT_CONV)->conv(&conv);
+    for (size_t i = 0, at = conv.rows; i < past; i++, at++)
+        memcpy(history + i * conv.stride,
+               at < past ? history + at * conv.stride : conv.x + (at - past) * conv.stride, bytes);
+}
+
+/* Items are [sequence][run of channels]. */
+static void conv_job(void *context, uint32_t begin, uint32_t end, uint32_t worker) {
+    (void)worker;
+    StageRun *run = context;
+    const Op *op = run->stage->instructions->op;
+    for (uint32_t item = begin, parts = conv_parts(run->cpu, op); item < end; item++)
+        convolve_channels(run->cpu, op, &run->cpu->step->sequences[item / parts],
+                          item % parts * CONV_CHANNELS);
+}
+
+void run_conv(StageRun *run) {
+    uint32_t parts = conv_parts(run->cpu, run->stage->instructions->op);
+    team_run(run->cpu->team, run->cpu->step->sequence_count * parts, 1, conv_job, run);
+}
+
+/* Normalised queries and keys, [DELTA_ROWS][2][key_width]. */
+static float *carve_keys(const DeltaOp *delta, Region *region) {
+    return carve(region, (size_t)DELTA_ROWS * 2 * delta->key_width, sizeof(float));
+}
+
+void delta_room(const Op *op, Room *room) {
+    Region own = {0};
+    carve_keys(&op->delta, &own);
+    room_fit(room, (Region){0}, own);
+}
+
+static float softplus(float x) {
+    return x > 20 ? x : log1pf(expf(x));
+}
+
+/* Normalises one row's q and k into `keys`. */
+static DeltaRow delta_row(Cpu *cpu, const Op *op, uint32_t row, uint32_t head, float *keys) {
+    const DeltaOp *d = &op->delta;
+    size_t width = d->key_width, k_head = d->tiled ? head % d->k_heads : head / (d->v_heads / d->k_heads);
+    const float *qkv = value_row(cpu, op->in[0], row);
+    const Kernels *kernels = use_slot(cpu, SLOT_NORM);
+    /* Multiplying by key_width under the root divides q by its square root. */
+    kernels->norm(qkv + k_head * width, width, 1 / (float)width, d->epsilon * (float)width, NULL, keys);
+    kernels->norm(qkv + (d->k_heads + k_head) * width, width, 1, d->epsilon, NULL, keys + width);
+    float a = value_row(cpu, op->in[1], row)[head], b = value_row(cpu, op->in[2], row)[head];
+    return (DeltaRow){.q = keys,
+                      .k = keys + width,
+                      .v = qkv + 2 * width * d->k_heads + (size_t)head * d->value_width,
+                      .out = value_row(cpu, op->out, row) + (size_t)head * d->value_width,
+                      .decay = expf(d->rate[head] * softplus(a + d->bias[head])),
+                      .beta = 1 / (1 + expf(-b))};
+}
+
+static void scan_head(Cpu *cpu, const Op *op, const StepSequence *sequence, uint32_t head, float *keys) {
+    const DeltaOp *d = &op->delta;
+    DeltaRow rows[DELTA_ROWS];
+    DeltaScan scan = {.state = state_of(cpu, d->state, sequence) + head * delta_head_floats(d),
+                      .key_width = d->key_width,
+                      .value_width = d->value_width,
+                      .rows = rows};
+    if (sequence->index == 0) memset(scan.state, 0, delta_head_floats(d) * sizeof(float));
+    for (uint32_t first = 0; first < sequence->rows; first += DELTA_ROWS) {
+        scan.count = MIN(sequence->rows - first, DELTA_ROWS);
+        for (uint32_t i = 0; i < scan.count; i++)
+            rows[i] = delta_row(cpu, op, sequence->first_row + first + i, head,
+                                keys + (size_t)i * 2 * d->key_width);
+        use_slot(cpu, SLOT_DELTA)->delta(&scan);
+    }
+}
+
+/* Items are [sequence][V head]. */
+static void delta_job(void *context, uint32_t begin, uint32_t end, uint32_t worker) {
+    StageRun *run = context;
+    const Op *op = run->stage->instructions->op;
+    Region scratch = worker_scratch(run->cpu, worker);
+    float *keys = carve_keys(&op->delta, &scratch);
+    for (uint32_t item = begin, heads = op->delta.v_heads; item < end; item++)
+        scan_head(run->cpu, op, &run->cpu->step->sequences[item / heads], item % heads, keys);
+}
+
+void run_delta(StageRun *run) {
+    uint32_t heads = run->stage->instructions->op->delta.v_heads;
+    team_run(run->cpu->team, run->cpu->step->sequence_count * heads, 1, delta_job, run);
+}

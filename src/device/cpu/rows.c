@@ -1,0 +1,155 @@
+/* The ops that need only one row at a time. */
+#include <math.h>
+#include <string.h>
+
+#include "device/cpu/products.h"
+
+enum { GRAIN_ROWS = 4 };
+
+bool run_embed(StageRun *run, Error *error) {
+    const Step *step = run->cpu->step;
+    const Op *op = run->stage->instructions->op;
+    const Matrix *table = &op->embed.table;
+    for (uint32_t row = 0; row < run->rows; row++) {
+        int64_t token = step->tokens[row];
+        float *out = value_row(run->cpu, op->out, row);
+        if (token >= table->outputs || -token > step->embedding_count)
+            return fail(error, ERROR_INVALID_ARGUMENT, "token %d is out of range", step->tokens[row]);
+        if (token < 0)
+            memcpy(out, step->embeddings + (-1 - token) * table->inputs, table->inputs * sizeof *out);
+        else if (!matrix_read_floats(table, (uint32_t)token, 1, out, error))
+            return false;
+    }
+    return true;
+}
+
+static bool rotate_alike(const RopeOp *a, const RopeOp *b) {
+    return a->frequency == b->frequency && a->axis == b->axis && a->pairs == b->pairs &&
+           a->magnitude == b->magnitude;
+}
+
+bool prepare_rotation(Cpu *cpu, const Op *op) {
+    Rotation *rotation = cpu->rotations;
+    while (rotation && !rotate_alike(rotation->rope, &op->rope)) rotation = rotation->next;
+    if (!rotation) {
+        rotation = ARENA_NEW(&cpu->arena, Rotation, 1);
+        float *turns = ARENA_NEW(&cpu->arena, float, (size_t)cpu->config.max_rows * 2 * op->rope.pairs);
+        if (!rotation || !turns) return false;
+        *rotation = (Rotation){&op->rope, turns, cpu->rotations};
+        cpu->rotations = rotation;
+    }
+    prepared_of(cpu, op)->rotation = rotation;
+    return true;
+}
+
+void compute_rotations(Cpu *cpu) {
+    for (const Rotation *rotation = cpu->rotations; rotation; rotation = rotation->next) {
+        const RopeOp *rope = rotation->rope;
+        for (size_t row = 0; row < cpu->step->rows; row++) {
+            float *turns = rotation->turns + row * 2 * rope->pairs;
+            for (size_t i = 0; i < rope->pairs; i++) {
+                float angle = (float)cpu->step->positions[row].axis[rope->axis[i]] * rope->frequency[i];
+                turns[i] = rope->magnitude * cosf(angle);
+                turns[rope->pairs + i] = rope->magnitude * sinf(angle);
+            }
+        }
+    }
+}
+
+/* Pair i is (i step, i step + gap). */
+static inline void turn_pairs(const float *restrict x, const float *turns, size_t pairs, size_t step,
+                              size_t gap, float *restrict out) {
+    for (size_t i = 0; i < pairs; i++) {
+        float a = x[i * step], b = x[i * step + gap], cosine = turns[i], sine = turns[pairs + i];
+        out[i * step] = a * cosine - b * sine;
+        out[i * step + gap] = a * sine + b * cosine;
+    }
+}
+
+static void rotate(const RopeOp *rope, const float *turns, const float *x, size_t width, float *out) {
+    memcpy(out, x, width * sizeof *x);
+    for (size_t head = 0; head < width; head += rope->head_width) {
+        if (rope->adjacent)
+            turn_pairs(x + head, turns, rope->pairs, 2, 1, out + head);
+        else
+            turn_pairs(x + head, turns, rope->pairs, 1, rope->pairs, out + head);
+    }
+}
+
+static void route(Cpu *cpu, const RouteOp *op, const float *x, uint32_t width, uint32_t count, Pick *picks) {
+    use_slot(cpu, SLOT_TOP)->top(x, width, count, picks);
+    float largest = picks[0].weight, total = 0;
+    for (uint32_t i = 0; i < count; i++) total += picks[i].weight = expf(picks[i].weight - largest);
+    if (!op->rescale) total = use_slot(cpu, SLOT_ROUTE)->route(x, width, largest);
+    for (uint32_t i = 0; i < count; i++) picks[i].weight /= total;
+}
+
+typedef struct Row {
+    Cpu *cpu;
+    uint32_t number, worker;
+} Row;
+
+static float *row_of(Row row, ValueId value) {
+    return value_row(row.cpu, value, row.cpu->plan.values[value].per_worker ? row.worker : row.number);
+}
+
+static void select_row(Row row, const Op *op) {
+    const Program *program = &row.cpu->program;
+    Row from = row;
+    if (!program->values[op->in[0]].selected) from.number = row.cpu->step->selected[row.number];
+    memcpy(row_of(row, op->out), row_of(from, op->in[0]), value_row_bytes(program, op->out));
+}
+
+static void run_op(Row row, const Op *op) {
+    Cpu *cpu = row.cpu;
+    uint32_t width = value_width(&cpu->program, op->in[0]), out_width = value_width(&cpu->program, op->out);
+    const float *x = row_of(row, op->in[0]);
+    float *out = row_of(row, op->out);
+    switch (op->kind) {
+    case OP_NORM:
+        for (size_t at = 0, group = op->norm.group; at < width; at += group)
+            use_slot(cpu, SLOT_NORM)
+                ->norm(x + at, group, (float)group, op->norm.epsilon, op->norm.weight, out + at);
+        break;
+    case OP_ADD: use_slot(cpu, SLOT_ADD)->add(x, row_of(row, op->in[1]), 1, width, out); break;
+    case OP_GATE: {
+        bool single = value_width(&cpu->program, op->in[1]) == 1;
+        use_slot(cpu, SLOT_GATE)->gate(x, row_of(row, op->in[1]), single, op->gate.activation, width, out);
+        break;
+    }
+    case OP_ROPE:
+        rotate(&op->rope, prepared_of(cpu, op)->rotation->turns + (size_t)row.number * 2 * op->rope.pairs, x,
+               width, out);
+        break;
+    case OP_ROUTE: route(cpu, &op->route, x, width, out_width, (Pick *)out); break;
+    case OP_TOP: use_slot(cpu, SLOT_TOP)->top(x, width, out_width, (Pick *)out); break;
+    default: select_row(row, op);
+    }
+}
+
+static void quantise_row(Row row, ValueId value, uint32_t rows) {
+    Block block = value_block(row.cpu, value, row.number, rows);
+    use_slot(row.cpu, SLOT_QUANTISE)
+        ->quantise(row_of(row, value), value_width(&row.cpu->program, value) / GROUP_WEIGHTS,
+                   block.groups + row.number % BLOCK_ROWS, block.rows);
+}
+
+static void rows_job(void *context, uint32_t begin, uint32_t end, uint32_t worker) {
+    StageRun *run = context;
+    for (Row row = {run->cpu, begin, worker}; row.number < end; row.number++) {
+        for (uint32_t i = 0; i < run->stage->count; i++) {
+            const Op *op = run->stage->instructions[i].op;
+            switch (run->stage->instructions[i].action) {
+            case ACTION_QUANTISE: quantise_row(row, op->out, run->rows); break;
+            case ACTION_STORE_KV:
+                store_kv(run->cpu, op, row.number, row_of(row, op->in[1]), row_of(row, op->in[2]));
+                break;
+            default: run_op(row, op);
+            }
+        }
+    }
+}
+
+void run_rows(StageRun *run) {
+    team_run(run->cpu->team, run->rows, GRAIN_ROWS, rows_job, run);
+}

@@ -1,0 +1,144 @@
+/* Reads matrices from their files and packs them into panels, on the team. */
+#include <string.h>
+
+#include "device/cpu/cpu.h"
+
+enum { READ_BYTES = 256 << 10, MATRIX_ALIGNMENT = 64 };
+
+typedef struct Loading {
+    Cpu *cpu;
+    const Op *op;            /* a projection, or */
+    const ExpertSlot *slots; /* experts */
+    atomic_bool failed;
+    Error *error; /* written by whoever fails first */
+} Loading;
+
+static size_t panel_bytes(const Cpu *cpu, const Matrix *matrix) {
+    return cpu->kernels->lanes * matrix_row_bytes(matrix);
+}
+
+static uint32_t panel_count(const Cpu *cpu, const Matrix *matrix) {
+    return (uint32_t)ceil_div(matrix->outputs, cpu->kernels->lanes);
+}
+
+static uint32_t panels_per_read(const Cpu *cpu, const Matrix *matrix) {
+    return (uint32_t)ceil_div(READ_BYTES, panel_bytes(cpu, matrix));
+}
+
+size_t packed_bytes(const Cpu *cpu, const Matrix *matrix) {
+    return round_up(panel_count(cpu, matrix) * panel_bytes(cpu, matrix), MATRIX_ALIGNMENT);
+}
+
+Weights packed_weights(const Matrix *matrix, const uint8_t *panels) {
+    return (Weights){panels, matrix->format, matrix->inputs, matrix->outputs};
+}
+
+void loading_room(const Cpu *cpu, const Matrix *matrix, Room *room) {
+    Region own = {0};
+    carve(&own, panels_per_read(cpu, matrix), panel_bytes(cpu, matrix));
+    room_fit(room, (Region){0}, own);
+}
+
+static void load_panels(Loading *loading, const Matrix *matrix, uint32_t begin, uint32_t end, uint8_t *panels,
+                        uint32_t worker) {
+    const Cpu *cpu = loading->cpu;
+    uint32_t lanes = cpu->kernels->lanes, most = panels_per_read(cpu, matrix);
+    size_t bytes = panel_bytes(cpu, matrix), row_bytes = matrix_row_bytes(matrix);
+    uint8_t *buffer = worker_scratch(cpu, worker).base;
+    for (uint32_t first = begin; first < end && !loading->failed; first += most) {
+        uint32_t count = MIN(end - first, most), rows = MIN(count * lanes, matrix->outputs - first * lanes);
+        Error error;
+        if (!matrix_read(matrix, first * lanes, rows, buffer, &error)) {
+            if (!atomic_exchange(&loading->failed, true)) *loading->error = error;
+            return;
+        }
+        memset(buffer + rows * row_bytes, 0, count * bytes - rows * row_bytes);
+        for (size_t i = 0; i < count; i++)
+            pack_panel(matrix->format, matrix->inputs, lanes, buffer + i * bytes,
+                       panels + (first + i) * bytes);
+    }
+}
+
+static void dense_job(void *context, uint32_t begin, uint32_t end, uint32_t worker) {
+    Loading *loading = context;
+    uint8_t *panels = (uint8_t *)prepared_of(loading->cpu, loading->op)->weights.panels;
+    load_panels(loading, &loading->op->project.matrix, begin, end, panels, worker);
+}
+
+/* Gives each projection its place in `region`, and its bias a padded copy. */
+static void place_dense_weights(Cpu *cpu, Region *region) {
+    for (const Op *op = cpu->program.ops; op < cpu->program.ops + cpu->program.op_count; op++) {
+        if (op->kind != OP_PROJECT) continue;
+        const Matrix *matrix = &op->project.matrix;
+        Weights *weights = &prepared_of(cpu, op)->weights;
+        *weights = packed_weights(matrix, carve(region, 1, packed_bytes(cpu, matrix)));
+        float *bias = op->project.bias ? carve(region, padded_width(matrix->outputs), sizeof *bias) : NULL;
+        if (bias) weights->bias = memcpy(bias, op->project.bias, matrix->outputs * sizeof *bias);
+    }
+}
+
+bool load_dense_weights(Cpu *cpu, Error *error) {
+    place_dense_weights(cpu, &cpu->weights);
+    cpu->weights.base = mem_map(cpu->weights.bytes, true);
+    if (!cpu->weights.base)
+        return fail(error, ERROR_OUT_OF_MEMORY, "no memory for %zu MiB of weights", cpu->weights.bytes >> 20);
+    place_dense_weights(cpu, &(Region){cpu->weights.base});
+
+    Loading loading = {.cpu = cpu, .error = error};
+    for (uint32_t i = 0; i < cpu->program.op_count && !loading.failed; i++) {
+        loading.op = &cpu->program.ops[i];
+        if (loading.op->kind != OP_PROJECT) continue;
+        const Matrix *matrix = &loading.op->project.matrix;
+        team_run(cpu->team, panel_count(cpu, matrix), panels_per_read(cpu, matrix), dense_job, &loading);
+    }
+    return !loading.failed;
+}
+
+static const Matrix *expert_matrix(const Cpu *cpu, uint32_t bank, uint32_t expert, int part) {
+    const ExpertBank *b = &cpu->program.banks[bank];
+    return &(part == EXPERT_GATE ? b->gate : part == EXPERT_UP ? b->up : b->down)[expert];
+}
+
+size_t expert_part_offset(const Cpu *cpu, uint32_t bank, int part) {
+    size_t offset = 0;
+    for (int before = 0; before < part; before++)
+        offset += packed_bytes(cpu, expert_matrix(cpu, bank, 0, before));
+    return offset;
+}
+
+Weights expert_weights(const Cpu *cpu, uint32_t bank, uint32_t expert, int part) {
+    size_t offset = cpu->expert_offsets[bank][expert] + expert_part_offset(cpu, bank, part);
+    return packed_weights(expert_matrix(cpu, bank, 0, part), cpu->pool.base + offset);
+}
+
+static void experts_job(void *context, uint32_t begin, uint32_t end, uint32_t worker) {
+    Loading *loading = context;
+    const Cpu *cpu = loading->cpu;
+    for (uint32_t item = begin; item < end; item++) {
+        const ExpertSlot *slot = &loading->slots[item / EXPERT_MATRICES];
+        if (slot->offset == NO_SLOT) continue;
+        int part = (int)(item % EXPERT_MATRICES);
+        const Matrix *matrix = expert_matrix(cpu, slot->bank, slot->expert, part);
+        uint8_t *panels = cpu->pool.base + slot->offset + expert_part_offset(cpu, slot->bank, part);
+        load_panels(loading, matrix, 0, panel_count(cpu, matrix), panels, worker);
+    }
+}
+
+static bool fits_pool(const Cpu *cpu, const ExpertSlot *slot) {
+    size_t bytes = expert_part_offset(cpu, slot->bank, EXPERT_MATRICES);
+    return slot->offset == NO_SLOT || (bytes <= cpu->pool.bytes && slot->offset <= cpu->pool.bytes - bytes);
+}
+
+bool load_experts(Cpu *cpu, const ExpertSlot *slots, size_t count, Error *error) {
+    Loading loading = {.cpu = cpu, .slots = slots, .error = error};
+    for (size_t i = 0; i < count && !loading.failed; i++) {
+        if (fits_pool(cpu, &slots[i])) continue;
+        error_set(error, ERROR_INVALID_ARGUMENT, "expert %u was given a place outside the pool",
+                  slots[i].expert);
+        loading.failed = true;
+    }
+    if (!loading.failed) team_run(cpu->team, (uint32_t)count * EXPERT_MATRICES, 1, experts_job, &loading);
+    for (size_t i = 0; i < count; i++)
+        cpu->expert_offsets[slots[i].bank][slots[i].expert] = loading.failed ? NO_SLOT : slots[i].offset;
+    return !loading.failed;
+}
