@@ -21,6 +21,7 @@ endforeach()
 if(EXISTS ${PROJECT_SOURCE_DIR}/apps/cli/CMakeLists.txt)
     add_subdirectory(apps/cli)
 endif()
+add_subdirectory(bench)
 
 if(WEIR_TESTS)
     enable_testing()

@@ -1,0 +1,2 @@
+add_executable(weir-bandwidth bandwidth.c)
+target_link_libraries(weir-bandwidth PRIVATE weir_base)
