@@ -1,0 +1,64 @@
+#include "models/blocks/blocks.h"
+
+DeltaNet delta_net_read(const Trunk *trunk) {
+    Loader *loader = trunk->loader;
+    DeltaNet net;
+    net.taps = setting_size(loader, (Key){"ssm.conv_kernel", "linear_conv_kernel_dim"}, 4);
+    net.k_heads = setting_size(loader, (Key){"ssm.group_count", "linear_num_key_heads"}, 16);
+    net.v_heads = setting_size(loader, (Key){"ssm.time_step_rank", "linear_num_value_heads"}, 32);
+    net.key_width = setting_size(loader, (Key){"ssm.state_size", "linear_key_head_dim"}, 128);
+    /* A folder gives one value head's width, and GGUF that of all together. */
+    uint32_t one =
+        setting_size(loader, (Key){NULL, "linear_value_head_dim"}, loader->gguf ? net.key_width : 128);
+    net.value_width =
+        setting_size(loader, (Key){"ssm.inner_size"}, size_product(loader, one, net.v_heads)) / net.v_heads;
+    if (net.v_heads % net.k_heads)
+        builder_fail(&loader->builder, ERROR_BAD_MODEL, "its %u value heads do not share %u key heads evenly",
+                     net.v_heads, net.k_heads);
+    return net;
+}
+
+/* A folder lists the V heads of each K head together. GGUF lists one of each in turn. */
+static Transpose v_head_order(const DeltaNet *net, uint32_t first, uint32_t head_width) {
+    return (Transpose){first, net->k_heads, net->v_heads / net->k_heads, head_width};
+}
+
+ValueId delta_net_block(const Trunk *trunk, const DeltaNet *net, ValueId x) {
+    Loader *loader = trunk->loader;
+    Builder *b = &loader->builder;
+    uint32_t keys = size_product(loader, net->k_heads, net->key_width);
+    uint32_t values = size_product(loader, net->v_heads, net->value_width), channels = 2 * keys + values;
+    Transpose by_channel = v_head_order(net, 2 * keys, net->value_width);
+    Transpose by_value = v_head_order(net, 0, net->value_width), by_head = v_head_order(net, 0, 1);
+
+    Weight to_qkv = {"attn_qkv", "linear_attn.in_proj_qkv", ROLE_SENSITIVE, .outputs = by_channel};
+    Weight to_gate = {"attn_gate", "linear_attn.in_proj_z", .outputs = by_value};
+    Weight to_decay = {"ssm_alpha", "linear_attn.in_proj_a", ROLE_EXACT, .outputs = by_head};
+    Weight to_strength = {"ssm_beta", "linear_attn.in_proj_b", ROLE_EXACT, .outputs = by_head};
+    Weight taps = {"ssm_conv1d.weight", "linear_attn.conv1d.weight", .outputs = by_channel};
+    Weight rate = {"ssm_a", "linear_attn.A_log", .hf_form = HF_LOG_NEGATIVE, .outputs = by_head};
+    Weight bias = {"ssm_dt.bias", "linear_attn.dt_bias", .outputs = by_head};
+    Weight norm = {"ssm_norm.weight", "linear_attn.norm.weight"}; /* plain, whatever the trunk's norms are */
+    Weight to_output = {"ssm_out", "linear_attn.out_proj", .inputs = by_value};
+
+    ValueId qkv = project(loader, x, load_linear(loader, to_qkv, trunk->width, channels));
+    ValueId gate = project(loader, x, load_linear(loader, to_gate, trunk->width, values));
+    ValueId decay = project(loader, x, load_linear(loader, to_decay, trunk->width, net->v_heads));
+    ValueId strength = project(loader, x, load_linear(loader, to_strength, trunk->width, net->v_heads));
+    qkv = op_conv(b, qkv,
+                  (ConvOp){.taps = net->taps, .weight = load_vector(loader, taps, net->taps, channels)});
+
+    DeltaOp delta = {.k_heads = net->k_heads,
+                     .v_heads = net->v_heads,
+                     .key_width = net->key_width,
+                     .value_width = net->value_width,
+                     .tiled = loader->gguf,
+                     .epsilon = 1e-6f};
+    delta.rate = load_vector(loader, rate, net->v_heads, 1);
+    delta.bias = load_vector(loader, bias, net->v_heads, 1);
+    ValueId mixed = op_delta(b, qkv, decay, strength, delta);
+    mixed = op_norm(
+        b, mixed, (NormOp){net->value_width, trunk->epsilon, load_vector(loader, norm, net->value_width, 1)});
+    mixed = op_gate(b, mixed, gate, ACTIVATION_SILU);
+    return project(loader, mixed, load_linear(loader, to_output, values, trunk->width));
+}

@@ -1,0 +1,139 @@
+/* Rotary positions: each scaling scheme ends as a table of frequencies and a magnitude. */
+#include <math.h>
+
+#include "base/size.h"
+#include "models/blocks/blocks.h"
+
+/* Folders keep these under either name, and transformers lets the older one win. */
+#define HF_ROPE(name) "rope_scaling." name "|rope_parameters." name
+
+static const Key factor_key = {"rope.scaling.factor", HF_ROPE("factor")};
+static const Key original_context_key = {
+    "rope.scaling.original_context_length",
+    HF_ROPE("original_max_position_embeddings") "|max_position_embeddings"};
+
+typedef struct Table {
+    Loader *loader;
+    float *frequency;
+    uint32_t pairs;
+    double base;
+} Table;
+
+static void scale_linearly(Table t, float factor) {
+    for (uint32_t i = 0; i < t.pairs; i++) t.frequency[i] /= factor;
+}
+
+/* Llama 3 slows the long waves and keeps the short ones. GGUF stores the outcome, a divisor for each pair. */
+static void scale_as_llama3(Table t) {
+    double factor = setting_float(t.loader, (Key){NULL, factor_key.hf}, REQUIRED);
+    double low = setting_float(t.loader, (Key){NULL, HF_ROPE("low_freq_factor")}, REQUIRED);
+    double high = setting_float(t.loader, (Key){NULL, HF_ROPE("high_freq_factor")}, REQUIRED);
+    double context = setting_size(t.loader, (Key){NULL, original_context_key.hf}, REQUIRED);
+    float *divisors = builder_alloc(&t.loader->builder, t.pairs, sizeof *divisors);
+    for (uint32_t i = 0; divisors && i < t.pairs; i++) {
+        double turns = context * t.frequency[i] / (2 * M_PI);
+        double kept = turns <= low ? 0 : turns >= high ? 1 : (turns - low) / (high - low);
+        divisors[i] = (float)(1 / (kept + (1 - kept) / factor));
+        t.frequency[i] /= divisors[i];
+    }
+    export_vector(t.loader, "rope_freqs.weight", divisors, t.pairs);
+}
+
+/* The pair that makes `turns` turns over the original context. */
+static double pair_with_turns(Table t, double context, double turns) {
+    return t.pairs * log(context / (turns * 2 * M_PI)) / log(t.base);
+}
+
+static float yarn_magnitude(Loader *loader, double factor) {
+    double growth = factor > 1 ? 0.1 * log(factor) : 0;
+    double own = json_number(setting(loader, (Key){NULL, HF_ROPE("mscale")}), 0);
+    double all = json_number(setting(loader, (Key){NULL, HF_ROPE("mscale_all_dim")}), 0);
+    double magnitude = own != 0 && all != 0 ? (1 + own * growth) / (1 + all * growth) : 1 + growth;
+    magnitude = json_number(setting(loader, (Key){NULL, HF_ROPE("attention_factor")}), magnitude);
+    /* GGUF states it relative to the usual one. */
+    return (float)(1 + growth) *
+           setting_float(loader, (Key){"rope.scaling.attn_factor"}, (float)(magnitude / (1 + growth)));
+}
+
+/* YaRN blends from the fast pairs, which it keeps, to the slow ones, which it slows. Returns the magnitude.
+ */
+static float scale_as_yarn(Table t) {
+    double factor = setting_float(t.loader, factor_key, REQUIRED);
+    double context = setting_size(t.loader, original_context_key, REQUIRED);
+    double fast = setting_float(t.loader, (Key){"rope.scaling.yarn_beta_fast", HF_ROPE("beta_fast")}, 32);
+    double slow = setting_float(t.loader, (Key){"rope.scaling.yarn_beta_slow", HF_ROPE("beta_slow")}, 1);
+    double first = pair_with_turns(t, context, fast), last = pair_with_turns(t, context, slow);
+    if (json_bool(setting(t.loader, (Key){NULL, HF_ROPE("truncate")}), true)) {
+        first = floor(first);
+        last = ceil(last);
+    } else if (t.loader->export) {
+        builder_fail(&t.loader->builder, ERROR_UNSUPPORTED,
+                     "GGUF cannot describe YaRN with \"truncate\" off");
+    }
+    first = fmax(first, 0);
+    last = fmin(last, 2 * t.pairs - 1);
+    for (uint32_t i = 0; i < t.pairs; i++) {
+        double slowed = fmin(fmax((i - first) / (last == first ? 1e-3 : last - first), 0), 1);
+        t.frequency[i] = (float)(t.frequency[i] * (1 - slowed + slowed / factor));
+    }
+    return yarn_magnitude(t.loader, factor);
+}
+
+static float apply_scaling(Table t) {
+    Loader *loader = t.loader;
+    Str type =
+        json_str(setting(loader, (Key){"rope.scaling.type", HF_ROPE("rope_type") "|" HF_ROPE("type")}));
+    Weight stored_divisors = {"rope_freqs.weight"};
+    if (loader->gguf && has_vector(loader, stored_divisors)) {
+        const float *divisors = load_vector(loader, stored_divisors, t.pairs, 1);
+        for (uint32_t i = 0; divisors && i < t.pairs; i++) t.frequency[i] /= divisors[i];
+    }
+    if (str_is(type, "yarn")) {
+        export_string(loader, "rope.scaling.type", "yarn");
+        return scale_as_yarn(t);
+    }
+    if (str_is(type, "linear") || (loader->gguf && !type.data)) {
+        export_string(loader, "rope.scaling.type", "linear");
+        scale_linearly(t, setting_float(loader, factor_key,
+                                        (float)json_number(setting(loader, (Key){"rope.scale_linear"}), 1)));
+    } else if (str_is(type, "llama3") && !loader->gguf) {
+        scale_as_llama3(t);
+    } else if (type.data && !str_is(type, "default") && !str_is(type, "none") && !str_is(type, "dynamic")) {
+        /* Dynamic scaling only begins past the model's context, where Weir does not go. */
+        builder_fail(&loader->builder, ERROR_UNSUPPORTED, "Weir does not know the RoPE scaling \"%.*s\"",
+                     STR_ARG(type));
+    }
+    return 1;
+}
+
+static void deal_axes(Loader *loader, uint8_t *axis, uint32_t pairs) {
+    const Json *stated = setting(loader, (Key){"rope.dimension_sections", HF_ROPE("mrope_section")});
+    int32_t sections[4] = {11, 11, 10, 0};
+    for (size_t i = 0; stated && i < 3; i++)
+        sections[i] = (int32_t)MIN(MAX(json_int(json_at(stated, i), 0), 0), pairs);
+    export_list(loader, "rope.dimension_sections", sections, COUNT_OF(sections));
+    for (uint32_t i = 0; i < pairs; i++) axis[i] = (int32_t)(i / 3) < sections[i % 3] ? i % 3 : 0;
+}
+
+RopeOp rope_read(Loader *loader, RopeStyle style, uint32_t head_width) {
+    Key share_key = {NULL, HF_ROPE("partial_rotary_factor") "|partial_rotary_factor"};
+    double share = style.share > 0 ? json_number(setting(loader, share_key), style.share) : 1;
+    uint32_t usual = share > 0 && share <= 1 ? (uint32_t)(head_width * share) : 0;
+    uint32_t turning = setting_size(loader, (Key){"rope.dimension_count"}, usual);
+    if (turning % 2 || turning > head_width)
+        builder_fail(&loader->builder, ERROR_BAD_MODEL, "RoPE cannot turn %u values of a head of %u", turning,
+                     head_width);
+
+    Table table = {loader, .pairs = turning / 2};
+    table.base = setting_float(loader, (Key){"rope.freq_base", HF_ROPE("rope_theta") "|rope_theta"}, 10000);
+    table.frequency = builder_alloc(&loader->builder, table.pairs, sizeof(float));
+    uint8_t *axis = builder_alloc(&loader->builder, table.pairs, 1);
+    if (!table.frequency || !axis) return (RopeOp){0};
+    /* In single precision, as the model was trained. */
+    for (uint32_t i = 0; i < table.pairs; i++)
+        table.frequency[i] = 1 / powf((float)table.base, (float)i / (float)table.pairs);
+    float magnitude = apply_scaling(table);
+    if (style.three_axes) deal_axes(loader, axis, table.pairs);
+    return (RopeOp){head_width, table.pairs,     style.adjacent_in_gguf && loader->gguf,
+                    magnitude,  table.frequency, axis};
+}

@@ -1,0 +1,72 @@
+/* Qwen3.5, 3.6 and 3.8, dense and mixture-of-experts: Gated DeltaNet, with gated attention every few layers.
+ */
+#include "models/blocks/blocks.h"
+
+static const AttentionStyle attention_style = {
+    .rope = {.share = 0.25f, .three_axes = true},
+    .head_width = 256,
+    .head_norms = true,
+    .gated = true,
+};
+
+/* A flag for each layer: 1 if it is recurrent. A list in the checkpoint wins over the interval. */
+static const int32_t *read_layer_kinds(const Trunk *trunk) {
+    Loader *loader = trunk->loader;
+    Key list_key = {"attention.recurrent_layers", "layer_types"};
+    const Json *list = setting(loader, list_key);
+    uint32_t interval = setting_size(loader, (Key){"full_attention_interval", "full_attention_interval"}, 4);
+    int32_t *recurrent = builder_alloc(&loader->builder, trunk->layers, sizeof *recurrent);
+    bool irregular = false;
+    for (uint32_t i = 0; recurrent && i < trunk->layers; i++) {
+        bool by_interval = (i + 1) % interval != 0;
+        const Json *entry = json_at(list, i);
+        Str name = json_str(entry);
+        if (list &&
+            (!entry || (name.data && !str_is(name, "linear_attention") && !str_is(name, "full_attention"))))
+            builder_fail(&loader->builder, ERROR_BAD_MODEL, "%s gives no known kind for layer %u",
+                         loader->gguf ? list_key.gguf : list_key.hf, i);
+        recurrent[i] = !list ? by_interval
+                             : str_is(name, "linear_attention") || json_bool(entry, json_int(entry, 0) != 0);
+        irregular |= recurrent[i] != by_interval;
+    }
+    if (irregular) export_list(loader, list_key.gguf, recurrent, trunk->layers);
+    return recurrent;
+}
+
+static void build(Loader *loader, Model *model, bool sparse) {
+    Builder *b = &loader->builder;
+    Trunk trunk = trunk_read(loader, model);
+    trunk.norm_form = HF_MINUS_ONE;
+    const int32_t *recurrent = read_layer_kinds(&trunk);
+    Attention attention = attention_read(&trunk, attention_style);
+    DeltaNet net = delta_net_read(&trunk);
+    Mixture mixture = sparse ? mixture_read(&trunk) : (Mixture){0};
+    uint32_t inner = sparse ? 0 : feed_forward_read(&trunk);
+
+    ValueId x = trunk_embed(&trunk, model);
+    for (uint32_t layer = 0; layer < trunk.layers && loader_enter_layer(loader, layer); layer++) {
+        ValueId h = trunk_norm(&trunk, x, "attn_norm.weight", "input_layernorm.weight", trunk.width);
+        x = op_add(b, x,
+                   recurrent[layer] ? delta_net_block(&trunk, &net, h)
+                                    : attention_block(&trunk, &attention, h));
+        h = trunk_norm(&trunk, x, "post_attention_norm.weight", "post_attention_layernorm.weight",
+                       trunk.width);
+        x = op_add(b, x, sparse ? mixture_block(&trunk, &mixture, h) : feed_forward_block(&trunk, inner, h));
+    }
+    trunk_head(&trunk, x, model);
+}
+
+static void build_dense(Loader *loader, Model *model) {
+    build(loader, model, false);
+}
+
+static void build_sparse(Loader *loader, Model *model) {
+    build(loader, model, true);
+}
+
+const Family qwen35_family = {
+    "qwen35", {"qwen3_5", "qwen3_5_text"}, build_dense, {.temperature = 0.6f, .top_p = 0.95f, .top_k = 20}};
+const Family qwen35moe_family = {"qwen35moe",
+                                 {"qwen3_5_moe", "qwen3_5_moe_text"},
+                                 build_sparse,
+                                 {.temperature = 0.6f, .top_p = 0.95f, .top_k = 20}};
