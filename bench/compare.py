@@ -76,7 +76,7 @@ def run_json(command: Sequence[object]) -> tuple[Any, int]:
     if process.returncode:
         raise BenchError(f"{shlex.join(argv)} ended with status {process.returncode}\n{tail}")
     # Some builds of llama-bench print notes in the middle of their JSON.
-    lines = [line for line in text.splitlines() if re.match(r'\s*[\[\]{}",]', line)]
+    lines = [line for line in text.splitlines() if re.match(r'\s*[\[\]{}",\d]', line)]
     try:
         return json.loads("\n".join(lines)), usage.ru_maxrss * 1024
     except ValueError:
@@ -98,9 +98,11 @@ def run_weir(engine: Engine, job: Job) -> int:
 def peer_arguments(engine: Engine, job: Job) -> list[object]:
     """Say `job` in the peer's words. Its own command's settings stand."""
     arguments: list[object] = ["-m", job.model, "-o", "json"]
-    # A GPU's first sample runs low, so it is dropped.
-    defaults = {("-t", "--threads"): job.threads, ("-r", "--repetitions"): 1 if job.device == "cpu" else 2}
-    defaults["-ngl", "--n-gpu-layers"] = 0 if job.device == "cpu" else 999
+    defaults = {
+        ("-t", "--threads"): job.threads,
+        ("-r", "--repetitions"): 2,  # The first sample runs low, so it is dropped.
+        ("-ngl", "--n-gpu-layers"): 0 if job.device == "cpu" else 999,
+    }
     for names, value in defaults.items():
         if not set(names) & set(engine.command):
             arguments += [names[0], value]

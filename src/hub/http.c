@@ -171,6 +171,12 @@ static Outcome judge_failure(const Exchange *exchange, CURLcode code, const char
     Error *error = exchange->error;
     error_set(error, code == CURLE_OUT_OF_MEMORY ? ERROR_OUT_OF_MEMORY : ERROR_NETWORK, "cannot get %s: %s",
               exchange->what, detail[0] ? detail : curl_easy_strerror(code));
+    long tunnel = 0;
+    curl_easy_getinfo(exchange->http->curl, CURLINFO_HTTP_CONNECTCODE, &tunnel);
+    if (tunnel >= 400 && tunnel < 500) {
+        error_set_remedy(error, "the proxy refused; check HTTPS_PROXY and what it allows");
+        return OUTCOME_FAILED;
+    }
     switch (code) {
     case CURLE_OUT_OF_MEMORY: return OUTCOME_FAILED;
     case CURLE_PEER_FAILED_VERIFICATION:

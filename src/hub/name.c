@@ -44,6 +44,7 @@ static bool split_repo(Str text, Str separator, ModelName *name) {
 bool name_parse(const char *text, ModelName *name) {
     Str rest = str_from(text);
     *name = (ModelName){0};
+    if (!text) return false;
     bool scheme = drop_prefix(&rest, STR("https://"));
     bool host = drop_prefix(&rest, STR("hf.co/")) || drop_prefix(&rest, STR("huggingface.co/"));
     if (scheme && !host) return false;
@@ -66,7 +67,7 @@ bool name_require(const char *text, ModelName *name, Error *error) {
 bool name_parse_folder(const char *folder, ModelName *name) {
     Str rest = str_from(folder);
     *name = (ModelName){0};
-    return drop_prefix(&rest, STR("models--")) && split_repo(rest, STR("--"), name);
+    return folder && drop_prefix(&rest, STR("models--")) && split_repo(rest, STR("--"), name);
 }
 
 bool hub_is_name(const char *name) {
