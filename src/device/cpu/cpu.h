@@ -111,12 +111,12 @@ static inline float *value_row(const Cpu *cpu, ValueId value, size_t row) {
 size_t packed_bytes(const Cpu *cpu, const Matrix *matrix);
 Weights packed_weights(const Matrix *matrix, const uint8_t *panels);
 void loading_room(const Cpu *cpu, const Matrix *matrix, Room *room);
-bool load_dense_weights(Cpu *cpu, Error *error);
+bool pack_dense_weights(Cpu *cpu, Error *error);
 /* An expert's record in the pool: its gate, up and down matrices, one after another. */
 enum { EXPERT_GATE, EXPERT_UP, EXPERT_DOWN, EXPERT_MATRICES };
 size_t expert_part_offset(const Cpu *cpu, uint32_t bank, int part);
 Weights expert_weights(const Cpu *cpu, uint32_t bank, uint32_t expert, int part);
-bool load_experts(Cpu *cpu, const ExpertSlot *slots, size_t count, Error *error);
+bool pack_experts(Cpu *cpu, const ExpertSlot *slots, size_t count, Error *error);
 
 /* rows.c */
 bool prepare_rotation(Cpu *cpu, const Op *op);

@@ -146,7 +146,7 @@ static Device *cpu_open(const Program *program, const DeviceConfig *config, Erro
     cpu->config.threads = MAX(config->threads, 1);
     cpu->kernels = kernels;
     cpu->team = team_open(cpu->config.threads, error);
-    if (!cpu->team || !prepare(cpu, program, error) || !load_dense_weights(cpu, error)) {
+    if (!cpu->team || !prepare(cpu, program, error) || !pack_dense_weights(cpu, error)) {
         cpu_close(&cpu->device);
         return NULL;
     }
@@ -165,7 +165,7 @@ static bool cpu_reserve_experts(Device *device, uint64_t bytes, Error *error) {
 }
 
 static bool cpu_place_experts(Device *device, const ExpertSlot *slots, size_t count, Error *error) {
-    return load_experts((Cpu *)device, slots, count, error);
+    return pack_experts((Cpu *)device, slots, count, error);
 }
 
 static bool cpu_begin(Device *device, const Step *step, Error *error) {

@@ -159,8 +159,8 @@ static void down_job(void *context, uint32_t begin, uint32_t end, uint32_t worke
     for (Strips strips; begin < end;) {
         Batch batch = next_batch(e, e->outer, &begin, end, &strips);
         Weights down = weights_of(e, batch, EXPERT_DOWN);
-        project(e->cpu, &down, hidden_of(e, batch), strips,
-                (Block){batch.rows, e->outputs + batch.first * stride, stride});
+        project_strips(e->cpu, &down, hidden_of(e, batch), strips,
+                       (Block){batch.rows, e->outputs + batch.first * stride, stride});
     }
 }
 

@@ -47,7 +47,7 @@ static void multiply(Cpu *cpu, const Weights *weights, Block x, uint32_t first, 
         use_slot(cpu, SLOT_ADD)->add(out, weights->bias + first, 1, count, out);
 }
 
-void project(Cpu *cpu, const Weights *weights, Block x, Strips strips, Block out) {
+void project_strips(Cpu *cpu, const Weights *weights, Block x, Strips strips, Block out) {
     uint32_t first = strips.begin * strip_width(cpu),
              end = MIN(strips.end * strip_width(cpu), weights->outputs);
     multiply(cpu, weights, x, first, end - first, out.floats + first, out.stride);
@@ -92,7 +92,7 @@ static void run_instruction(StageRun *run, const Instruction *instruction, uint3
     Block x = value_block(cpu, projection->in[0], row, run->rows);
     Block out = value_block(cpu, instruction->op->out, row, run->rows);
     if (instruction->action != ACTION_GATED) {
-        project(cpu, weights, x, strips, out);
+        project_strips(cpu, weights, x, strips, out);
         return;
     }
     Gated gated = {*weights, prepared_of(cpu, projection_of(cpu, instruction, 1))->weights,

@@ -24,7 +24,7 @@ uint32_t matrix_strips(const Cpu *cpu, uint32_t outputs);
 uint32_t strip_grain(const Cpu *cpu, uint32_t inputs, uint32_t rows);
 
 /* Writes those columns of out.floats. */
-void project(Cpu *cpu, const Weights *weights, Block x, Strips strips, Block out);
+void project_strips(Cpu *cpu, const Weights *weights, Block x, Strips strips, Block out);
 
 typedef struct Gated {
     Weights value, gate;

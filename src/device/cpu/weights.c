@@ -77,7 +77,7 @@ static void place_dense_weights(Cpu *cpu, Region *region) {
     }
 }
 
-bool load_dense_weights(Cpu *cpu, Error *error) {
+bool pack_dense_weights(Cpu *cpu, Error *error) {
     place_dense_weights(cpu, &cpu->weights);
     cpu->weights.base = mem_map(cpu->weights.bytes, true);
     if (!cpu->weights.base)
@@ -129,7 +129,7 @@ static bool fits_pool(const Cpu *cpu, const ExpertSlot *slot) {
     return slot->offset == NO_SLOT || (bytes <= cpu->pool.bytes && slot->offset <= cpu->pool.bytes - bytes);
 }
 
-bool load_experts(Cpu *cpu, const ExpertSlot *slots, size_t count, Error *error) {
+bool pack_experts(Cpu *cpu, const ExpertSlot *slots, size_t count, Error *error) {
     Loading loading = {.cpu = cpu, .slots = slots, .error = error};
     for (size_t i = 0; i < count && !loading.failed; i++) {
         if (fits_pool(cpu, &slots[i])) continue;
