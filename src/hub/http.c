@@ -319,7 +319,7 @@ void http_add_path(Buffer *url, const char *path) {
 
 static bool set_endpoint(Http *http, Error *error) {
     Str endpoint = str_trim(str_from(http->config->endpoint));
-    if (endpoint.size == 0) endpoint = STR("https://huggingface.co");
+    if (!endpoint.data || endpoint.size == 0) endpoint = STR("https://huggingface.co");
     while (str_ends(endpoint, STR("/"))) endpoint.size--;
     buffer_add(&http->endpoint, endpoint);
     if (http->endpoint.failed) return fail_memory(error);

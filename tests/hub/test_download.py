@@ -325,7 +325,7 @@ def test_bad_redirects(client, hub, tmp_path):
 def test_remote_names_cannot_leave_the_cache(client, hub, tmp_path):
     names = ["../../../../x", "a/../../../../../x", f"{tmp_path}/x", "..\\x", "a//x", "./x", "x\0", "x\x1b"]
     hub.push(REPO, {f"{name}-Q8_0.gguf": b"evil" for name in [*names, "x" * 2000]})
-    client("resolve", f"{REPO}:Q8_0", fails="not_found")
+    assert client("resolve", f"{REPO}:Q8_0", fails="not_found").log.count("unsafe name") == len(names) + 1
     hub.push(REPO, {FILE: DATA})
     hub.edit_entry = lambda e: e | {"lfs": {"oid": "../../../x".ljust(64, "x"), "size": 1}}
     client("resolve", REPO, fails="network")
