@@ -46,7 +46,7 @@ static void read_links(Reply *reply, Str links) {
 }
 
 void reply_read_header(Reply *reply, Str line) {
-    if (str_starts(line, STR("HTTP/"))) {
+    if (str_find(line, STR("HTTP/"), 0) == 0) {
         int64_t status = number_after(line, STR(" "));
         *reply = reply_empty();
         reply->status = status > 0 && status < 1000 ? (unsigned)status : 0;
