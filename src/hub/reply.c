@@ -67,7 +67,7 @@ void reply_read_header(Reply *reply, Str line) {
 
 void reply_read_refusal(Reply *reply, Str body) {
     body = str_trim(body);
-    if (!reply->reason[0] && !str_starts(body, STR("<")))
+    if (!reply->reason[0] && body.size && body.data[0] != '<')
         copy_printable(reply->reason, sizeof reply->reason, body);
 }
 
