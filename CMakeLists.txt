@@ -9,7 +9,7 @@ set(WEIR_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,und
 include(cmake/settings.cmake)
 
 # From the bottom up: each folder includes only those before it.
-set(layers base quant checkpoint program tier device device/cpu state models text text/tokenizer text/jinja decode hub engine)
+set(layers base quant checkpoint program tier device device/cpu state models text text/tokenizer text/jinja decode hub engine protocol)
 if(WEIR_CUDA)
     list(APPEND layers device/cuda)
 endif()

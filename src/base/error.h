@@ -36,6 +36,9 @@ typedef struct Error {
     uint64_t need_bytes; /* with ERROR_BUDGET_TOO_SMALL, a budget that would work */
 } Error;
 
+const char *error_name(ErrorCode code);
+const char *error_remedy(const Error *error);
+
 void error_set(Error *error, ErrorCode code, const char *format, ...) PRINTF_LIKE(3, 4);
 /* Appends the text of errno value `number`, and takes the code from it. */
 void error_set_errno(Error *error, int number, const char *format, ...) PRINTF_LIKE(3, 4);

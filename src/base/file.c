@@ -89,7 +89,7 @@ bool file_read(const File *file, uint64_t offset, void *out, size_t size, Error 
     return file->read(file, offset, out, size, error);
 }
 
-static bool read_to_end(int descriptor, const char *path, uint64_t limit, Buffer *out, Error *error) {
+bool file_read_stream(int descriptor, const char *path, uint64_t limit, Buffer *out, Error *error) {
     char chunk[1 << 15];
     for (uint64_t total = 0;;) {
         ssize_t got = read(descriptor, chunk, sizeof chunk);
@@ -107,7 +107,7 @@ static bool read_to_end(int descriptor, const char *path, uint64_t limit, Buffer
 bool file_read_all(const char *path, uint64_t limit, Buffer *out, Error *error) {
     int descriptor = open(path, O_RDONLY | O_CLOEXEC);
     if (descriptor < 0) return fail_errno(error, errno, "cannot open %s", path);
-    bool ok = read_to_end(descriptor, path, limit, out, error);
+    bool ok = file_read_stream(descriptor, path, limit, out, error);
     close(descriptor);
     return ok;
 }
@@ -116,6 +116,12 @@ PathKind path_kind(const char *path) {
     struct stat status;
     if (stat(path, &status) != 0) return PATH_MISSING;
     return S_ISDIR(status.st_mode) ? PATH_FOLDER : PATH_FILE;
+}
+
+bool path_same_file(const char *a, const char *b) {
+    struct stat first, second;
+    return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
 }
 
 struct FileWriter {

@@ -21,9 +21,12 @@ bool file_read(const File *file, uint64_t offset, void *out, size_t size, Error 
 
 /* Appends a whole file of at most `limit` bytes to `out`. */
 bool file_read_all(const char *path, uint64_t limit, Buffer *out, Error *error);
+/* The same from an open descriptor; `path` is for messages. */
+bool file_read_stream(int descriptor, const char *path, uint64_t limit, Buffer *out, Error *error);
 
 typedef enum PathKind { PATH_MISSING, PATH_FILE, PATH_FOLDER } PathKind;
 PathKind path_kind(const char *path); /* follows links */
+bool path_same_file(const char *a, const char *b);
 
 /* A file that appears under its name whole or not at all. */
 typedef struct FileWriter FileWriter;

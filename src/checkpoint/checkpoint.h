@@ -25,7 +25,9 @@ typedef struct Checkpoint {
     /* An object: a GGUF's metadata under its dotted keys, or config.json. GGUF strings may be invalid UTF-8.
      */
     const Json *settings;
-    Tensor *tensors; /* sorted by name */
+    const uint64_t
+        *setting_offsets; /* in the first GGUF file: where each setting starts, then the last one's end */
+    Tensor *tensors;      /* sorted by name */
     size_t tensor_count, tensor_capacity;
     File **files;
     size_t file_count, file_capacity;

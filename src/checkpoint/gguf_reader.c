@@ -32,7 +32,7 @@ static void reject(Reader *r, const char *problem) {
 
 /* Whether `count` items of at least `size` bytes can follow. */
 static bool has_room(Reader *r, uint64_t count, uint64_t size) {
-    if (!r->failed && count > (r->file->size - r->at) / size)
+    if (!r->failed && size && count > (r->file->size - r->at) / size)
         r->failed = !fail_cut_short(r->file, "its header", r->error);
     return !r->failed;
 }
@@ -137,7 +137,7 @@ static Tensor take_tensor(Reader *r) {
     uint32_t type = take_unsigned(r, 4);
     if (!format_from_gguf(type, &tensor.format) && !(tensor.unsupported = format_gguf_name(type))) {
         enum { NAME_BYTES = 32 };
-        char *name = reserve(r, 1, 1, NAME_BYTES);
+        char *name = reserve(r, 1, 0, NAME_BYTES);
         if (name) snprintf(name, NAME_BYTES, "GGUF type %" PRIu32, type);
         tensor.unsupported = name;
     }
@@ -170,13 +170,17 @@ static const Json *read_part(Checkpoint *checkpoint, const char *path, Error *er
     uint64_t tensor_count = take_unsigned(&r, 8), setting_count = take_unsigned(&r, 8);
 
     JsonMember *members = reserve(&r, setting_count, 13, sizeof *members);
-    for (uint64_t i = 0; i < setting_count && !r.failed; i++) {
+    uint64_t *offsets = reserve(&r, setting_count + 1, 0, sizeof *offsets);
+    for (uint64_t i = 0; i <= setting_count && !r.failed; i++) {
+        offsets[i] = r.at;
+        if (i == setting_count) break;
         members[i].key = take_string(&r);
         members[i].value = take_value(&r, take_type(&r), 0);
     }
     Tensor *tensors = reserve(&r, tensor_count, 24, sizeof *tensors);
     for (uint64_t i = 0; i < tensor_count && !r.failed; i++) tensors[i] = take_tensor(&r);
     if (r.failed) return NULL;
+    if (!checkpoint->setting_offsets) checkpoint->setting_offsets = offsets;
 
     Json object = {.type = JSON_OBJECT, .count = setting_count, .members = members};
     const Json *settings = (const Json *)arena_copy(r.arena, &object, sizeof object);

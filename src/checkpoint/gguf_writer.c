@@ -59,6 +59,13 @@ void gguf_put_strings(GgufHeader *header, const char *key, const Str *values, si
     for (size_t i = 0; i < count; i++) put_string(out, values[i]);
 }
 
+bool gguf_copy_setting(GgufHeader *header, const Checkpoint *from, size_t index, Error *error) {
+    uint64_t start = from->setting_offsets[index], size = from->setting_offsets[index + 1] - start;
+    char *room = buffer_extend(&header->settings, size);
+    header->setting_count++;
+    return room ? file_read(from->files[0], start, room, size, error) : fail_memory(error);
+}
+
 void gguf_put_tensor(GgufHeader *header, const char *name, Format format, const uint64_t dims[3]) {
     uint32_t rank = dims[2] > 1 ? 3 : dims[1] > 1 ? 2 : 1;
     Buffer *out = &header->tensors;

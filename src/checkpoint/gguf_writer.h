@@ -17,6 +17,8 @@ void gguf_put_string(GgufHeader *header, const char *key, Str value);
 void gguf_put_i32s(GgufHeader *header, const char *key, const int32_t *values, size_t count);
 void gguf_put_f32s(GgufHeader *header, const char *key, const float *values, size_t count);
 void gguf_put_strings(GgufHeader *header, const char *key, const Str *values, size_t count);
+/* Copies a GGUF's setting number `index` byte for byte, which keeps its exact type. */
+bool gguf_copy_setting(GgufHeader *header, const Checkpoint *from, size_t index, Error *error);
 
 /* Trailing dimensions of 1 are left out. */
 void gguf_put_tensor(GgufHeader *header, const char *name, Format format, const uint64_t dims[3]);

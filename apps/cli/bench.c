@@ -1,0 +1,57 @@
+/* weir bench */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/size.h"
+#include "cli/cli.h"
+
+static void print_for_people(const weir_bench_options *how, const weir_model_info *info,
+                             const weir_bench_result *result) {
+    double bytes_a_second = result->decode_tok_s / how->sequences * (double)info->weight_bytes_per_token;
+    if (how->prompt_tokens)
+        printf("Prefill %5u tokens  %10.2f tokens/s\n", how->prompt_tokens, result->prefill_tok_s);
+    if (how->gen_tokens)
+        printf("Decode  %5u tokens  %10.2f tokens/s, %.1f GB/s of weights\n", how->gen_tokens,
+               result->decode_tok_s, bytes_a_second / 1e9);
+    printf("Peak memory %.0f MB\n", (double)result->peak_rss_bytes / 1e6);
+}
+
+static void print_json(const weir_bench_options *how, const weir_model_info *info,
+                       const weir_bench_result *result) {
+    Buffer out = {0};
+    report_open(&out, NULL, '{');
+    report_number(&out, "prefill_tok_s", result->prefill_tok_s);
+    report_number(&out, "decode_tok_s", result->decode_tok_s);
+    report_count(&out, "weight_bytes_per_token", info->weight_bytes_per_token);
+    report_count(&out, "disk_bytes_per_token", result->disk_bytes_per_token);
+    report_count(&out, "peak_rss_bytes", result->peak_rss_bytes);
+    report_text(&out, "device", str_from(info->device));
+    report_text(&out, "device_name", str_from(info->device_name));
+    report_count(&out, "threads", info->threads);
+    report_count(&out, "prompt_tokens", how->prompt_tokens);
+    report_count(&out, "gen_tokens", how->gen_tokens);
+    report_count(&out, "depth", how->depth);
+    report_count(&out, "sequences", how->sequences);
+    report_print(&out, '}');
+}
+
+int command_bench(const Call *call) {
+    const Setting *s = call->settings;
+    weir_bench_options how = {.size = sizeof how,
+                              .prompt_tokens = s[OPTION_PROMPT_TOKENS].integer,
+                              .gen_tokens = s[OPTION_GEN_TOKENS].integer,
+                              .depth = s[OPTION_DEPTH].integer,
+                              .sequences = s[OPTION_SEQUENCES].integer,
+                              .repeat = s[OPTION_REPEAT].integer};
+    weir_model_options loading = model_options(call);
+    loading.max_sessions = how.sequences;
+    if (!loading.max_context) loading.max_context = how.depth + MAX(how.prompt_tokens, how.gen_tokens) + 2;
+    weir_model *model = NULL;
+    weir_bench_result result = {sizeof result};
+    int status = open_model(call, loading, &model);
+    if (!status && weir_bench(model, &how, &result) != WEIR_OK) status = report_library_error();
+    if (!status)
+        (is_on(call, OPTION_JSON) ? print_json : print_for_people)(&how, weir_model_get_info(model), &result);
+    weir_model_close(model);
+    return status;
+}

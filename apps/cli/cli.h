@@ -1,0 +1,88 @@
+/* What the commands share. Each returns the program's exit status, and has reported its own failure. */
+#pragma once
+
+#include <signal.h>
+
+#include "cli/options.h"
+#include "weir.h"
+
+enum { EXIT_WRONG_CALL = 2 };
+
+int command_run(const Call *call);
+int command_pull(const Call *call);
+int command_list(const Call *call);
+int command_rm(const Call *call);
+int command_convert(const Call *call);
+int command_tokenize(const Call *call);
+int command_logits(const Call *call);
+int command_perplexity(const Call *call);
+int command_bench(const Call *call);
+
+static inline bool is_on(const Call *call, OptionId option) {
+    return call->settings[option].on;
+}
+
+/* console.c: standard error, and failures. */
+
+void console_start(const Call *call);
+weir_log_fn console_log;
+weir_progress_fn console_progress;
+/* A line that the next output replaces. Only a terminal shows it. */
+void console_status(const char *format, ...) PRINTF_LIKE(1, 2);
+void console_clear_status(void);
+extern const Log console;
+
+/* These print the failure, as JSON if that was asked for, and return its exit status. */
+int report_error(const Error *error);
+int report_library_error(void);
+int report_out_of_memory(void);
+
+/* From here on Ctrl-C sets `interrupted`, and cancels `session` if there is one, instead of ending the
+ * program. */
+void catch_interrupts(weir_session *session);
+extern volatile sig_atomic_t interrupted;
+
+/* report.c: JSON for standard output. `key` is NULL inside an array. */
+
+void report_key(Buffer *out, const char *key);
+void report_open(Buffer *out, const char *key, char bracket);
+void report_close(Buffer *out, char bracket);
+void report_text(Buffer *out, const char *key, Str text); /* null if `text.data` is NULL */
+void report_count(Buffer *out, const char *key, uint64_t count);
+void report_number(Buffer *out, const char *key, double number);
+void report_tokens(Buffer *out, const char *key, const int32_t *tokens, size_t count);
+/* Closes the outermost bracket, unless it is 0, then prints the line and frees it. */
+void report_print(Buffer *out, char bracket);
+
+/* setup.c: from options and the environment to the library's terms. */
+
+/* Hugging Face's usual settings. */
+const weir_store_options *store_from_environment(void);
+weir_model_options model_options(const Call *call);
+/* Adds --chat-template to `options`. Returns an exit status. */
+int open_model(const Call *call, weir_model_options options, weir_model **model);
+/* Reads a file, or standard input for "-", as it is. */
+bool read_bytes(const char *path, Buffer *bytes, Error *error);
+/* The same, for UTF-8 that a person saved: it drops a byte-order mark. */
+bool read_text(const char *path, Buffer *text, Error *error);
+/* A text as a model reads it without a template: after its first token, if it has one. The caller frees the
+ * ids with mem_free. Returns an exit status. */
+int tokenize_plain(const weir_model *model, Str text, int32_t **tokens, size_t *count);
+
+/* reply.c */
+
+typedef struct Answer {
+    Buffer text, reasoning;
+    weir_event last;
+} Answer;
+
+/* Starts a reply to the conversation, or without one to the tokens, and streams it unless JSON is wanted.
+ * Returns an exit status. */
+int generate(const Call *call, weir_model *model, weir_session *session,
+             const weir_conversation *conversation, const int32_t *tokens, size_t count, Answer *answer);
+void answer_free(Answer *answer);
+int add_message(weir_conversation *conversation, weir_role role, Str text, Str reasoning);
+
+/* chat.c */
+
+int chat(const Call *call, weir_model *model, weir_session *session, weir_conversation *conversation);

@@ -1,0 +1,326 @@
+/* Weir runs open language models on the machine at hand. This header is its whole interface;
+ * examples/chat.c shows the usual calls.
+ *
+ * Failure   A call that can fail returns a weir_status, and weir_last_error says more. The library never
+ *           prints, exits or reads the environment.
+ * Options   Structs that you fill in begin with their size, so that later versions can add to them:
+ *           `weir_model_options o = {sizeof o};`. Zero means the default everywhere, as does a NULL struct.
+ *           Nothing that they point to is used after the call, except a callback's `user`.
+ * Results   Structs that the library returns by pointer are its own, and may grow too.
+ * Text      is UTF-8, as a pointer and a length. Paths and names end in NUL.
+ * Threads   Any thread may use a model and its sessions, one thread to a session at a time. */
+#ifndef WEIR_H
+#define WEIR_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#if defined(__GNUC__)
+#define WEIR_API __attribute__((visibility("default")))
+#else
+#define WEIR_API
+#endif
+
+/* "major.minor.patch" */
+WEIR_API const char *weir_version(void);
+
+/* Frees what weir_store_pull, weir_tokenize and weir_tokenize_chat return. */
+WEIR_API void weir_free(void *memory);
+
+typedef struct weir_text {
+    const char *data;
+    size_t size;
+} weir_text;
+
+/* ---- Errors and logs ---- */
+
+typedef enum weir_status {
+    WEIR_OK,
+    WEIR_INVALID_ARGUMENT, /* the call itself is wrong */
+    WEIR_NOT_FOUND,        /* no such file, repository or quant */
+    WEIR_IO_ERROR,
+    WEIR_DISK_FULL,
+    WEIR_OUT_OF_MEMORY,
+    WEIR_BUDGET_TOO_SMALL, /* the model does not fit; see need_bytes */
+    WEIR_BAD_MODEL,        /* a cut, altered or mismatched model file */
+    WEIR_UNSUPPORTED,      /* a sound input that this version or build cannot handle */
+    WEIR_TEMPLATE_ERROR,   /* the chat template is missing or broken, or refused the conversation */
+    WEIR_CONTEXT_EXCEEDED,
+    WEIR_DEVICE_ERROR,
+    WEIR_NETWORK_ERROR,
+    WEIR_ACCESS_DENIED, /* a gated or private repository */
+    WEIR_RATE_LIMITED,
+    WEIR_CHECKSUM_MISMATCH,
+    WEIR_BUSY, /* every session is taken */
+    WEIR_CANCELLED
+} weir_status;
+
+typedef struct weir_error {
+    weir_status status;
+    const char *code;    /* the status's name without "WEIR_" */
+    const char *message; /* the cause */
+    const char *remedy;  /* what to do about it */
+    uint64_t need_bytes; /* with WEIR_BUDGET_TOO_SMALL, an amount of memory that would do */
+} weir_error;
+
+/* The calling thread's latest failure. It stands until that thread's next one. */
+WEIR_API const weir_error *weir_last_error(void);
+
+enum { WEIR_LOG_WARNING, WEIR_LOG_INFO, WEIR_LOG_DEBUG };
+typedef void weir_log_fn(void *user, int level, const char *line);
+
+/* Told how far `what` has come, many times a second; `total` is 0 while waiting. Return false to cancel. */
+typedef bool weir_progress_fn(void *user, const char *what, uint64_t done, uint64_t total);
+
+/* ---- The store: models by name, in a cache shared with Hugging Face's own tools ---- */
+
+typedef struct weir_store_options {
+    size_t size;
+    const char *cache;    /* required: usually ~/.cache/huggingface/hub */
+    const char *endpoint; /* https://huggingface.co */
+    const char *token;
+    const char *ca_file;
+    bool offline;
+    weir_progress_fn *progress;
+    weir_log_fn *log;
+    void *user;
+} weir_store_options;
+
+/* Downloads the newest revision of "owner/repo" or "owner/repo:QUANT", and gives its local path. `file` is
+ * NULL, or names a file in the repository in place of a QUANT. An interrupted download resumes. */
+WEIR_API weir_status weir_store_pull(const weir_store_options *store, const char *name, const char *file,
+                                     char **path);
+
+typedef struct weir_store_entry {
+    const char *name;
+    const char *file; /* NULL unless the name alone does not single it out */
+    const char *path;
+    uint64_t bytes;
+} weir_store_entry;
+
+/* Calls `visit` for each complete model, in order of name. */
+WEIR_API weir_status weir_store_list(const weir_store_options *store,
+                                     void (*visit)(void *user, const weir_store_entry *entry), void *user);
+
+/* Deletes one QUANT, or without one the whole repository. */
+WEIR_API weir_status weir_store_remove(const weir_store_options *store, const char *name,
+                                       uint64_t *freed_bytes);
+
+/* ---- Models ---- */
+
+typedef struct weir_model weir_model;
+
+typedef enum weir_device {
+    WEIR_DEVICE_AUTO, /* a GPU if the model fits on one, or else the CPU */
+    WEIR_DEVICE_CPU,
+    WEIR_DEVICE_CUDA
+} weir_device;
+
+typedef enum weir_numerics {
+    WEIR_NUMERICS_FAST,         /* a generated token's logits do not depend on other sessions or on threads */
+    WEIR_NUMERICS_REPRODUCIBLE, /* nor do any logits depend on how a prompt is cut up or reused */
+    WEIR_NUMERICS_LOSSLESS      /* slow reference kernels on the CPU, with unrounded activations and cache */
+} weir_numerics;
+
+typedef struct weir_model_options {
+    size_t size;
+    const weir_store_options
+        *store;       /* lets the model be named as for weir_store_pull; a stored one is used as it is */
+    const char *file; /* as for weir_store_pull */
+    weir_log_fn *log;
+    void *user;
+    weir_device device;
+    weir_numerics numerics;
+    uint32_t threads;        /* one for each core */
+    uint32_t max_context;    /* tokens in a session: the model's own limit, up to 32,768 */
+    uint32_t max_sessions;   /* 1 */
+    uint32_t prefill_chunk;  /* prompt tokens in one step; 1 takes the decode kernels */
+    uint32_t max_logit_rows; /* the same for weir_session_feed, at 4 bytes a vocabulary entry each; 16 */
+    const char *kernels;     /* a slower kernel set than the machine's best, such as "avx2" */
+    weir_text chat_template; /* Jinja source, in place of the model's */
+    bool no_cuda_graph;
+    bool tokenizer_only; /* loads no weights, and opens no sessions */
+} weir_model_options;
+
+/* `name` is a GGUF file (the first, if it is split), a Hugging Face folder, or a name in the store. */
+WEIR_API weir_status weir_model_open(const char *name, const weir_model_options *options, weir_model **model);
+/* Close its sessions first. */
+WEIR_API void weir_model_close(weir_model *model);
+
+typedef struct weir_model_info {
+    const char *path;
+    const char *architecture;
+    const char *device;      /* "cpu", "cuda" or "reference" */
+    const char *device_name; /* for people */
+    uint32_t layers, width, vocabulary;
+    uint32_t trained_context;
+    uint32_t max_context, prefill_chunk, threads; /* as in force */
+    int32_t first_token;                          /* what a plain text starts with, or -1 */
+    bool has_chat_template;
+    uint64_t weight_bytes;
+    uint64_t weight_bytes_per_token; /* what decoding one token reads */
+} weir_model_info;
+
+WEIR_API const weir_model_info *weir_model_get_info(const weir_model *model);
+
+/* Adds no special tokens, not even `first_token`. A control token's text becomes that token. */
+WEIR_API weir_status weir_tokenize(const weir_model *model, weir_text text, int32_t **tokens, size_t *count);
+
+/* ---- Conversations ---- */
+
+typedef struct weir_conversation weir_conversation;
+
+typedef enum weir_role { WEIR_ROLE_SYSTEM, WEIR_ROLE_USER, WEIR_ROLE_ASSISTANT } weir_role;
+
+typedef struct weir_message {
+    size_t size;
+    weir_role role;
+    weir_text text;      /* always plain text: only the template makes control tokens */
+    weir_text reasoning; /* what an assistant thought first, for models that read it again */
+} weir_message;
+
+typedef enum weir_thinking { WEIR_THINKING_DEFAULT, WEIR_THINKING_ON, WEIR_THINKING_OFF } weir_thinking;
+
+WEIR_API weir_status weir_conversation_open(weir_conversation **conversation);
+WEIR_API void weir_conversation_close(weir_conversation *conversation);
+/* Copies the message. */
+WEIR_API weir_status weir_conversation_add(weir_conversation *conversation, const weir_message *message);
+/* Keeps the first `count` messages. */
+WEIR_API void weir_conversation_truncate(weir_conversation *conversation, size_t count);
+WEIR_API void weir_conversation_set_thinking(weir_conversation *conversation, weir_thinking thinking);
+
+/* The prompt that weir_session_chat would read. */
+WEIR_API weir_status weir_tokenize_chat(const weir_model *model, const weir_conversation *conversation,
+                                        int32_t **tokens, size_t *count);
+
+/* ---- Generating ---- */
+
+/* Penalties apply first, then temperature, top-k, top-p and min-p. Start from weir_model_get_sampling. */
+typedef struct weir_sampling {
+    size_t size;
+    float temperature;       /* 0 is greedy */
+    uint32_t top_k;          /* 0 is off */
+    float top_p;             /* 1 is off */
+    float min_p;             /* 0 is off */
+    float repeat_penalty;    /* on tokens of the prompt and the reply; 1 is off */
+    float presence_penalty;  /* on tokens of the reply; 0 is off */
+    float frequency_penalty; /* the same, for each time */
+} weir_sampling;
+
+/* Fills in what the model's makers recommend. Set `size` first. */
+WEIR_API void weir_model_get_sampling(const weir_model *model, weir_sampling *sampling);
+
+typedef struct weir_generate_options {
+    size_t size;
+    const weir_sampling *sampling; /* the model's */
+    uint32_t max_tokens;           /* as many as the context has room for */
+    bool has_seed;                 /* without one, each reply differs */
+    bool ignore_eos;
+    uint64_t seed;
+    const weir_text *stop; /* the answer ends before the first of these; they do not apply to reasoning */
+    size_t stop_count;
+} weir_generate_options;
+
+/* One sequence's state. Give it the whole prompt each time: it works out what it can keep. */
+typedef struct weir_session weir_session;
+
+WEIR_API weir_status weir_session_open(weir_model *model, weir_session **session);
+WEIR_API void weir_session_close(weir_session *session);
+
+/* Both start a reply, dropping an unfinished one, and compute nothing yet. A prompt that leaves no room for a
+ * reply is WEIR_CONTEXT_EXCEEDED; none is ever cut. */
+WEIR_API weir_status weir_session_chat(weir_session *session, const weir_conversation *conversation,
+                                       const weir_generate_options *options);
+/* Continues bare tokens, with no template and no reasoning split off. */
+WEIR_API weir_status weir_session_complete(weir_session *session, const int32_t *tokens, size_t count,
+                                           const weir_generate_options *options);
+
+typedef enum weir_event_kind {
+    WEIR_EVENT_PROGRESS, /* nothing to show yet. Treat kinds that you do not know the same way */
+    WEIR_EVENT_REASONING,
+    WEIR_EVENT_TEXT,
+    WEIR_EVENT_DONE
+} weir_event_kind;
+
+typedef enum weir_finish {
+    WEIR_FINISH_NONE,
+    WEIR_FINISH_END, /* the model ended its turn */
+    WEIR_FINISH_STOP,
+    WEIR_FINISH_MAX_TOKENS,
+    WEIR_FINISH_CONTEXT,
+    WEIR_FINISH_CANCELLED
+} weir_finish;
+
+typedef struct weir_event {
+    weir_event_kind kind;
+    weir_text text;     /* the new part: whole characters, followed by a NUL */
+    weir_finish finish; /* with WEIR_EVENT_DONE */
+    /* The reply so far. */
+    uint32_t prompt_tokens;
+    uint32_t cached_tokens;    /* of those, the ones that needed no computing */
+    uint32_t prefilled_tokens; /* of those, the ones that are read by now, cached ones included */
+    uint32_t generated_tokens;
+    const int32_t *tokens;                  /* [generated_tokens] */
+    double prefill_seconds, decode_seconds; /* up to the first generated token, and from it */
+} weir_event;
+
+/* Gives the reply's next event, running at most one step. That step also advances the model's other
+ * sessions, so pulling from several in turn batches them. The event is valid until the session's next call.
+ * A failure ends the reply, and the session can start another. */
+WEIR_API weir_status weir_session_next(weir_session *session, const weir_event **event);
+
+/* Ends the reply soon. Safe from any thread, and from a signal handler. */
+WEIR_API void weir_session_cancel(weir_session *session);
+
+/* ---- Scoring ---- */
+
+/* Forgets everything that the session has read. */
+WEIR_API void weir_session_reset(weir_session *session);
+/* Appends tokens to what the session has read, and writes a row of `vocabulary` logits for each. */
+WEIR_API weir_status weir_session_feed(weir_session *session, const int32_t *tokens, size_t count,
+                                       float *logits);
+
+/* ---- Tools ---- */
+
+typedef struct weir_bench_options {
+    size_t size;
+    uint32_t prompt_tokens, gen_tokens; /* timed apart, each from `depth`; 0 skips one */
+    uint32_t depth;                     /* tokens that each sequence already holds */
+    uint32_t sequences, repeat;         /* 1 each */
+} weir_bench_options;
+
+typedef struct weir_bench_result {
+    size_t size;
+    double prefill_tok_s, decode_tok_s; /* medians, over all sequences together */
+    uint64_t disk_bytes_per_token;
+    uint64_t peak_rss_bytes;
+} weir_bench_result;
+
+/* Warms up, then times sessions as they generate, sampling included, feeding them seeded random tokens. */
+WEIR_API weir_status weir_bench(weir_model *model, const weir_bench_options *options,
+                                weir_bench_result *result);
+
+typedef struct weir_convert_options {
+    size_t size;
+    const weir_store_options *store; /* as in weir_model_options */
+    const char *file;
+    const char *quant; /* required: "F16", "Q8_0", "Q4_0", "Q4_K_M" and others that a refusal lists */
+    uint32_t threads;
+    weir_progress_fn *progress;
+    weir_log_fn *log;
+    void *user;
+} weir_convert_options;
+
+/* Writes a model as one GGUF file, which appears at `out` whole or not at all. */
+WEIR_API weir_status weir_convert(const char *name, const char *out, const weir_convert_options *options);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

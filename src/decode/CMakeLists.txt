@@ -1,0 +1,1 @@
+weir_layer(decode SOURCES sampler.c USES weir_program)

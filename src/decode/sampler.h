@@ -1,0 +1,38 @@
+/* Chooses the next token. weir_sampling documents the parameters, which apply in transformers' order. */
+#pragma once
+
+#include "base/random.h"
+#include "program/program.h"
+
+typedef struct Sampling {
+    float temperature;
+    uint32_t top_k;
+    float top_p, min_p;
+    float repeat_penalty, presence_penalty, frequency_penalty;
+} Sampling;
+
+/* Fails with ERROR_INVALID_ARGUMENT, naming the parameter that is out of range. */
+bool sampling_check(const Sampling *sampling, Error *error);
+
+typedef struct Sampler {
+    Sampling sampling;
+    Random random;
+    uint32_t vocabulary; /* ids from here on are padding, and are never chosen */
+    uint32_t *uses;      /* [vocabulary]: twice the count in the reply, plus 1 if in the prompt */
+    Pick *pool;          /* [vocabulary] */
+} Sampler;
+
+bool sampler_open(Sampler *sampler, uint32_t vocabulary, Error *error);
+void sampler_close(Sampler *sampler);
+
+void sampler_start(Sampler *sampler, Sampling sampling, uint64_t seed, const int32_t *prompt, size_t count);
+
+enum { SAMPLE_UNDECIDED = -1, SAMPLE_NOT_FINITE = -2 };
+
+/* Samples from a row's highest logits, best first, if the rest provably cannot matter. Otherwise it returns
+ * SAMPLE_UNDECIDED and draws nothing. Either way the token is the one that sampler_from_logits gives. */
+int32_t sampler_from_candidates(Sampler *sampler, const Pick *candidates, uint32_t count);
+int32_t sampler_from_logits(Sampler *sampler, const float *logits);
+
+/* Counts a token of the reply, for the penalties. */
+void sampler_accept(Sampler *sampler, int32_t token);

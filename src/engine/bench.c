@@ -1,0 +1,112 @@
+/* Times ordinary sessions. */
+#include <stdlib.h>
+
+#include "base/size.h"
+#include "base/system.h"
+#include "engine/engine.h"
+
+enum { WARM_UP_PROMPT = 64, WARM_UP_TOKENS = 4, MAX_REPEAT = 1000 };
+
+typedef struct Bench {
+    weir_model *model;
+    weir_bench_options options;
+    weir_session **sessions;
+    int32_t *tokens; /* [max_context] */
+    Random random;
+} Bench;
+
+/* Gives each session `fresh` new tokens after its first `kept`, and pulls `generated` tokens from it. */
+static weir_status run_round(Bench *b, uint32_t kept, uint32_t fresh, uint32_t generated, double *seconds) {
+    weir_generate_options options = {sizeof options, .max_tokens = generated, .has_seed = true,
+                                     .ignore_eos = true};
+    uint32_t count = b->options.sequences;
+    for (uint32_t i = 0; i < count; i++) {
+        weir_session *session = b->sessions[i];
+        if (kept == 0) weir_session_reset(session);
+        memcpy(b->tokens, session->sequence.tokens, kept * sizeof *b->tokens);
+        for (uint32_t j = kept; j < kept + fresh; j++)
+            b->tokens[j] = (int32_t)random_below(&b->random, b->model->live_tokens);
+        /* Never the token that stood there, or the session would keep more than it is meant to. */
+        if (b->tokens[kept] == session->sequence.tokens[kept])
+            b->tokens[kept] = (b->tokens[kept] + 1) % (int32_t)b->model->live_tokens;
+        Error error;
+        Prompt prompt = {{b->tokens, kept + fresh}, .history_tokens = b->options.depth};
+        if (!session_start(session, &prompt, false, &options, &error)) return api_result(false, &error);
+    }
+    double start = system_seconds();
+    for (uint32_t done = 0; done < count;) {
+        done = 0;
+        for (uint32_t i = 0; i < count; i++) {
+            const weir_event *event;
+            weir_status status = weir_session_next(b->sessions[i], &event);
+            if (status != WEIR_OK) return status;
+            done += event->kind == WEIR_EVENT_DONE;
+        }
+    }
+    *seconds = system_seconds() - start;
+    return WEIR_OK;
+}
+
+static int by_value(const void *a, const void *b) {
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+/* The median rate of `repeat` rounds that each read `fresh` tokens and generate `generated`. */
+static weir_status measure(Bench *b, uint32_t fresh, uint32_t generated, double *rate) {
+    double seconds[MAX_REPEAT];
+    uint32_t repeat = b->options.repeat;
+    for (uint32_t i = 0; i < repeat; i++) {
+        weir_status status = run_round(b, b->options.depth, fresh, generated, &seconds[i]);
+        if (status != WEIR_OK) return status;
+    }
+    qsort(seconds, repeat, sizeof *seconds, by_value);
+    double median = (seconds[(repeat - 1) / 2] + seconds[repeat / 2]) / 2;
+    *rate = (double)(fresh + generated - 1) * b->options.sequences / median;
+    return WEIR_OK;
+}
+
+static weir_status run_bench(Bench *b, weir_bench_result *result) {
+    const weir_bench_options *o = &b->options;
+    weir_status status = WEIR_OK;
+    for (uint32_t i = 0; i < o->sequences && status == WEIR_OK; i++)
+        if ((status = weir_session_open(b->model, &b->sessions[i])) == WEIR_OK)
+            b->sessions[i]->forced = &b->random;
+    double seconds;
+    uint32_t warm_prompt = MAX(MIN(o->prompt_tokens, WARM_UP_PROMPT), 1);
+    if (status == WEIR_OK) status = run_round(b, 0, o->depth + warm_prompt, WARM_UP_TOKENS, &seconds);
+    if (status == WEIR_OK && o->prompt_tokens)
+        status = measure(b, o->prompt_tokens, 1, &result->prefill_tok_s);
+    if (status == WEIR_OK && o->gen_tokens) status = measure(b, 1, o->gen_tokens, &result->decode_tok_s);
+    result->peak_rss_bytes = system_peak_rss();
+    return status;
+}
+
+static bool check_options(const weir_model *model, weir_bench_options *o, Error *error) {
+    o->sequences = MAX(o->sequences, 1);
+    o->repeat = MAX(o->repeat, 1);
+    if (o->repeat > MAX_REPEAT) return fail(error, ERROR_INVALID_ARGUMENT, "repeat is over %d", MAX_REPEAT);
+    if (o->sequences > model->plan.config.max_sequences)
+        return fail(error, ERROR_BUSY, "the model has fewer than %u sessions", o->sequences);
+    uint64_t need = (uint64_t)o->depth + MAX(MAX(o->prompt_tokens, o->gen_tokens), 1) + 1;
+    return need <= model->info.max_context ||
+           fail(error, ERROR_CONTEXT_EXCEEDED, "the benchmark takes %llu tokens, and the context holds %u",
+                (unsigned long long)need, model->info.max_context);
+}
+
+weir_status weir_bench(weir_model *model, const weir_bench_options *options, weir_bench_result *result) {
+    Error error;
+    Bench b = {model};
+    if (!api_take_options(&b.options, sizeof b.options, options, &error) ||
+        !check_options(model, &b.options, &error))
+        return api_result(false, &error);
+    b.sessions = mem_alloc(b.options.sequences, sizeof *b.sessions);
+    b.tokens = mem_alloc(model->info.max_context, sizeof *b.tokens);
+    weir_bench_result ours = {sizeof ours};
+    weir_status status =
+        b.sessions && b.tokens ? run_bench(&b, &ours) : api_result(fail_memory(&error), &error);
+    api_give_result(result, &ours, sizeof ours);
+    for (uint32_t i = 0; b.sessions && i < b.options.sequences; i++) weir_session_close(b.sessions[i]);
+    mem_free(b.sessions);
+    mem_free(b.tokens);
+    return status;
+}

@@ -1,0 +1,1 @@
+weir_layer(protocol SOURCES chat_completions.c USES weir weir_base)

@@ -1,0 +1,1 @@
+weir_layer(state SOURCES sequence.c USES weir_device)
