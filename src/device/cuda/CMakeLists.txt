@@ -1,0 +1,22 @@
+# 90a is Hopper with wgmma. Cards that are not listed, such as a B200, compile the PTX for 90 when first used.
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+    set(CMAKE_CUDA_ARCHITECTURES 80-real 90a-real 90-virtual 120-real CACHE STRING "GPU architectures")
+endif()
+enable_language(CUDA)
+
+add_library(weir-cuda MODULE
+    batch.c card.c compile.c device.c fusion.c pool.c status.c uploader.c
+    kernels/attention.cu kernels/choice.cu kernels/experts_decode.cu kernels/experts_prefill.cu kernels/gemm.cu
+    kernels/gpu.cu kernels/matvec.cu kernels/recurrent.cu kernels/rowwise.cu kernels/weights.cu)
+set_target_properties(weir-cuda PROPERTIES
+    CUDA_STANDARD 17 CUDA_STANDARD_REQUIRED ON CUDA_RUNTIME_LIBRARY Static CUDA_VISIBILITY_PRESET hidden)
+target_include_directories(weir-cuda SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+target_link_libraries(weir-cuda PRIVATE weir_program)
+target_link_options(weir-cuda PRIVATE LINKER:--exclude-libs,ALL)
+
+# No contraction, as in the C code: two instances of one template must round alike.
+set(cuda_flags --fmad=false)
+if(WEIR_WERROR)
+    list(APPEND cuda_flags -Werror=all-warnings)
+endif()
+target_compile_options(weir-cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${cuda_flags}>")

@@ -1,0 +1,140 @@
+#include "device/cuda/batch.h"
+
+#include "device/cuda/status.h"
+
+bool batcher_open(Batcher *b, const DeviceConfig *c, Error *error) {
+    uint64_t bytes =
+        (uint64_t)c->max_rows * (sizeof(BatchRow) + sizeof(Rows)) + c->max_selected * sizeof(uint32_t) +
+        c->max_sequences * (sizeof(BatchSequence) + ceil_div(c->max_context, PAGE_TOKENS) * sizeof(uint32_t));
+    if (!(b->history = mem_alloc(MAX(c->slots, 1), sizeof *b->history))) return fail_memory(error);
+    return cuda_ok(cudaMallocHost((void **)&b->pinned, bytes), "allocating memory", error) &&
+           cuda_ok(cudaEventCreateWithFlags(&b->sent, cudaEventDisableTiming), "starting", error) &&
+           cuda_allocate(&b->on_gpu, bytes, "a step's inputs", error);
+}
+
+void batcher_close(Batcher *b) {
+    if (b->sent) cudaEventDestroy(b->sent);
+    cudaFreeHost(b->pinned);
+    cudaFree(b->on_gpu);
+    mem_free(b->history);
+}
+
+static uint32_t page_count(const StepSequence *sequence) {
+    return (uint32_t)ceil_div((uint64_t)sequence->index + sequence->rows, PAGE_TOKENS);
+}
+
+static bool has_kind(const Compiled *compiled, OpKind kind) {
+    for (uint32_t i = 0; i < compiled->instruction_count; i++)
+        if (compiled->instructions[i].kind == kind) return true;
+    return false;
+}
+
+static bool sequences_fit(const Step *step, const DeviceConfig *config, const Compiled *compiled,
+                          bool paged) {
+    uint64_t row = 0;
+    for (const StepSequence *s = step->sequences; s < step->sequences + step->sequence_count; s++) {
+        if (s->first_row != row || s->rows == 0 || (uint64_t)s->index + s->rows > config->max_context ||
+            (compiled->slot_bytes && s->slot >= config->slots) ||
+            (row < step->decode_rows && row + s->rows > step->decode_rows))
+            return false;
+        for (uint32_t i = 0; paged && i < page_count(s); i++)
+            if (s->pages[i] >= config->pages) return false;
+        row += s->rows;
+    }
+    return row == step->rows;
+}
+
+static bool step_fits(const Step *step, const DeviceConfig *config, const Compiled *compiled, bool paged) {
+    if (step->rows > config->max_rows || step->decode_rows > step->rows ||
+        step->sequence_count > config->max_sequences || step->selected_count > config->max_selected)
+        return false;
+    for (uint32_t i = 0; i < step->selected_count; i++)
+        if (step->selected[i] >= step->rows) return false;
+    return sequences_fit(step, config, compiled, paged);
+}
+
+/* Checks the tokens, and writes the rows that are given as embeddings, in runs. */
+static bool send_embeddings(const Step *step, const Embed *embed, const Gpu *gpu, Error *error) {
+    for (uint32_t row = 0, run; row < step->rows; row += run) {
+        int64_t token = step->tokens[row], first = -1 - token;
+        for (run = 1; token < 0 && row + run < step->rows && step->tokens[row + run] == token - run;) run++;
+        if (token < 0 ? first + run > step->embedding_count : token >= embed->tokens)
+            return fail(error, ERROR_INVALID_ARGUMENT, "token %d is out of range",
+                        step->tokens[row + run - 1]);
+        if (token < 0 &&
+            !cuda_ok(cudaMemcpyAsync(embed->out + (size_t)row * embed->width,
+                                     step->embeddings + first * embed->width,
+                                     sizeof(float) * run * embed->width, cudaMemcpyHostToDevice, gpu->stream),
+                     "starting a step", error))
+            return false;
+    }
+    return true;
+}
+
+/* A tile's worth of prefill rows is faster through the decode kernels too. */
+static RowSplit split_rows(uint32_t decode, uint32_t total) {
+    return (RowSplit){total - decode <= DECODE_TILE ? total : decode, total};
+}
+
+static const void *gpu_copy_of(const Batcher *b, const void *pinned) {
+    return b->on_gpu + ((const uint8_t *)pinned - b->pinned);
+}
+
+/* Returns the bytes to send. */
+static size_t fill_batch(Batcher *b, const Step *step, bool paged, bool recurrent) {
+    Batch *batch = &b->batch;
+    *batch = (Batch){.split = split_rows(step->decode_rows, step->rows),
+                     .sequence_split = {0, step->sequence_count}};
+    BatchRow *rows = (BatchRow *)b->pinned;
+    BatchSequence *sequences = (BatchSequence *)(rows + step->rows);
+    uint32_t *selected = (uint32_t *)(sequences + step->sequence_count), decode_selected = 0;
+    Rows *tiles = (Rows *)(selected + step->selected_count);
+    for (uint32_t i = 0; i < step->selected_count; i++)
+        decode_selected += (selected[i] = step->selected[i]) < batch->split.decode;
+    batch->selected_split = split_rows(decode_selected, step->selected_count);
+
+    for (uint32_t i = 0; i < step->sequence_count; i++) {
+        const StepSequence *s = &step->sequences[i];
+        sequences[i] =
+            (BatchSequence){{s->first_row, s->rows}, s->index, s->slot, recurrent ? b->history[s->slot] : 0};
+        bool decodes = s->first_row < batch->split.decode;
+        batch->sequence_split.decode += decodes;
+        for (uint32_t r = 0; !decodes && r < s->rows; r += QUERY_TILE_ROWS)
+            tiles[batch->query_tile_count++] = (Rows){s->first_row + r, MIN(s->rows - r, QUERY_TILE_ROWS)};
+    }
+    uint32_t *pages = (uint32_t *)(tiles + batch->query_tile_count), page_total = 0;
+    for (uint32_t i = 0; i < step->sequence_count; i++) {
+        const StepSequence *s = &step->sequences[i];
+        for (uint32_t r = 0, row = s->first_row; r < s->rows; r++, row++)
+            rows[row] = (BatchRow){step->tokens[row], step->positions[row], s->index + r, i, page_total};
+        for (uint32_t page = 0; paged && page < page_count(s); page++) pages[page_total++] = s->pages[page];
+    }
+    batch->rows = gpu_copy_of(b, rows);
+    batch->sequences = gpu_copy_of(b, sequences);
+    batch->selected = gpu_copy_of(b, selected);
+    batch->query_tiles = gpu_copy_of(b, tiles);
+    batch->pages = gpu_copy_of(b, pages);
+    return (size_t)((uint8_t *)(pages + page_total) - b->pinned);
+}
+
+bool batcher_send(Batcher *b, const Step *step, const DeviceConfig *config, const Compiled *compiled,
+                  const Gpu *gpu, Error *error) {
+    bool paged = has_kind(compiled, OP_ATTENTION);
+    if (!step_fits(step, config, compiled, paged))
+        return fail(error, ERROR_INVALID_ARGUMENT,
+                    "the step does not fit the limits that the device was opened with");
+    for (uint32_t i = 0; i < compiled->instruction_count; i++) {
+        const Instruction *instruction = &compiled->instructions[i];
+        if (instruction->kind == OP_EMBED && !send_embeddings(step, &instruction->embed, gpu, error))
+            return false;
+    }
+    if (!cuda_ok(cudaEventSynchronize(b->sent), "running a step", error)) return false;
+    size_t bytes = fill_batch(b, step, paged, compiled->slot_bytes > 0);
+    return cuda_ok(cudaMemcpyAsync(b->on_gpu, b->pinned, bytes, cudaMemcpyHostToDevice, gpu->stream),
+                   "starting a step", error) &&
+           cuda_ok(cudaEventRecord(b->sent, gpu->stream), "starting a step", error);
+}
+
+void batcher_complete(Batcher *b, const Step *step) {
+    for (uint32_t i = 0; i < step->sequence_count; i++) b->history[step->sequences[i].slot] ^= 1;
+}

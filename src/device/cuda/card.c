@@ -1,0 +1,121 @@
+#include "device/cuda/card.h"
+
+#include <ctype.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "device/cuda/status.h"
+
+/* Each adds to the one before: dependent launch, then wgmma. */
+static const char *const variant_names[] = {"sm80", "sm90", "sm90a"};
+
+static size_t variant_of(const Gpu *gpu) {
+    return (size_t)gpu->dependent_launch + gpu->warpgroups;
+}
+
+static bool find_card(Gpu *gpu, struct cudaDeviceProp *card, Error *error) {
+    int driver = 0;
+    if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0)
+        return fail(error, ERROR_DEVICE, "this machine has no NVIDIA driver");
+    cudaError_t status = cudaGetDeviceProperties(card, 0);
+    if (status == cudaErrorInsufficientDriver) {
+        error_set(error, ERROR_DEVICE, "the NVIDIA driver runs CUDA %d.%d, and this build needs %d",
+                  driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000);
+        return fail_remedy(error, "Update the driver, or use --device cpu.");
+    }
+    if (status != cudaSuccess)
+        return fail(error, ERROR_DEVICE, "no NVIDIA card can be used: %s", cudaGetErrorString(status));
+    if (card->major < 8)
+        return fail(error, ERROR_DEVICE, "the %s has compute capability %d.%d, and Weir needs 8.0",
+                    card->name, card->major, card->minor);
+    status = gpu_describe(gpu);
+    return status == cudaSuccess ||
+           fail(error, ERROR_DEVICE, "cannot start on the %s (compute capability %d.%d): %s", card->name,
+                card->major, card->minor, cudaGetErrorString(status));
+}
+
+bool card_probe(DeviceInfo *info, Error *error) {
+    Gpu gpu;
+    struct cudaDeviceProp card;
+    size_t free_bytes, total_bytes;
+    if (!find_card(&gpu, &card, error) ||
+        !cuda_ok(cudaMemGetInfo(&free_bytes, &total_bytes), "starting", error))
+        return false;
+    snprintf(info->description, sizeof info->description, "%.100s", card.name);
+    info->free_bytes = free_bytes;
+    return true;
+}
+
+size_t card_variants(const char **names, size_t capacity) {
+    Gpu gpu;
+    size_t count = gpu_describe(&gpu) == cudaSuccess ? variant_of(&gpu) + 1 : 0;
+    for (size_t i = 0; i < MIN(count, capacity); i++) names[i] = variant_names[i];
+    return count;
+}
+
+bool card_describe(Gpu *gpu, const char *variant, Error *error) {
+    struct cudaDeviceProp card;
+    if (gpu_describe(gpu) != cudaSuccess && !find_card(gpu, &card, error)) return false;
+    for (size_t i = 0; variant && i <= variant_of(gpu); i++) {
+        if (strcmp(variant, variant_names[i]) != 0) continue;
+        gpu->dependent_launch = i >= 1;
+        gpu->warpgroups = i >= 2;
+        return true;
+    }
+    return !variant || fail(error, ERROR_UNSUPPORTED, "this card has no kernel set named %s", variant);
+}
+
+static const char *const kernel_names[KERNEL_COUNT] = {
+    [KERNEL_EMBED] = "embed",
+    [KERNEL_MATVEC] = "matvec",
+    [KERNEL_EXPERTS] = "experts",
+    [KERNEL_GEMM_NARROW] = "gemm32",
+    [KERNEL_GEMM_WIDE] = "gemm128",
+    [KERNEL_NORM] = "norm",
+    [KERNEL_ADD] = "add",
+    [KERNEL_GATE] = "gate",
+    [KERNEL_ROPE] = "rope",
+    [KERNEL_SELECT] = "select",
+    [KERNEL_ROUTE] = "route",
+    [KERNEL_TOP] = "top",
+    [KERNEL_CONV] = "conv",
+    [KERNEL_DELTA_DECODE] = "delta_decode",
+    [KERNEL_DELTA_PREFILL] = "delta_prefill",
+    [KERNEL_DELTA_GENERAL] = "delta_general",
+    [KERNEL_ATTENTION_DECODE] = "attention_decode",
+    [KERNEL_ATTENTION_PREFILL] = "attention_prefill",
+    [KERNEL_ATTENTION_GENERAL] = "attention_general",
+};
+
+/* Slots' names outlive a device. The last index is whether the slot uses wgmma. */
+static char slot_names[KERNEL_COUNT][FORMAT_COUNT][2][40];
+
+static int formats_of(int kernel) {
+    return kernel < FIRST_PLAIN_KERNEL ? FORMAT_COUNT : 1;
+}
+
+static void name_slots(void) {
+    for (int kernel = 0; kernel < KERNEL_COUNT; kernel++) {
+        for (int i = 0; i < 2 * formats_of(kernel); i++) {
+            char *name = slot_names[kernel][i / 2][i % 2];
+            snprintf(name, sizeof slot_names[0][0][0], "%s_%s_%s", kernel_names[kernel],
+                     format_traits(i / 2)->name, i % 2 ? "sm90a" : "sm80");
+            for (; *name; name++) *name = (char)tolower(*name);
+        }
+    }
+}
+
+size_t card_kernels(const Gpu *gpu, KernelSlot *slots, size_t capacity) {
+    static pthread_once_t named = PTHREAD_ONCE_INIT;
+    pthread_once(&named, name_slots);
+    size_t count = 0;
+    for (int kernel = 0; kernel < KERNEL_COUNT; kernel++) {
+        bool warpgroups = gpu->warpgroups && kernel == KERNEL_GEMM_WIDE;
+        for (int format = 0; format < formats_of(kernel); format++, count++)
+            if (count < capacity)
+                slots[count] =
+                    (KernelSlot){slot_names[kernel][format][warpgroups], gpu->used[kernel][format]};
+    }
+    return count;
+}

@@ -1,0 +1,63 @@
+/* Turns a program into kernel arguments, and lays out all the GPU memory that they name. */
+#pragma once
+
+#include "device/cuda/kernels/kernels.h"
+#include "device/device.h"
+
+typedef struct Instruction {
+    OpKind kind; /* of the op at its heart */
+    uint32_t layer;
+    bool selected; /* it works on the step's selected rows */
+    uint32_t bank; /* of OP_EXPERTS, as is: */
+    bool routes;   /* its route has no instruction of its own */
+    union {
+        Embed embed;
+        Rowwise rowwise;
+        Choice choice;
+        Product product;
+        Experts experts;
+        Attention attention;
+        Conv conv;
+        Delta delta;
+    };
+} Instruction;
+
+typedef enum RegionKind {
+    REGION_WEIGHTS,
+    REGION_VECTORS, /* norm weights, biases, taps */
+    REGION_VALUES,  /* and scratch */
+    REGION_PAGES,
+    REGION_SLOTS,
+    REGION_COUNT
+} RegionKind;
+
+/* A matrix that has to be brought to the GPU. */
+typedef struct Placement {
+    const Matrix *matrix;
+    uint8_t *to;
+    bool packs; /* or else it keeps the file's layout */
+} Placement;
+
+/* The parts of one expert's record. */
+typedef struct Record {
+    Packed gate, up, down;
+    uint64_t bytes;
+} Record;
+
+Record record_shape(const ExpertBank *bank);
+
+typedef struct Compiled {
+    Instruction *instructions;
+    Placement *placements;
+    uint32_t instruction_count, placement_count;
+    void **values;       /* [value]: where a stored one lies */
+    uint64_t slot_bytes; /* every recurrent state of one sequence */
+    uint8_t *regions[REGION_COUNT];
+    Arena arena;
+} Compiled;
+
+/* Allocates the regions and fills in the vectors. The caller uploads the placements, and calls compiled_free
+ * even after a failure. Experts are left without their pool and table. */
+bool compile_program(Compiled *compiled, const Program *program, const DeviceConfig *config, const Gpu *gpu,
+                     Error *error);
+void compiled_free(Compiled *compiled);

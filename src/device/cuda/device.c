@@ -1,0 +1,238 @@
+/* The CUDA device: runs a compiled program on one stream, and replays decode steps as graphs. */
+#include "device/cuda/batch.h"
+#include "device/cuda/card.h"
+#include "device/cuda/pool.h"
+#include "device/cuda/status.h"
+
+enum {
+    MOST_ROWS = 32768, /* a grid's second axis is short */
+    GRAPH_COUNT = 32,
+    MOST_GRAPH_ROWS = 4 * DECODE_TILE /* a longer step takes far more time than its launches do */
+};
+
+/* A whole step of decode rows. */
+typedef struct Graph {
+    uint32_t rows, sequences, selected;
+    uint64_t last_use;
+    cudaGraphExec_t executable;
+} Graph;
+
+typedef struct Cuda {
+    Device device;
+    const Program *program;
+    DeviceConfig config;
+    Gpu gpu;
+    Compiled compiled;
+    Uploader uploader;
+    Pool pool;
+    Batcher batcher;
+    Graph graphs[GRAPH_COUNT];
+    uint64_t clock;
+    const Step *step;
+    uint32_t next; /* instruction */
+} Cuda;
+
+static void launch_product(Gpu *gpu, const Product *product, RowSplit rows) {
+    if (rows.decode) launch_product_decode(gpu, product, (Rows){0, rows.decode});
+    if (rows.decode < rows.total)
+        launch_product_prefill(gpu, product, (Rows){rows.decode, rows.total - rows.decode});
+}
+
+/* Returns false if the instruction is pending. */
+static bool launch_instruction(Cuda *c, const Instruction *in, MissingExperts *missing) {
+    Gpu *gpu = &c->gpu;
+    const Batch *batch = &c->batcher.batch;
+    RowSplit rows = in->selected ? batch->selected_split : batch->split;
+    if (rows.total == 0) return true;
+    switch (in->kind) {
+    case OP_EMBED: launch_embed(gpu, &in->embed, batch); break;
+    case OP_NORM: launch_norm(gpu, &in->rowwise, rows.total); break;
+    case OP_PROJECT: launch_product(gpu, &in->product, rows); break;
+    case OP_ADD: launch_add(gpu, &in->rowwise, rows.total); break;
+    case OP_GATE: launch_gate(gpu, &in->rowwise, rows.total); break;
+    case OP_ROPE: launch_rope(gpu, &in->rowwise, batch); break;
+    case OP_ATTENTION: launch_attention(gpu, &in->attention, batch); break;
+    case OP_CONV: launch_conv(gpu, &in->conv, batch); break;
+    case OP_DELTA: launch_delta(gpu, &in->delta, batch); break;
+    case OP_ROUTE: launch_route(gpu, &in->choice, rows.total); break;
+    case OP_EXPERTS: return pool_launch(&c->pool, in, rows, gpu, missing);
+    case OP_SELECT: launch_select(gpu, &in->rowwise, batch); break;
+    case OP_TOP: launch_top(gpu, &in->choice, rows.total); break;
+    case OP_KIND_COUNT: break;
+    }
+    return true;
+}
+
+static bool launch_layers(Cuda *c, uint32_t end_layer, MissingExperts *missing) {
+    const Instruction *list = c->compiled.instructions;
+    for (; c->next < c->compiled.instruction_count && list[c->next].layer < end_layer; c->next++)
+        if (!launch_instruction(c, &list[c->next], missing)) return false;
+    return true;
+}
+
+static cudaError_t capture(Cuda *c, cudaGraphExec_t *executable) {
+    cudaGraph_t graph = NULL;
+    MissingExperts none;
+    cudaError_t status = cudaStreamBeginCapture(c->gpu.stream, cudaStreamCaptureModeRelaxed);
+    if (status != cudaSuccess) return status;
+    launch_layers(c, c->program->layers, &none);
+    status = cudaStreamEndCapture(c->gpu.stream, &graph);
+    if (c->gpu.failure != cudaSuccess) status = c->gpu.failure;
+    if (status == cudaSuccess) status = cudaGraphInstantiate(executable, graph, 0);
+    if (graph) cudaGraphDestroy(graph);
+    return status;
+}
+
+/* A new shape replaces the one that has gone unused the longest. */
+static cudaError_t replay(Cuda *c) {
+    const Step *step = c->step;
+    Graph *graph = c->graphs;
+    bool known = false;
+    for (Graph *g = c->graphs; !known && g < c->graphs + GRAPH_COUNT; g++) {
+        known = g->executable && g->rows == step->rows && g->sequences == step->sequence_count &&
+                g->selected == step->selected_count;
+        if (known || g->last_use < graph->last_use) graph = g;
+    }
+    if (!known) {
+        if (graph->executable) cudaGraphExecDestroy(graph->executable);
+        *graph = (Graph){step->rows, step->sequence_count, step->selected_count};
+        cudaError_t status = capture(c, &graph->executable);
+        if (status != cudaSuccess) return status;
+    }
+    graph->last_use = ++c->clock;
+    c->next = c->compiled.instruction_count;
+    return cudaGraphLaunch(graph->executable, c->gpu.stream);
+}
+
+static bool begin(Device *device, const Step *step, Error *error) {
+    Cuda *c = (Cuda *)device;
+    bool ok = batcher_send(&c->batcher, step, &c->config, &c->compiled, &c->gpu, error);
+    c->step = step;
+    c->next = ok ? 0 : c->compiled.instruction_count;
+    c->pool.pending = false;
+    c->gpu.failure = cudaSuccess;
+    return ok;
+}
+
+static RunStatus run(Device *device, uint32_t end_layer, MissingExperts *missing, Error *error) {
+    Cuda *c = (Cuda *)device;
+    if (c->next == c->compiled.instruction_count) return RUN_DONE;
+    RowSplit rows = c->batcher.batch.split;
+    bool whole = c->next == 0 && end_layer >= c->program->layers && c->pool.absent == 0, done = true;
+    if (whole && !c->config.no_graph && rows.decode == rows.total && rows.total <= MOST_GRAPH_ROWS)
+        c->gpu.failure = replay(c);
+    else
+        done = launch_layers(c, end_layer, missing);
+    if (!cuda_ok(c->gpu.failure, "running a step", error)) return RUN_FAILED;
+    if (c->next == c->compiled.instruction_count && c->compiled.slot_bytes)
+        batcher_complete(&c->batcher, c->step);
+    return done ? RUN_DONE : RUN_PENDING;
+}
+
+static bool finish(Device *device, Error *error) {
+    return cuda_ok(cudaStreamSynchronize(((Cuda *)device)->gpu.stream), "running a step", error);
+}
+
+static bool read_value(Device *device, ValueId value, uint32_t first_row, uint32_t rows, void *out,
+                       Error *error) {
+    Cuda *c = (Cuda *)device;
+    size_t bytes = value_row_bytes(c->program, value);
+    const uint8_t *from = (const uint8_t *)c->compiled.values[value] + first_row * bytes;
+    return cuda_ok(cudaMemcpyAsync(out, from, rows * bytes, cudaMemcpyDeviceToHost, c->gpu.stream),
+                   "running a step", error) &&
+           finish(device, error);
+}
+
+static bool copy_slot(Device *device, uint32_t to, uint32_t from, Error *error) {
+    Cuda *c = (Cuda *)device;
+    uint8_t *slots = c->compiled.regions[REGION_SLOTS];
+    uint64_t bytes = c->compiled.slot_bytes;
+    if (bytes == 0 || to == from) return true;
+    if (MAX(to, from) >= c->config.slots)
+        return fail(error, ERROR_INVALID_ARGUMENT, "there is no slot %u", MAX(to, from));
+    c->batcher.history[to] = c->batcher.history[from];
+    return cuda_ok(cudaMemcpyAsync(slots + to * bytes, slots + from * bytes, bytes, cudaMemcpyDeviceToDevice,
+                                   c->gpu.stream),
+                   "copying a recurrent state", error);
+}
+
+static uint64_t expert_bytes(const Device *device, uint32_t bank) {
+    return ((const Cuda *)device)->pool.banks[bank].record.bytes;
+}
+
+static bool reserve_experts(Device *device, uint64_t bytes, Error *error) {
+    return pool_reserve(&((Cuda *)device)->pool, bytes, error);
+}
+
+static bool place_experts(Device *device, const ExpertSlot *slots, size_t count, Error *error) {
+    Cuda *c = (Cuda *)device;
+    return pool_place(&c->pool, slots, count, &c->gpu, &c->uploader, error);
+}
+
+static size_t kernels(const Device *device, KernelSlot *slots, size_t capacity) {
+    return card_kernels(&((const Cuda *)device)->gpu, slots, capacity);
+}
+
+static void close_device(Device *device) {
+    Cuda *c = (Cuda *)device;
+    if (c->gpu.stream) cudaStreamSynchronize(c->gpu.stream);
+    for (int i = 0; i < GRAPH_COUNT; i++)
+        if (c->graphs[i].executable) cudaGraphExecDestroy(c->graphs[i].executable);
+    batcher_close(&c->batcher);
+    pool_close(&c->pool);
+    uploader_close(&c->uploader);
+    compiled_free(&c->compiled);
+    if (c->gpu.stream) cudaStreamDestroy(c->gpu.stream);
+    mem_free(c);
+}
+
+static bool load_weights(Cuda *c, Error *error) {
+    if (!uploader_open(&c->uploader, c->program, &c->gpu, c->config.threads, error)) return false;
+    for (uint32_t i = 0; i < c->compiled.placement_count; i++)
+        if (!uploader_add(&c->uploader, c->compiled.placements[i], error)) return false;
+    if (!uploader_flush(&c->uploader, error)) return false;
+    if (c->program->bank_count == 0) uploader_close(&c->uploader);
+    return true;
+}
+
+static bool start(Cuda *c, Error *error) {
+    if (c->config.max_rows > MOST_ROWS)
+        return fail(error, ERROR_INVALID_ARGUMENT, "a step on the GPU has at most %d rows", MOST_ROWS);
+    return card_describe(&c->gpu, c->config.variant, error) &&
+           cuda_ok(cudaStreamCreateWithFlags(&c->gpu.stream, cudaStreamNonBlocking), "starting", error) &&
+           compile_program(&c->compiled, c->program, &c->config, &c->gpu, error) &&
+           batcher_open(&c->batcher, &c->config, error) &&
+           pool_open(&c->pool, c->program, c->config.max_rows, &c->gpu, error) && load_weights(c, error);
+}
+
+__attribute__((visibility("default"))) DevicePluginEntry weir_device_plugin;
+
+static Device *open_device(const Program *program, const DeviceConfig *config, Error *error) {
+    Cuda *c = mem_alloc(1, sizeof *c);
+    if (c) *c = (Cuda){{weir_device_plugin()}, program, *config};
+    if (c ? start(c, error) : fail_memory(error)) return &c->device;
+    if (c) close_device(&c->device);
+    return NULL;
+}
+
+const DeviceApi *weir_device_plugin(void) {
+    static const DeviceApi api = {
+        .abi = DEVICE_ABI,
+        .name = "cuda",
+        .kv_value_bytes = sizeof(uint16_t),
+        .probe = card_probe,
+        .variants = card_variants,
+        .open = open_device,
+        .close = close_device,
+        .kernels = kernels,
+        .expert_bytes = expert_bytes,
+        .reserve_experts = reserve_experts,
+        .place_experts = place_experts,
+        .begin = begin,
+        .run = run,
+        .finish = finish,
+        .read = read_value,
+        .copy_slot = copy_slot,
+    };
+    return &api;
+}

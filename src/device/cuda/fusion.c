@@ -1,0 +1,151 @@
+/* Three patterns fuse, whatever the family:
+ *  - a cheap op is deferred into its readers, which redo it as they load (norms, gates, RoPE, convolution,
+ * routes);
+ *  - a gate and sums are absorbed by the product whose result they take;
+ *  - projections of one input are hoisted into one instruction. */
+#include "device/cuda/fusion.h"
+
+typedef struct Use {
+    const Op *reader; /* the last one */
+    uint32_t product_readers;
+    bool deferred;
+    bool taken;  /* its op is part of an instruction */
+    bool stored; /* by an earlier instruction than the one being made */
+} Use;
+
+typedef struct Fuser {
+    const Program *program;
+    Use *uses; /* [value] */
+} Fuser;
+
+/* The op that alone reads `value`, if it is in the same layer and of that kind. */
+static const Op *sole_reader(const Fuser *f, ValueId value, OpKind kind) {
+    const Op *reader = f->uses[value].reader;
+    bool alone = value_is_private(f->program, value);
+    return alone && reader->kind == kind && reader->layer == value_producer(f->program, value)->layer ? reader
+                                                                                                      : NULL;
+}
+
+static bool only_products_read(const Fuser *f, ValueId value) {
+    const Value *v = &f->program->values[value];
+    return !v->tapped && v->readers == f->uses[value].product_readers;
+}
+
+static bool gate_defers(const Fuser *f, const Op *gate) {
+    return only_products_read(f, gate->out) &&
+           value_width(f->program, gate->in[1]) == value_width(f->program, gate->out);
+}
+
+/* Whether `value` is an attention's queries or keys, in heads of that width. */
+static bool feeds_heads(const Fuser *f, ValueId value, uint32_t head_width) {
+    const Op *attention = sole_reader(f, value, OP_ATTENTION);
+    return attention && attention->in[2] != value &&
+           f->program->states[attention->attention.state].key_width == head_width;
+}
+
+static bool norm_defers(const Fuser *f, const Op *norm) {
+    uint32_t group = norm->norm.group;
+    const Op *rope = sole_reader(f, norm->out, OP_ROPE), *gate = sole_reader(f, norm->out, OP_GATE);
+    if (rope) return rope->rope.head_width == group && feeds_heads(f, rope->out, group);
+    if (feeds_heads(f, norm->out, group)) return true;
+    return source_takes_norm(group, value_width(f->program, norm->out)) &&
+           (gate ? gate->in[0] == norm->out && gate_defers(f, gate) : only_products_read(f, norm->out));
+}
+
+static bool defers(const Fuser *f, const Op *op) {
+    const Op *reader = f->uses[op->out].reader;
+    switch (op->kind) {
+    case OP_NORM: return norm_defers(f, op);
+    case OP_GATE: return gate_defers(f, op);
+    case OP_ROPE: return feeds_heads(f, op->out, op->rope.head_width);
+    case OP_CONV:
+        return sole_reader(f, op->out, OP_DELTA) && reader->in[0] == op->out && delta_is_fast(&reader->delta);
+    case OP_ROUTE: return f->program->values[op->out].readers == 1; /* the experts store it */
+    default: return false;
+    }
+}
+
+static FusedInput unwrap(const Fuser *f, ValueId value) {
+    FusedInput in = {value};
+    while (f->uses[in.value].deferred) {
+        const Op *op = value_producer(f->program, in.value);
+        if (op->kind == OP_NORM) in.norm = op;
+        if (op->kind == OP_GATE) in.gate = op;
+        if (op->kind == OP_ROPE) in.rope = op;
+        if (op->kind == OP_CONV) in.conv = op;
+        if (op->kind == OP_ROUTE) in.route = op;
+        in.value = op->in[0];
+    }
+    return in;
+}
+
+static bool is_free_projection(const Fuser *f, const Op *op, const Op *like) {
+    return op->kind == OP_PROJECT && op->in[0] == like->in[0] && op->layer == like->layer &&
+           !f->uses[op->out].taken;
+}
+
+/* The gate that `projection` meets with another projection of the same input, if there is one. */
+static const Op *pairing_gate(const Fuser *f, const Op *projection) {
+    const Op *gate = sole_reader(f, projection->out, OP_GATE);
+    if (!gate || value_width(f->program, gate->in[0]) != value_width(f->program, gate->in[1])) return NULL;
+    for (int i = 0; i < 2; i++) {
+        const Op *side = value_producer(f->program, gate->in[i]);
+        if (!is_free_projection(f, side, projection) || !value_is_private(f->program, side->out)) return NULL;
+    }
+    return value_producer(f->program, gate->in[1])->project.bias ? NULL : gate;
+}
+
+static void absorb(Fuser *f, FusedOutput *out, const Op *op) {
+    f->uses[op->out].taken = true;
+    out->value = op->out;
+}
+
+static FusedOutput extend_product(Fuser *f, const Op *op) {
+    FusedOutput out = {op};
+    if (op->kind == OP_PROJECT && (out.gate = pairing_gate(f, op))) {
+        out.op = value_producer(f->program, out.gate->in[0]);
+        out.partner = value_producer(f->program, out.gate->in[1]);
+        absorb(f, &out, out.partner);
+    } else if (op->kind == OP_PROJECT) {
+        const Op *gate = sole_reader(f, op->out, OP_GATE);
+        if (gate && f->uses[gate->in[1]].stored) out.gate = gate;
+    }
+    absorb(f, &out, out.op);
+    if (out.gate) absorb(f, &out, out.gate);
+    for (size_t i = 0; i < COUNT_OF(out.add); i++) {
+        const Op *sum = sole_reader(f, out.value, OP_ADD);
+        if (!sum || !f->uses[sum->in[sum->in[0] == out.value]].stored) break;
+        out.add[i] = sum->in[sum->in[0] == out.value];
+        absorb(f, &out, sum);
+    }
+    return out;
+}
+
+static Fused fuse_from(Fuser *f, const Op *op) {
+    Fused fused = {.out = {{op, .value = op->out}}, .out_count = 1};
+    for (int i = 0; i < OP_MAX_INPUTS; i++) fused.in[i] = unwrap(f, op->in[i]);
+    if (op->kind == OP_PROJECT || op->kind == OP_EXPERTS) fused.out[0] = extend_product(f, op);
+    const Op *end = op->kind == OP_PROJECT ? f->program->ops + f->program->op_count : op;
+    for (const Op *next = op + 1; next < end && next->layer == op->layer && fused.out_count < MAX_SEGMENTS;
+         next++)
+        if (is_free_projection(f, next, op)) fused.out[fused.out_count++] = extend_product(f, next);
+    for (uint32_t i = 0; i < fused.out_count; i++) f->uses[fused.out[i].value].stored = true;
+    return fused;
+}
+
+Fused *fuse_program(const Program *program, Arena *arena, uint32_t *count) {
+    Fuser f = {program, ARENA_NEW(arena, Use, program->value_count)};
+    Fused *list = ARENA_NEW(arena, Fused, program->op_count);
+    if (!f.uses || !list) return NULL;
+    const Op *end = program->ops + program->op_count;
+    for (const Op *op = program->ops; op < end; op++) {
+        for (int i = 0; i < OP_MAX_INPUTS; i++) f.uses[op->in[i]].reader = op;
+        f.uses[op->in[0]].product_readers += op->kind == OP_PROJECT || op->kind == OP_EXPERTS;
+    }
+    *count = 0;
+    for (const Op *op = program->ops; op < end; op++) {
+        Use *use = &f.uses[op->out];
+        if (!use->taken && !(use->deferred = defers(&f, op))) list[(*count)++] = fuse_from(&f, op);
+    }
+    return list;
+}

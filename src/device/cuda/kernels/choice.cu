@@ -1,0 +1,77 @@
+/* OP_ROUTE and OP_TOP. */
+#include "device/cuda/kernels/choice.cuh"
+
+static __global__ void route(ARGUMENT Choice op) {
+    await_inputs();
+    route_row(op, op.scores + (size_t)blockIdx.x * op.width, op.out + (size_t)blockIdx.x * op.picks);
+}
+
+void launch_route(Gpu *gpu, const Choice *op, uint32_t rows) {
+    mark_used(gpu, KERNEL_ROUTE);
+    launch<route>(gpu, rows, WARP, 0, *op);
+}
+
+enum { TOP_THREADS = 1024, THREAD_KEYS = 4, TOP_CHUNK = TOP_THREADS * THREAD_KEYS };
+
+/* A round of OP_TOP: each block keeps the best MAX_PICKS of one chunk of a row's `count` keys. The first
+ * round makes its keys from the scores, and the last, which has one chunk, writes the picks.
+ *
+ * A chunk is dealt into MAX_PICKS hands. No key below the weakest hand's best can be kept, which leaves a few
+ * hundred, and those are ranked by counting. */
+static __global__ void __launch_bounds__(TOP_THREADS)
+    top(ARGUMENT Choice op, const Key *in, uint32_t count, Key *out) {
+    enum { HAND = TOP_THREADS / MAX_PICKS };
+    __shared__ Key candidates[TOP_CHUNK], hand_best[MAX_PICKS];
+    __shared__ uint32_t candidate_count;
+    size_t row = blockIdx.x;
+    uint32_t chunks = gridDim.y, hand = threadIdx.x / HAND;
+    const float *scores = op.scores + row * op.width;
+    await_inputs();
+
+    Key keys[THREAD_KEYS], best = 0;
+#pragma unroll
+    for (int i = 0; i < THREAD_KEYS; i++) {
+        /* Neighbours go to different hands, as the best of an earlier round lie together. */
+        uint32_t at = blockIdx.y * TOP_CHUNK + i * TOP_THREADS + threadIdx.x % HAND * MAX_PICKS + hand;
+        keys[i] = at >= count ? 0 : in ? in[row * count + at] : make_key(score_rank(scores[at]), at);
+        best = max(best, keys[i]);
+    }
+    for (int step = 1; step < HAND; step *= 2) best = max(best, __shfl_xor_sync(ALL_LANES, best, step));
+    if (threadIdx.x % HAND == 0) hand_best[hand] = best;
+    if (threadIdx.x == 0) candidate_count = 0;
+    __syncthreads();
+
+    Key bar = ~warp_max_key(~min(hand_best[lane_id()], hand_best[lane_id() + WARP]));
+#pragma unroll
+    for (int i = 0; i < THREAD_KEYS; i++)
+        if (keys[i] && keys[i] >= bar) candidates[atomicAdd(&candidate_count, 1)] = keys[i];
+    __syncthreads();
+
+    uint32_t total = candidate_count;
+    for (uint32_t i = threadIdx.x; i < max(total, MAX_PICKS); i += TOP_THREADS) {
+        Key key = i < total ? candidates[i] : 0;
+        uint32_t rank = 0;
+#pragma unroll 8
+        for (uint32_t j = 0; j < total; j++) rank += candidates[j] > key;
+        if (i >= total) rank = i;
+        if (chunks > 1 && rank < MAX_PICKS) out[(row * MAX_PICKS + rank) * chunks + blockIdx.y] = key;
+        if (chunks == 1 && rank < op.picks)
+            op.out[row * op.picks + rank] = {(int32_t)key_id(key), scores[key_id(key)]};
+    }
+}
+
+/* Each round leaves at most half as many keys as the one before. */
+uint64_t top_scratch_bytes(uint32_t width, uint32_t rows) {
+    return 2 * (uint64_t)rows * parts_of(width, TOP_CHUNK) * MAX_PICKS * sizeof(Key);
+}
+
+void launch_top(Gpu *gpu, const Choice *op, uint32_t rows) {
+    mark_used(gpu, KERNEL_TOP);
+    Key *in = NULL, *out = (Key *)op->scratch;
+    for (uint32_t count = op->width, chunks = 0; chunks != 1; count = chunks * MAX_PICKS) {
+        chunks = parts_of(count, TOP_CHUNK);
+        launch<top>(gpu, dim3(rows, chunks), TOP_THREADS, 0, *op, in, count, out);
+        in = out;
+        out += (size_t)rows * chunks * MAX_PICKS;
+    }
+}

@@ -1,0 +1,176 @@
+/* What all kernels share: launching, asynchronous copies, tensor-core steps and warp sums. */
+#pragma once
+
+#include <cuda_fp16.h>
+
+#include "device/cuda/kernels/kernels.h"
+
+#define DEVICE static __device__ __forceinline__
+#define METHOD __device__ __forceinline__
+#define SHARED_WITH_HOST static __host__ __device__ __forceinline__
+#define ARGUMENT const __grid_constant__
+
+enum { WARP = 32 };
+static const uint32_t ALL_LANES = 0xFFFFFFFF;
+static const float HALF_MAX = 65504;
+
+SHARED_WITH_HOST uint32_t parts_of(uint32_t total, uint32_t part) {
+    return (total + part - 1) / part;
+}
+
+/* Every kernel asks for the same division of on-chip memory, or two could not share a processor. */
+template <auto kernel> static cudaError_t configure(const Gpu *gpu) {
+    cudaFuncAttributes attributes;
+    cudaError_t status = cudaFuncGetAttributes(&attributes, kernel);
+    if (status == cudaSuccess)
+        status = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                      (int)(gpu->shared_bytes - attributes.sharedSizeBytes));
+    if (status == cudaSuccess)
+        status = cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout,
+                                      cudaSharedmemCarveoutMaxShared);
+    return status;
+}
+
+template <auto kernel, typename... Arguments>
+static void launch(Gpu *gpu, dim3 grid, uint32_t threads, size_t shared_bytes,
+                   const Arguments &...arguments) {
+    static const cudaError_t configured = configure<kernel>(gpu);
+    if (gpu->failure == cudaSuccess) gpu->failure = configured;
+    if (gpu->failure != cudaSuccess || !grid.x || !grid.y || !grid.z) return;
+    cudaLaunchAttribute overlap = {cudaLaunchAttributeProgrammaticStreamSerialization};
+    overlap.val.programmaticStreamSerializationAllowed = 1;
+    cudaLaunchConfig_t config = {grid, threads, shared_bytes, gpu->stream, &overlap, gpu->dependent_launch};
+    gpu->failure = cudaLaunchKernelEx(&config, kernel, arguments...);
+}
+
+static inline void mark_used(Gpu *gpu, Kernel kernel, int format = 0) {
+    gpu->used[kernel][format] = true;
+}
+
+/* Waits for the kernel before this one, and lets the next one start. Every kernel calls it before it writes
+ * to GPU memory. So when a kernel starts, all but the one before it are complete, and until this call it may
+ * read whatever that one does not write: weights, the step, older values. */
+DEVICE void await_inputs(void) {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;\n\tgriddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+DEVICE uint32_t lane_id(void) {
+    return threadIdx.x % WARP;
+}
+
+/* The shuffle tells the compiler that the whole warp agrees. */
+DEVICE uint32_t warp_id(void) {
+    return __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0);
+}
+
+/* Over each aligned run of `lanes`, a power of two. */
+DEVICE float lanes_sum(float value, uint32_t lanes = WARP) {
+#pragma unroll
+    for (uint32_t step = 1; step < WARP; step *= 2)
+        if (step < lanes) value += __shfl_xor_sync(ALL_LANES, value, step);
+    return value;
+}
+
+DEVICE float lanes_max(float value, uint32_t lanes = WARP) {
+#pragma unroll
+    for (uint32_t step = 1; step < WARP; step *= 2)
+        if (step < lanes) value = fmaxf(value, __shfl_xor_sync(ALL_LANES, value, step));
+    return value;
+}
+
+DEVICE float sigmoid(float x) {
+    return __fdividef(1, 1 + __expf(-x));
+}
+
+DEVICE float activate(float x, Activation activation) {
+    return activation == ACTIVATION_SILU ? x * sigmoid(x) : sigmoid(x);
+}
+
+DEVICE float norm_factor(float squares, const NormOp &norm) {
+    return rsqrtf(squares / (float)norm.group + norm.epsilon);
+}
+
+/* For one warp and the `norm.group` values at `x`. */
+DEVICE float norm_factor_of(const float *x, const NormOp &norm) {
+    float squares = 0;
+#pragma unroll 8
+    for (uint32_t i = lane_id(); i < norm.group; i += WARP) squares = fmaf(x[i], x[i], squares);
+    return norm_factor(lanes_sum(squares), norm);
+}
+
+DEVICE half2 as_halves(uint32_t bits) {
+    return *reinterpret_cast<half2 *>(&bits);
+}
+
+DEVICE uint32_t as_bits(half2 halves) {
+    return *reinterpret_cast<uint32_t *>(&halves);
+}
+
+DEVICE uint32_t pack_halves(float low, float high) {
+    return as_bits(__floats2half2_rn(low, high));
+}
+
+template <typename T> DEVICE T load_as(const void *address) {
+    return *static_cast<const T *>(address);
+}
+
+DEVICE void prefetch(const void *address) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+DEVICE void prefetch_near(const void *address) {
+    asm volatile("prefetch.global.L1 [%0];" ::"l"(address) : "memory");
+}
+
+DEVICE uint32_t shared_address(const void *pointer) {
+    return (uint32_t)__cvta_generic_to_shared(pointer);
+}
+
+/* Starts a copy of 16 bytes to shared memory. */
+DEVICE void copy_async(uint32_t to, const void *from) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
+}
+
+/* The same, but it reads nothing and stores zeros unless `valid`. */
+DEVICE void copy_async_or_zero(uint32_t to, const void *from, bool valid) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(valid ? 16 : 0)
+                 : "memory");
+}
+
+DEVICE void commit_copies(void) {
+    asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+/* Until all but the thread's latest `PENDING` commits have landed. */
+template <int PENDING> DEVICE void await_copies(void) {
+    asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+}
+
+/* Four 8 x 8 matrices of halves. Lane i gives the address of row i % 8 of matrix i / 8. */
+DEVICE uint4 load_matrices(uint32_t address) {
+    uint4 m;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
+                 : "r"(address)
+                 : "memory");
+    return m;
+}
+
+DEVICE uint4 load_matrices_transposed(uint32_t address) {
+    uint4 m;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
+                 : "r"(address)
+                 : "memory");
+    return m;
+}
+
+/* c[16][8] += a[16][16] b[16][8]. Lane 4 g + t holds columns 2 t and 2 t + 1 of rows g and g + 8 of c. */
+DEVICE void mma(float c[4], uint4 a, uint32_t b0, uint32_t b1) {
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+        "{%0, %1, %2, %3};"
+        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+        : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));
+}
