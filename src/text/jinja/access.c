@@ -6,9 +6,9 @@
 Value value_own_attribute(Vm *vm, Value owner, Value name) {
     if (owner.kind == KIND_UNDEFINED) vm_fail_type(vm, "an attribute", owner);
     if (owner.kind == KIND_NAMESPACE) {
+        bool hidden = name.size > 0 && name.text[0] == '_'; /* by the sandbox */
         const Value *found = dict_find(vm, owner.object, name);
-        if (!found || str_starts(text_of(name), STR("_")))
-            return (Value){0};       /* the sandbox hides private names */
+        if (!found || hidden) return (Value){0};
         heap_pin(vm, found->object); /* a macro may replace it while this expression still needs it */
         return *found;
     }

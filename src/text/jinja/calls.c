@@ -100,10 +100,12 @@ static void bind_macro(Vm *vm, const Node *macro, Arguments arguments) {
     Object *taken = heap_new(vm, 0);
     for (size_t i = 0; i < parameters->count; i++) {
         Value name = parameters->children[i]->value;
-        const Value *given =
-            i < arguments.count ? &arguments.positional[i] : dict_find(vm, arguments.keywords, name);
-        if (given && i >= arguments.count) dict_set(vm, taken, name, NONE);
-        dict_set(vm, vm->scope, name, given ? *given : value_undefined(name));
+        const Value *named = i < arguments.count ? NULL : dict_find(vm, arguments.keywords, name);
+        if (named) dict_set(vm, taken, name, NONE);
+        dict_set(vm, vm->scope, name,
+                 i < arguments.count ? arguments.positional[i]
+                 : named             ? *named
+                                     : value_undefined(name));
     }
     bind_leftovers(vm, macro, parameters->count, arguments, taken);
     /* Defaults come last, because they may use the other parameters. */

@@ -46,7 +46,7 @@ int32_t char_next(Str s, size_t *at) {
 }
 
 int32_t char_previous(Str s, size_t *at) {
-    Str before = str_slice(s, 0, *at);
+    Str before = {s.data, *at};
     do --*at;
     while (*at > 0 && before.size - *at < 4 && (s.data[*at] & 0xC0) == 0x80);
     size_t start = *at;

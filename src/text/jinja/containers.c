@@ -6,7 +6,7 @@ enum { MAX_RANGE = 100000 }; /* the sandbox's own limit */
 
 static void push(Vm *vm, Object *object, Value item) {
     vm_charge(vm, 1);
-    if (object->count == object->capacity) {
+    if (!object->items || object->count == object->capacity) {
         size_t capacity = MAX(4, 2 * object->capacity);
         object->items =
             heap_resize(vm, object, object->items, object->capacity * sizeof item, capacity * sizeof item);
@@ -109,7 +109,8 @@ static uint32_t *find_slot(Vm *vm, const Object *dict, Value key, uint64_t hash)
 
 Value *dict_find(Vm *vm, const Object *dict, Value key) {
     uint64_t hash = hash_of(vm, key);
-    uint32_t at = dict && dict->count ? *find_slot(vm, dict, key, hash) : 0;
+    if (!dict || dict->count == 0) return NULL;
+    uint32_t at = *find_slot(vm, dict, key, hash);
     return at ? &dict->items[at] : NULL;
 }
 

@@ -62,6 +62,19 @@ static bool is_one_of(char c, const char *choices) {
     return c && strchr(choices, c);
 }
 
+/* Like %g, except that a whole number spends one of its digits on ".0", or else takes an exponent. */
+static Value significant_digits(Vm *vm, double real, int digits) {
+    Value out = EMPTY;
+    string_printf(vm, &out, false, "%.*g", digits, real);
+    if (!isfinite(real) || memchr(out.text, '.', out.size) || memchr(out.text, 'e', out.size)) return out;
+    if (out.size < (size_t)digits) return value_calculate(vm, OPERATOR_ADD, out, LITERAL(".0"));
+    Value scientific = string_slice(out, 0, 1);
+    Value fraction = string_strip(vm, string_slice(out, 1, out.size), LITERAL("0"), SIDE_RIGHT);
+    string_printf(vm, &scientific, false, "%s%.*s", fraction.size ? "." : "", STR_ARG(text_of(fraction)));
+    string_printf(vm, &scientific, false, "e+%02u", out.size - 1);
+    return scientific;
+}
+
 /* The digits of a number, without its sign. */
 static Value magnitude(Vm *vm, Value number, const Spec *spec) {
     Value out = EMPTY;
@@ -78,7 +91,9 @@ static Value magnitude(Vm *vm, Value number, const Spec *spec) {
         return out;
     }
     double real = fabs(value_as_real(vm, number));
-    if (!spec->type) return value_repr(vm, value_float(real));
+    if (!spec->type)
+        return spec->precision < 0 ? value_repr(vm, value_float(real))
+                                   : significant_digits(vm, real, MAX(precision, 1));
     char type = (char)(spec->type | 0x20);
     string_printf(vm, &out, false,
                   type == 'e'   ? "%.*e"
@@ -211,7 +226,7 @@ static Spec read_brace_spec(Vm *vm, Value text, Value value) {
     bool valid = reader.at == text.size && spec.precision != -1;
     if (spec.type == 's')
         valid &= value.kind == KIND_STRING && !sign && !spec.separator && spec.align != '=';
-    else if (!is_one_of(spec.type, "eEfFgG%"))
+    else if (is_one_of(spec.type, "dxXo"))
         valid &= spec.precision < 0;
     if (spec.separator) valid &= spec.align != '=' && !is_one_of(spec.type, "xXo");
     if (!valid) fail_pattern(&reader);

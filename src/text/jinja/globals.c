@@ -1,4 +1,5 @@
 /* The functions that every template can call: Jinja's own, and the two that transformers adds. */
+#include <stdio.h>
 #include <time.h>
 
 #include "text/jinja/builtins.h"
@@ -79,8 +80,8 @@ static Value raise_exception(const Call *call) {
 static Str expand_directive(Str directive, const struct tm *moment, char *text, size_t capacity) {
     if (str_is(directive, "%z") || str_is(directive, "%Z")) return STR("");
     if (str_is(directive, "%f")) return STR("000000");
-    char pattern[4] = {0};
-    memcpy(pattern, directive.data, directive.size);
+    char pattern[4];
+    snprintf(pattern, sizeof pattern, "%.*s", (int)directive.size, directive.data);
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wformat-nonliteral"
     return (Str){text, strftime(text, capacity, pattern, moment)};
@@ -100,7 +101,8 @@ static Value strftime_now(const Call *call) {
         bool has_flag = at + 2 < pattern.size && strchr("-_0^#EO", pattern.text[at + 1]);
         copied = at + 2 + has_flag;
         char text[64];
-        Str expanded = expand_directive(str_slice(text_of(pattern), at, copied), &moment, text, sizeof text);
+        Str expanded =
+            expand_directive(text_of(string_slice(pattern, at, copied)), &moment, text, sizeof text);
         vm_charge(vm, sizeof text);
         string_add(vm, &out, expanded,
                    string_is_untrusted(pattern, at) || string_is_untrusted(pattern, copied - 1));

@@ -1,5 +1,9 @@
 /* Chat templates: Jinja2 as transformers sets it up (sandboxed and immutable, trim_blocks, lstrip_blocks,
- * loop controls, the generation tag, tojson, strftime_now and raise_exception). */
+ * loop controls, the generation tag, tojson, strftime_now and raise_exception).
+ *
+ * Integers have 64 bits. The tags that need other files, and block, print and autoescape, are errors; so are
+ * the filters at the end of the table in scalar_filters.c. Beyond ASCII, letters and case are the C
+ * library's. */
 #pragma once
 
 #include "base/json.h"
@@ -26,7 +30,8 @@ typedef struct Rendered {
 
 /* Overwrites `out`, and leaves it empty on failure. `now` is the Unix time that strftime_now shows, in the
  * local time zone. Whatever Jinja2 would raise is ERROR_TEMPLATE, and so is passing a limit on steps, depth
- * or memory. The message of raise_exception comes back as it is; the others name their line. */
+ * or memory. The message of raise_exception comes back as it is; the others name their line. Needs up
+ * to 1 MiB of stack. */
 bool jinja_render(const Template *parsed, const JinjaVariable *variables, size_t count, int64_t now,
                   Rendered *out, Error *error);
 void rendered_free(Rendered *rendered);

@@ -194,17 +194,18 @@ Value string_change_case(Vm *vm, Value s, Casing casing) {
     enum { CAPITAL_SIGMA = 0x3A3 };
     Value out = string_slice(s, 0, 0);
     int32_t previous = -1;
+    bool after_letter = false;
     for (size_t at = 0; at < s.size;) {
         bool untrusted = string_is_untrusted(s, at);
         int32_t c = char_next(text_of(s), &at);
         Case to = case_after(previous, casing);
         size_t next = at;
-        bool final_sigma = c == CAPITAL_SIGMA && to == CASE_LOWER && previous > 0 &&
-                           char_is_cased(previous) &&
+        bool final_sigma = c == CAPITAL_SIGMA && to == CASE_LOWER && after_letter &&
                            (at == s.size || !char_is_cased(char_next(text_of(s), &next)));
         char bytes[4];
         string_add(vm, &out, final_sigma ? STR("ς") : char_change_case(c, to, bytes), untrusted);
         previous = c;
+        after_letter = to != CASE_UPPER && char_is_cased(c); /* the filter lowers the rest of a word alone */
     }
     return out;
 }

@@ -109,6 +109,7 @@ static bool contains(Vm *vm, Value container, Value wanted) {
     if (container.kind == KIND_STRING)
         return string_find(vm, container, value_as_string(vm, wanted), 0) != STR_NOT_FOUND;
     if (container.kind == KIND_DICT) return dict_find(vm, container.object, wanted);
+    if (container.kind == KIND_KEYS) dict_find(vm, NULL, wanted); /* fails on what cannot be a key */
     Value iterator = value_iterate(vm, container);
     for (Value item; iterator_next(vm, iterator, &item);)
         if (value_equal(vm, item, wanted)) return true;

@@ -7,13 +7,14 @@
 enum {
     BASE_STEPS = 50 << 20,
     STEPS_PER_BYTE = 32,
+    MAX_STEPS = 1 << 30,
     BASE_MEMORY = 256 << 20,
     MEMORY_PER_BYTE = 32,
     VALUE_WEIGHT = 1024
 };
 
 static void raise_limits(Vm *vm, uint64_t bytes) {
-    vm->steps_left += (bytes + VALUE_WEIGHT) * STEPS_PER_BYTE;
+    vm->steps_left = MIN(vm->steps_left + (bytes + VALUE_WEIGHT) * STEPS_PER_BYTE, MAX_STEPS);
     vm->memory_limit += bytes * MEMORY_PER_BYTE + VALUE_WEIGHT;
 }
 

@@ -203,6 +203,11 @@ static Value round_number(const Call *call) {
     return value_float(((str_is(method, "ceil") ? ceil : floor)(real * scale) + 0.0) / scale); /* never -0 */
 }
 
+/* Filters that chat templates have no use for. A template may name them, so long as it does not run them. */
+static Value unsupported(const Call *call) {
+    vm_fail(call->vm, "the template runs a filter that is not supported");
+}
+
 const Builtin scalar_filters[] = {
     {"default", with_default, "| default_value boolean"},
     {"d", with_default, "| default_value boolean"},
@@ -228,5 +233,14 @@ const Builtin scalar_filters[] = {
     {"float", to_float, "| default"},
     {"abs", absolute, ""},
     {"round", round_number, "| precision method"},
+    {"filesizeformat", unsupported, "*"},
+    {"pprint", unsupported, "*"},
+    {"random", unsupported, "*"},
+    {"slice", unsupported, "*"},
+    {"striptags", unsupported, "*"},
+    {"urlencode", unsupported, "*"},
+    {"urlize", unsupported, "*"},
+    {"wordwrap", unsupported, "*"},
+    {"xmlattr", unsupported, "*"},
     {0},
 };

@@ -118,8 +118,9 @@ static bool searched_part(const Call *call, Value *part) {
 }
 
 static bool has_affix(Vm *vm, Value s, Value affix, int side) {
-    vm_charge(vm, 1 + value_as_string(vm, affix).size / BYTES_PER_STEP);
-    return (side == SIDE_LEFT ? str_starts : str_ends)(text_of(s), text_of(affix));
+    if (value_as_string(vm, affix).size > s.size) return false;
+    size_t begin = side == SIDE_LEFT ? 0 : s.size - affix.size;
+    return value_equal(vm, string_slice(s, begin, begin + affix.size), affix);
 }
 
 static Value starts_or_ends(const Call *call) {

@@ -5,7 +5,7 @@
 #include "text/jinja/value.h"
 
 enum {
-    MAX_DEPTH = 1200, /* about 150 levels of a recursive macro, in under 512 KiB of stack */
+    MAX_DEPTH = 1200, /* over 100 levels of a recursive macro, in under 1 MiB of stack */
     MIN_GARBAGE = 16 << 10
 };
 
