@@ -147,8 +147,9 @@ class Generator:
             kind = self.random.choice("SIFBLDA") if kind != "I" else self.random.choice("SB")
         if depth == 0 or self.random.random() < 0.15:
             return self.random.choice(LEAVES[kind if kind != "A" else self.random.choice("SIFBLDA")])
-        # A bad slice is an error, except that Jinja2 folds one of literals away. `if n` prevents that.
-        rule = re.sub(r"(<[SL]>)(?=\[(<I>)?:)", r"(\1 if n)", self.random.choice(RULES[kind]))
+        # Jinja2 folds literals as it compiles, which hides a bad slice and raises for a bad key even in dead
+        # code. Weir does not fold, so `if n` keeps those two from being literals.
+        rule = re.sub(r"(<[SLF]>)(?=\[(<I>)?:|: )", r"(\1 if n)", self.random.choice(RULES[kind]))
         return "(" + re.sub("<([A-Z])>", lambda m: self.expression(m[1], depth - 1), rule) + ")"
 
     def block(self, depth):
