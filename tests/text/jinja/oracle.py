@@ -1,5 +1,6 @@
 """Renders a case with Weir and with Jinja2 as transformers sets it up, and compares the two."""
 
+import copy
 import json
 import subprocess
 import warnings
@@ -40,7 +41,8 @@ def with_jinja2(case):
             warnings.simplefilter("ignore")  # Python remarks on the code that Jinja2 makes of odd templates
             template = chat_template_utils._compile_jinja_template(case.template)
         clock = datetime.fromtimestamp(NOW).strftime
-        return {"text": template.render(**case.variables, **case.untrusted, strftime_now=clock)}
+        variables = copy.deepcopy(case.variables | case.untrusted)  # `list | indent` changes the list
+        return {"text": template.render(**variables, strftime_now=clock)}
     except Exception as error:
         return {"error": str(error), "from_raise_exception": type(error) is jinja2.TemplateError}
 
