@@ -8,20 +8,20 @@ set(WEIR_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,und
 
 include(cmake/settings.cmake)
 
-# From the bottom up: each folder includes only those before it.
-set(layers base quant checkpoint program tier device device/cpu state models text text/tokenizer text/jinja decode hub engine protocol)
+# From the bottom up.
+set(layers base quant checkpoint program device device/cpu state models text/tokenizer text/jinja text decode hub
+           engine protocol)
 if(WEIR_CUDA)
     list(APPEND layers device/cuda)
 endif()
 foreach(layer ${layers})
-    if(EXISTS ${PROJECT_SOURCE_DIR}/src/${layer}/CMakeLists.txt)
-        add_subdirectory(src/${layer})
-    endif()
+    add_subdirectory(src/${layer})
 endforeach()
-if(EXISTS ${PROJECT_SOURCE_DIR}/apps/cli/CMakeLists.txt)
-    add_subdirectory(apps/cli)
-endif()
+add_subdirectory(apps/cli)
 add_subdirectory(bench)
+
+add_executable(example-chat examples/chat.c)
+target_link_libraries(example-chat PRIVATE weir)
 
 if(WEIR_TESTS)
     enable_testing()

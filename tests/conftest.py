@@ -1,9 +1,12 @@
 """Fixtures shared by the Python tests. WEIR_BUILD names the build tree under test."""
 
+import functools
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -44,3 +47,74 @@ def real_model():
         return Path(snapshot_download(REAL_MODEL, allow_patterns=["*.json", "model.safetensors"]))
     except OSError as error:
         pytest.skip(f"{REAL_MODEL} is not available: {error}")
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """By name, a tiny random checkpoint's folder and transformers' logits for it."""
+    from support import tiny
+
+    @functools.cache
+    def get(name):
+        model, folder = tiny.make(name), tmp_path_factory.mktemp(name)
+        model.save_pretrained(folder)
+        return folder, tiny.logits(model)
+
+    return get
+
+
+@pytest.fixture(scope="session")
+def tiny_gguf(weir, tiny_model):
+    """By name and quant, a tiny checkpoint as Weir converts it."""
+
+    @functools.cache
+    def get(name, quant="F32"):
+        folder, _ = tiny_model(name)
+        weir("convert", folder, "--quant", quant, "--out", path := folder.with_name(f"{name}-{quant}.gguf"))
+        return path
+
+    return get
+
+
+@pytest.fixture(scope="session")
+def weir_logits(weir, tmp_path_factory):
+    from support import tiny
+
+    out = tmp_path_factory.mktemp("logits") / "weir.bin"
+
+    def run(model, *args, tokens=tiny.TOKENS):
+        weir("logits", model, "--tokens", ",".join(map(str, tokens)), "--out", out, *args)
+        return np.fromfile(out, "<f4").reshape(len(tokens), -1)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def llama_tool():
+    def run(name, *args):
+        if not shutil.which(name):
+            pytest.skip("llama.cpp is not installed")
+        subprocess.run([name, *map(str, args)], check=True, capture_output=True)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def llama_logits(tmp_path_factory):
+    from support import tiny
+
+    prefix = Path(shutil.which("llama-quantize") or "/nowhere/bin/x").parent.parent
+    if not (prefix / "include/llama.h").exists():
+        pytest.skip("llama.cpp and its headers are not installed")
+    folder = tmp_path_factory.mktemp("llama")
+    program, out, lib = folder / "llama_logits", folder / "llama.bin", prefix / "lib"
+    source = ROOT / "tests/support/llama_logits.c"
+    flags = [f"-I{prefix}/include", f"-L{lib}", f"-Wl,-rpath,{lib}", "-Wl,--allow-shlib-undefined", "-lllama"]
+    subprocess.run(["cc", source, "-o", program, *flags], check=True)
+
+    def run(model, tokens=tiny.TOKENS):
+        done = subprocess.run([program, model, out, *map(str, tokens)], capture_output=True)
+        assert done.returncode == 0, done.stderr.decode(errors="replace")[-2000:]
+        return np.fromfile(out, "<f4").reshape(len(tokens), -1)
+
+    return run

@@ -25,10 +25,12 @@ static size_t distance(Str typed, Str name) {
 static bool find_command(const char *name, Call *call, Error *error) {
     error_set(error, ERROR_INVALID_ARGUMENT, "there is no command called \"%s\"", name);
     error_set_remedy(error, "Run weir --help for the list, or weir run %.100s if that is a model.", name);
+    size_t least = 3;
     for (int i = 0; i < COMMAND_COUNT; i++) {
         size_t edits = distance(str_from(name), str_from(commands[i].name));
         if (edits == 0) call->command = (CommandId)i;
-        if (edits <= 2) error_set_remedy(error, "Did you mean weir %s?", commands[i].name);
+        if (edits < least) error_set_remedy(error, "Did you mean weir %s?", commands[i].name);
+        least = MIN(least, edits);
     }
     return call->command != COMMAND_COUNT;
 }

@@ -1,8 +1,4 @@
-weir_test_tool(test_kernels SOURCES cases.c fixture.c script.c USES weir_device)
-if(EXISTS ${PROJECT_SOURCE_DIR}/src/device/cpu/CMakeLists.txt)
-    target_link_libraries(test_kernels PRIVATE weir_cpu)
-    target_compile_definitions(test_kernels PRIVATE HAVE_CPU)
-endif()
+weir_test_tool(test_kernels SOURCES cases.c fixture.c script.c USES weir_cpu weir_device)
 # Beside the plug-ins, where it looks for them.
 set_target_properties(test_kernels PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 

@@ -202,9 +202,7 @@ static void run_variant(Harness *h) {
 
 static const DeviceApi *find_device(const char *name, Error *error) {
     if (strcmp(name, "reference") == 0) return reference_device();
-#ifdef HAVE_CPU
     if (strcmp(name, "cpu") == 0) return cpu_device();
-#endif
     return device_plugin(name, error);
 }
 

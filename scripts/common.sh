@@ -1,0 +1,59 @@
+# Shared by the other scripts, which source it.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+
+say() { printf '%s\n' "$*" >&2; }
+
+# Installs those of the named Debian packages that are missing.
+install_packages() {
+    if ! command -v apt-get >/dev/null; then
+        say "This system has no apt-get. If a later step fails, install its equivalents of: $*"
+        return
+    fi
+    local package missing=() as_root=()
+    for package; do
+        [[ $(dpkg-query -W -f '${Status}' "$package" 2>/dev/null) == *"ok installed"* ]] || missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    say "Installing: ${missing[*]}"
+    ((EUID == 0)) || as_root=(sudo)
+    local apt=("${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
+    "${apt[@]}" update </dev/null >&2 || say "Some package lists could not be updated; trying anyway."
+    if ! "${apt[@]}" install -y --no-install-recommends "${missing[@]}" </dev/null >/dev/null; then
+        say "That failed. As root, run: apt-get install ${missing[*]}"
+        return 1
+    fi
+}
+
+# Builds the CMake tree $1, with any further arguments as its settings.
+build_tree() {
+    local tree=$1 log
+    shift
+    install_packages build-essential ca-certificates cmake ninja-build pkg-config \
+        libcurl4-openssl-dev libedit-dev libpcre2-dev libssl-dev libutf8proc-dev
+    log=$(cmake -S "$root" -B "$tree" -G Ninja "$@" 2>&1) || { say "$log"; return 1; }
+    cmake --build "$tree" </dev/null >&2
+}
+
+# Puts the implementations that the tests compare against, and the Python linters, first on PATH. They live
+# in the user's cache. conda-forge has them all; PyPI lacks llama.cpp, whose tests are then skipped.
+use_test_tools() {
+    local libraries=(transformers==5.17.0 gguf jinja2 numpy protobuf pytest sentencepiece)
+    local linters=(ruff==0.17.8 mypy==2.5.0)
+    local tools=${XDG_CACHE_HOME:-$HOME/.cache}/weir/test-tools
+    local wanted="${libraries[*]} ${linters[*]}"
+    if [[ $(cat "$tools/installed" 2>/dev/null) != "$wanted" ]]; then
+        say "Installing in $tools: PyTorch $wanted"
+        rm -rf "$tools"
+        if command -v micromamba >/dev/null; then
+            micromamba create -q -y -p "$tools" -c conda-forge python=3.12 pip pytorch-cpu llama.cpp "${libraries[@]}" >&2
+        else
+            install_packages python3-venv
+            python3 -m venv "$tools"
+            "$tools/bin/python" -m pip install -q torch "${libraries[@]}" >&2
+        fi
+        "$tools/bin/python" -m pip install -q "${linters[@]}" >&2
+        echo "$wanted" >"$tools/installed"
+    fi
+    export PATH=$tools/bin:$PATH
+}

@@ -1,0 +1,1 @@
+weir_test_tool(json_tool USES weir_base)

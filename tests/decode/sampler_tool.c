@@ -1,0 +1,39 @@
+/* sampler_tool TEMPERATURE TOP_K TOP_P MIN_P REPEAT PRESENCE FREQUENCY < logits
+ * Prints how often each token is drawn, after a prompt of tokens 0 and 1 and a reply of 1, 2 and 2. Then how
+ * many draws the candidates settled, each of which it checks against the draw from all the logits. */
+#include "decode/sampler.h"
+#include "device/reference/ops.h"
+#include "support/check.h"
+
+enum { DRAWS = 40000, CANDIDATES = 12, MAX_VOCABULARY = 256 };
+
+int main(int argc, char **argv) {
+    REQUIRE(argc == 8);
+    float v[7];
+    for (int i = 0; i < 7; i++) v[i] = strtof(argv[i + 1], NULL);
+    Sampling sampling = {v[0], (uint32_t)v[1], v[2], v[3], v[4], v[5], v[6]};
+    float logits[MAX_VOCABULARY];
+    uint32_t vocabulary = fread(logits, sizeof *logits, MAX_VOCABULARY, stdin), counts[MAX_VOCABULARY] = {0},
+             settled = 0;
+    Pick candidates[CANDIDATES];
+    reference_top(logits, vocabulary, candidates, CANDIDATES);
+
+    Sampler sampler;
+    Error error;
+    REQUIRE_OK(sampling_check(&sampling, &error) && sampler_open(&sampler, vocabulary, &error), error);
+    sampler_start(&sampler, sampling, 1, (int32_t[]){0, 1}, 2);
+    for (int i = 0; i < 3; i++) sampler_accept(&sampler, i ? 2 : 1);
+    for (int i = 0; i < DRAWS; i++) {
+        Random before = sampler.random;
+        int32_t quick = sampler_from_candidates(&sampler, candidates, CANDIDATES);
+        sampler.random = before;
+        int32_t token = sampler_from_logits(&sampler, logits);
+        REQUIRE(token >= 0 && (quick == token || quick == SAMPLE_UNDECIDED));
+        counts[token]++;
+        settled += quick == token;
+    }
+    for (uint32_t i = 0; i < vocabulary; i++) printf("%u ", counts[i]);
+    printf("%u\n", settled);
+    sampler_close(&sampler);
+    return 0;
+}

@@ -1,0 +1,1 @@
+weir_test(test_layout USES weir_program)

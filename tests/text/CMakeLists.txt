@@ -1,0 +1,1 @@
+weir_test(test_reply USES weir_text)
