@@ -121,7 +121,7 @@ static bool prepare(Cpu *cpu, const Program *program, Error *error) {
     cpu->slots.bytes = cpu->slot_bytes * cpu->config.slots;
     cpu->scratch.bytes = cpu->room.shared + cpu->room.per_worker * cpu->config.threads;
     return map_region(&cpu->pages, false, "KV cache", error) &&
-           map_region(&cpu->slots, false, "recurrent state", error) &&
+           map_region(&cpu->slots, true, "recurrent state", error) &&
            map_region(&cpu->scratch, false, "scratch", error);
 }
 

@@ -3,8 +3,9 @@
 #include <string.h>
 
 #include "device/cpu/cpu.h"
+#include "device/cpu/fetch.h"
 
-enum { CONV_CHANNELS = 512, DELTA_ROWS = 32 };
+enum { CONV_CHANNELS = 512, DELTA_ROWS = 32, ROWS_AHEAD = 3 };
 
 static size_t delta_head_floats(const DeltaOp *delta) {
     return round_up(delta->value_width, DELTA_COLUMNS) * delta->key_width;
@@ -85,11 +86,14 @@ static float softplus(float x) {
 static DeltaRow delta_row(Cpu *cpu, const Op *op, uint32_t row, uint32_t head, float *keys) {
     const DeltaOp *d = &op->delta;
     size_t width = d->key_width, k_head = d->tiled ? head % d->k_heads : head / (d->v_heads / d->k_heads);
-    const float *qkv = value_row(cpu, op->in[0], row);
+    const float *qkv = value_row(cpu, op->in[0], row), *q = qkv + k_head * width, *k = q + d->k_heads * width;
     const Kernels *kernels = use_slot(cpu, SLOT_NORM);
+    size_t ahead = ROWS_AHEAD * cpu->plan.values[op->in[0]].stride * sizeof(float);
+    fetch_run(q, width * sizeof *q, ahead);
+    fetch_run(k, width * sizeof *k, ahead);
     /* Multiplying by key_width under the root divides q by its square root. */
-    kernels->norm(qkv + k_head * width, width, 1 / (float)width, d->epsilon * (float)width, NULL, keys);
-    kernels->norm(qkv + (d->k_heads + k_head) * width, width, 1, d->epsilon, NULL, keys + width);
+    kernels->norm(q, width, 1 / (float)width, d->epsilon * (float)width, NULL, keys);
+    kernels->norm(k, width, 1, d->epsilon, NULL, keys + width);
     float a = value_row(cpu, op->in[1], row)[head], b = value_row(cpu, op->in[2], row)[head];
     return (DeltaRow){.q = keys,
                       .k = keys + width,

@@ -3,7 +3,7 @@
 
 #include "device/cpu/isa/x86.h"
 
-enum { LANES = 8, WIDE_TILE_ROWS = 2, NARROW_TILE_ROWS = 6, DOT_TILE_PANELS = 2, DOT_TILE_ROWS = 4 };
+enum { LANES = 8, WIDE_TILE_ROWS = 2, NARROW_TILE_ROWS = 6, DOT_TILE_ROWS = 2 };
 
 typedef __m256 Floats;
 typedef __m256i Ints;
@@ -84,8 +84,7 @@ INLINE Ints dot_start(Ints codes, Ints x) {
 #define dot_start _mm256_maddubs_epi16
 
 INLINE Ints dot_add(Ints dot, Ints codes, Ints x) {
-    dot = _mm256_add_epi16(dot, dot_start(codes, x));
-    KEEP_ORDER(dot);
+    ADD_BYTE_PAIRS(dot, codes, x);
     return dot;
 }
 

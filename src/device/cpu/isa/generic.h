@@ -12,9 +12,7 @@ enum {
     /* Rows of a float product's tile when it is a whole strip wide, and when it is half of one. */
     WIDE_TILE_ROWS = 1,
     NARROW_TILE_ROWS = 4,
-    /* A quantised product's tile, when there are several rows. */
-    DOT_TILE_PANELS = 1,
-    DOT_TILE_ROWS = 1,
+    DOT_TILE_ROWS = 2, /* of a quantised product's tile, which is always a strip wide */
     /* Whether a running dot product is kept as two 16-bit sums a lane. They wrap, and must end in range. */
     DOT_IS_NARROW = true
 };

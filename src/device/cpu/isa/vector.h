@@ -5,7 +5,13 @@
 
 /* Tile sizes and formats are passed as constants to inlined code, whose loops then unroll into registers. */
 #define INLINE static inline __attribute__((always_inline))
+#ifdef __clang__
+/* Given a count, Clang unrolls by it before inlining has made the bounds constant. */
+#define UNROLL _Pragma("clang loop unroll(full)")
+#else
 #define UNROLL _Pragma("GCC unroll 16")
+#endif
+#define ROLLED _Pragma("GCC unroll 1")
 
 /* Keeps 127 over a group's largest magnitude finite. Smaller activations round towards zero. */
 #define SMALLEST_MAGNITUDE 1e-30f

@@ -7,8 +7,13 @@
 
 enum { DOT_IS_NARROW = !HAS_VNNI };
 
-/* Integer sums may be reordered, and GCC then does every multiplication first and spills the products. */
-#define KEEP_ORDER(vector) __asm__("" : "+v"(vector))
+/* Adds to `dot` the products of neighbouring bytes, in pairs. As intrinsics, GCC reorders a chain of these to
+ * do every multiplication first, and spills the products. */
+#define ADD_BYTE_PAIRS(dot, codes, x)                                                                        \
+    do {                                                                                                     \
+        __typeof__(dot) pairs;                                                                               \
+        __asm__("vpmaddubsw %3, %2, %1\n\tvpaddw %1, %0, %0" : "+v"(dot), "=v"(pairs) : "v"(codes), "v"(x)); \
+    } while (0)
 
 INLINE float sum_of_eight(__m256 x) {
     __m128 four = _mm_add_ps(_mm256_castps256_ps128(x), _mm256_extractf128_ps(x, 1));

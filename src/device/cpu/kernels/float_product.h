@@ -54,7 +54,7 @@ INLINE void multiply_tile(const Product *product, Format format, FloatOptions op
 INLINE void multiply_rows(const Product *product, Format format, FloatOptions options, const Strip *strip,
                           size_t first_row, size_t rows) {
     size_t panels = rows <= WIDE_TILE_ROWS ? STRIP_PANELS : STRIP_PANELS / 2;
-    _Pragma("GCC unroll 1") for (size_t first = 0; first < STRIP_PANELS; first += panels) {
+    ROLLED for (size_t first = 0; first < STRIP_PANELS; first += panels) {
         if (strip->out[first]) multiply_tile(product, format, options, strip, first, panels, first_row, rows);
     }
 }

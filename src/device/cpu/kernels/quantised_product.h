@@ -17,12 +17,24 @@ typedef struct BlockScales {
  *     5 bits, in halves                   8 * 31 * 127 = 31,496
  *     6 bits, in halves and centred       8 * 32 * 127 = 32,512
  *     8 bits, low and high nibbles apart  as 4 bits */
-typedef enum Parts { PARTS_WHOLE, PARTS_HALVES, PARTS_NIBBLES } Parts;
+typedef enum Parts { PARTS_WHOLE, PARTS_HALVES, PARTS_CENTRED_HALVES, PARTS_NIBBLES } Parts;
 
 INLINE Parts parts_of(Packing packing) {
-    if (packing.scaling == SCALING_BY_SIXTEENS) return PARTS_HALVES;
+    if (packing.scaling == SCALING_BY_SIXTEENS) return PARTS_CENTRED_HALVES;
     if (!DOT_IS_NARROW || packing.bits <= 4) return PARTS_WHOLE;
     return packing.bits == 8 ? PARTS_NIBBLES : PARTS_HALVES;
+}
+
+INLINE size_t part_count(Parts parts) {
+    return parts == PARTS_WHOLE ? 1 : 2;
+}
+
+INLINE size_t part_steps(Parts parts) {
+    return parts == PARTS_HALVES || parts == PARTS_CENTRED_HALVES ? GROUP_WORDS / 2 : GROUP_WORDS;
+}
+
+INLINE size_t word_of_step(Parts parts, size_t part, size_t step) {
+    return (part * part_steps(parts) + step) % GROUP_WORDS;
 }
 
 /* The bits `mask` of each byte, after moving `shift` places down, or up if that is negative. */
@@ -55,6 +67,7 @@ INLINE Floats lane_byte(Ints word, size_t index) {
 }
 
 INLINE void read_scales(const uint8_t *block, Packing packing, BlockScales *out) {
+    fetch_run(block, block_scale_bytes(packing) * LANES, FETCH_AHEAD);
     Floats d = vf_load_f16(block);
     if (packing.scaling == SCALING_PLAIN) {
         out->scale[0] = d;
@@ -78,47 +91,33 @@ typedef struct Unpacked {
     Floats scale[2], offset;
 } Unpacked;
 
-INLINE size_t part_count(Packing packing) {
-    return parts_of(packing) == PARTS_WHOLE ? 1 : 2;
-}
-
-INLINE size_t part_steps(Packing packing) {
-    return parts_of(packing) == PARTS_HALVES ? GROUP_WORDS / 2 : GROUP_WORDS;
-}
-
-INLINE size_t word_of_step(Packing packing, size_t part, size_t step) {
-    return (part * part_steps(packing) + step) % GROUP_WORDS;
-}
-
 INLINE void unpack_group(const uint8_t *words, Packing packing, const BlockScales *scales, size_t group,
                          Unpacked *out) {
-    bool nibbles = parts_of(packing) == PARTS_NIBBLES, centred = packing.scaling == SCALING_BY_SIXTEENS;
-    UNROLL for (size_t line = 0; line < packing.bits * VECTOR_BYTES; line += CACHE_LINE) {
-        fetch(words, FETCH_AHEAD + (ptrdiff_t)line);
-    }
-    UNROLL for (size_t part = 0; part < part_count(packing); part++) {
-        UNROLL for (size_t step = 0; step < part_steps(packing); step++) {
-            Ints word = code_word(words, packing.bits, word_of_step(packing, part, step));
-            out->codes[part][step] = nibbles ? byte_field(word, 4 * (int)part, 15) : word;
+    Parts parts = parts_of(packing);
+    fetch_run(words, packing.bits * VECTOR_BYTES, FETCH_AHEAD);
+    UNROLL for (size_t part = 0; part < part_count(parts); part++) {
+        UNROLL for (size_t step = 0; step < part_steps(parts); step++) {
+            Ints word = code_word(words, packing.bits, word_of_step(parts, part, step));
+            out->codes[part][step] = parts == PARTS_NIBBLES ? byte_field(word, 4 * (int)part, 15) : word;
         }
-        out->scale[part] = scales->scale[centred ? 2 * group + part : group];
+        out->scale[part] = scales->scale[parts == PARTS_CENTRED_HALVES ? 2 * group + part : group];
     }
-    if (nibbles) out->scale[1] = vf_mul(out->scale[1], vf_set(16));
-    if (!centred) out->offset = scales->offset[group];
+    if (parts == PARTS_NIBBLES) out->scale[1] = vf_mul(out->scale[1], vf_set(16));
+    if (parts != PARTS_CENTRED_HALVES) out->offset = scales->offset[group];
 }
 
-/* Adds one group to a tile of sums, which lie [row][STRIP_PANELS]. */
-INLINE void add_group(Packing packing, const Unpacked *weights, size_t panels, const QuantGroup *x,
-                      size_t rows, Floats *sums) {
-    bool centred = packing.scaling == SCALING_BY_SIXTEENS;
-    Floats terms[DOT_TILE_ROWS][DOT_TILE_PANELS];
-    UNROLL for (size_t part = 0; part < part_count(packing); part++) {
-        Ints dots[DOT_TILE_ROWS][DOT_TILE_PANELS];
-        UNROLL for (size_t step = 0; step < part_steps(packing); step++) {
-            UNROLL for (size_t r = 0; r < rows; r++) {
-                Ints word = vi_set(x[r].words[word_of_step(packing, part, step)]);
-                UNROLL for (size_t p = 0; p < panels; p++) {
-                    Ints codes = weights[p].codes[part][step];
+/* Adds one group to a tile of sums, which lie [row][STRIP_PANELS]. `panels` and `rows` are constants. */
+INLINE void add_tile(Parts parts, const Unpacked *weights, size_t panels, const QuantGroup *x, size_t rows,
+                     Floats *sums) {
+    bool centred = parts == PARTS_CENTRED_HALVES;
+    Floats terms[DOT_TILE_ROWS][STRIP_PANELS];
+    UNROLL for (size_t part = 0; part < part_count(parts); part++) {
+        Ints dots[DOT_TILE_ROWS][STRIP_PANELS];
+        UNROLL for (size_t step = 0; step < part_steps(parts); step++) {
+            UNROLL for (size_t p = 0; p < panels; p++) {
+                Ints codes = weights[p].codes[part][step];
+                UNROLL for (size_t r = 0; r < rows; r++) {
+                    Ints word = vi_set(x[r].words[word_of_step(parts, part, step)]);
                     dots[r][p] = step      ? dot_add(dots[r][p], codes, word)
                                  : centred ? dot_add(vi_set(x[r].centring[part]), codes, word)
                                            : dot_start(codes, word);
@@ -126,55 +125,55 @@ INLINE void add_group(Packing packing, const Unpacked *weights, size_t panels, c
             }
         }
         UNROLL for (size_t r = 0; r < rows; r++) {
+            Floats x_sum = vf_set(x[r].sum), x_scale = vf_set(x[r].scale);
             UNROLL for (size_t p = 0; p < panels; p++) {
                 Floats dot = dot_total(dots[r][p]), scale = weights[p].scale[part], *term = &terms[r][p];
                 *term = part      ? vf_fma(dot, scale, *term)
                         : centred ? vf_mul(dot, scale)
-                                  : vf_fma(dot, scale, vf_mul(weights[p].offset, vf_set(x[r].sum)));
+                                  : vf_fma(dot, scale, vf_mul(weights[p].offset, x_sum));
                 Floats *sum = &sums[r * STRIP_PANELS + p];
-                if (part + 1 == part_count(packing)) *sum = vf_fma(*term, vf_set(x[r].scale), *sum);
+                if (part + 1 == part_count(parts)) *sum = vf_fma(*term, x_scale, *sum);
             }
         }
     }
 }
 
-/* `tile_panels` and `tile_rows` are constants. So is `rows` if it is 1, and the sums then stay in registers.
- */
-INLINE void multiply_strip(const Product *product, const Strip *strip, Packing packing, size_t rows,
-                           size_t tile_panels, size_t tile_rows, Floats *sums) {
+/* The inner loop of prefill, which all formats share. Out of line, it has the registers to itself. */
+static __attribute__((noinline)) void add_rows(Parts parts, const Unpacked weights[STRIP_PANELS],
+                                               const QuantGroup *x, size_t rows, Floats *sums) {
+    UNROLL for (Parts constant = PARTS_WHOLE; constant <= PARTS_NIBBLES; constant++) {
+        if (parts != constant) continue;
+        for (; rows >= DOT_TILE_ROWS;
+             rows -= DOT_TILE_ROWS, x += DOT_TILE_ROWS, sums += DOT_TILE_ROWS * STRIP_PANELS)
+            add_tile(constant, weights, STRIP_PANELS, x, DOT_TILE_ROWS, sums);
+        for (; rows; rows--, x++, sums += STRIP_PANELS) add_tile(constant, weights, STRIP_PANELS, x, 1, sums);
+    }
+}
+
+/* A single row's codes go straight from the unpacking into the sums, which stay in registers. */
+INLINE void multiply_strip(const Product *product, const Strip *strip, Packing packing, bool single,
+                           Floats *sums) {
+    size_t rows = single ? 1 : product->rows;
     for (size_t i = 0; i < rows * STRIP_PANELS; i++) sums[i] = vf_set(0);
     const QuantGroup *x = product->groups, *end = x + product->inputs / GROUP_WEIGHTS * rows;
     for (size_t at = 0; x < end;) {
         BlockScales scales[STRIP_PANELS];
-        UNROLL for (size_t p = 0; p < STRIP_PANELS; p++) {
-            UNROLL for (size_t line = 0; line < block_scale_bytes(packing) * LANES; line += CACHE_LINE) {
-                fetch(strip->weights[p] + at, FETCH_AHEAD + (ptrdiff_t)line);
-            }
-            read_scales(strip->weights[p] + at, packing, &scales[p]);
-        }
+        for (size_t p = 0; p < STRIP_PANELS; p++) read_scales(strip->weights[p] + at, packing, &scales[p]);
         at += block_scale_bytes(packing) * LANES;
-        _Pragma("GCC unroll 1") for (size_t group = 0; group < block_groups(packing); group++) {
-            UNROLL for (size_t first = 0; first < STRIP_PANELS; first += tile_panels) {
-                Unpacked weights[DOT_TILE_PANELS];
-                UNROLL for (size_t p = 0; p < tile_panels; p++) {
-                    unpack_group(strip->weights[first + p] + at, packing, &scales[first + p], group,
-                                 &weights[p]);
-                }
-                size_t r = 0;
-                for (; r + tile_rows <= rows; r += tile_rows)
-                    add_group(packing, weights, tile_panels, x + r, tile_rows,
-                              sums + r * STRIP_PANELS + first);
-                for (; r < rows; r++)
-                    add_group(packing, weights, tile_panels, x + r, 1, sums + r * STRIP_PANELS + first);
+        ROLLED for (size_t group = 0; group < block_groups(packing); group++) {
+            Unpacked weights[STRIP_PANELS];
+            UNROLL for (size_t p = 0; p < STRIP_PANELS; p++) {
+                unpack_group(strip->weights[p] + at, packing, &scales[p], group, &weights[p]);
+                if (single) add_tile(parts_of(packing), &weights[p], 1, x, 1, &sums[p]);
             }
+            if (!single) add_rows(parts_of(packing), weights, x, rows, sums);
             at += packing.bits * VECTOR_BYTES;
             x += rows;
         }
     }
-    for (size_t r = 0; r < rows; r++) {
-        UNROLL for (size_t p = 0; p < STRIP_PANELS; p++) {
-            if (strip->out[p]) vf_store(strip->out[p] + r * product->out_stride, sums[r * STRIP_PANELS + p]);
-        }
+    UNROLL for (size_t p = 0; p < STRIP_PANELS; p++) {
+        for (size_t r = 0; strip->out[p] && r < rows; r++)
+            vf_store(strip->out[p] + r * product->out_stride, sums[r * STRIP_PANELS + p]);
     }
 }
 
@@ -183,10 +182,10 @@ INLINE void multiply_quantised(const Product *product, Packing packing) {
         Strip strip = strip_at(product, index);
         if (product->rows == 1) {
             Floats sums[STRIP_PANELS];
-            multiply_strip(product, &strip, packing, 1, 1, 1, sums);
+            multiply_strip(product, &strip, packing, true, sums);
         } else {
             Floats sums[BLOCK_ROWS * STRIP_PANELS];
-            multiply_strip(product, &strip, packing, product->rows, DOT_TILE_PANELS, DOT_TILE_ROWS, sums);
+            multiply_strip(product, &strip, packing, false, sums);
         }
     }
 }

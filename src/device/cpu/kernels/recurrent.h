@@ -1,34 +1,38 @@
 /* The causal convolution and the delta rule. */
 #pragma once
 
+#include "device/cpu/fetch.h"
 #include "device/cpu/kernels/elementwise.h"
-#include "device/cpu/kernels/strip.h"
 
-static void convolve(const Convolution *conv) {
-    size_t past = conv->taps - 1, stride = conv->stride, channels = conv->channels;
-    for (size_t row = 0; row < conv->rows; row++) {
-        float *out = conv->out + row * stride;
-        for (size_t tap = 0; tap <= past; tap++) {
-            size_t at = row + tap;
-            const float *x = at < past ? conv->history + at * stride : conv->x + (at - past) * stride;
-            const float *weights = conv->weights + tap * stride;
-            for (size_t i = 0; i < channels; i += LANES)
-                vf_store(out + i,
-                         vf_fma(vf_load(x + i), vf_load(weights + i), tap ? vf_load(out + i) : vf_set(0)));
-        }
-        for (size_t i = 0; i < channels; i += LANES) {
-            fetch(conv->x + row * stride + i, (ptrdiff_t)(stride * sizeof(float)));
-            vf_store(out + i, vf_activate(vf_load(out + i), ACTIVATION_SILU));
+INLINE void convolve_rows(Convolution conv, size_t taps) {
+    size_t past = taps - 1, stride = conv.stride;
+    for (size_t row = 0; row < conv.rows; row++) {
+        for (size_t i = 0; i < conv.channels; i += LANES) {
+            Floats sum = vf_set(0);
+            for (size_t tap = 0, at = row; tap < taps; tap++, at++) {
+                const float *x = at < past ? conv.history + at * stride : conv.x + (at - past) * stride;
+                sum = vf_fma(vf_load(x + i), vf_load(conv.weights + tap * stride + i), sum);
+            }
+            fetch(conv.x + row * stride + i, (ptrdiff_t)(stride * sizeof(float)));
+            vf_store(conv.out + row * stride + i, vf_activate(sum, ACTIVATION_SILU));
         }
     }
 }
 
-enum { DELTA_VECTORS = DELTA_COLUMNS / LANES };
+static void convolve(const Convolution *conv) {
+    enum { USUAL_TAPS = 4 };
+    if (conv->taps == USUAL_TAPS)
+        convolve_rows(*conv, USUAL_TAPS);
+    else
+        convolve_rows(*conv, conv->taps);
+}
 
-/* One row's pass over some columns of the state. `recall` comes in as S k. If there is a `next_k`, it leaves
- * as the same for the next row, so that the state is read and written once a row. */
+enum { DELTA_VECTORS = DELTA_COLUMNS / LANES, DELTA_BYTES = DELTA_COLUMNS * sizeof(float) };
+
+/* One row's pass over some columns of the state. `recall` comes in as S k. Unless the row is the last, it
+ * leaves as the same for the next row, so that the state is read and written once a row. */
 INLINE void update_columns(float *state, size_t key_width, const DeltaRow *row, size_t first, size_t columns,
-                           bool has_next, Floats *recall) {
+                           bool last, Floats *recall) {
     Floats decay = vf_set(row->decay), change[DELTA_VECTORS], out[DELTA_VECTORS];
     UNROLL for (size_t j = 0; j < DELTA_VECTORS; j++) {
         size_t at = MIN(j * LANES, columns);
@@ -36,16 +40,15 @@ INLINE void update_columns(float *state, size_t key_width, const DeltaRow *row, 
         change[j] = vf_mul(vf_set(row->beta), vf_sub(v, vf_mul(decay, recall[j])));
         out[j] = recall[j] = vf_set(0);
     }
-    const float *q = row->q, *k = row->k, *next_k = has_next ? row[1].k : NULL;
+    const float *q = row->q, *k = row->k, *next_k = last ? k : row[1].k;
     for (size_t i = 0; i < key_width; i++, state += DELTA_COLUMNS) {
-        Floats key = vf_set(k[i]), query = vf_set(q[i]), next_key = vf_set(has_next ? next_k[i] : 0);
+        Floats key = vf_set(k[i]), query = vf_set(q[i]), next_key = vf_set(next_k[i]);
+        if (last) fetch_run(state, DELTA_BYTES, key_width * DELTA_BYTES);
         UNROLL for (size_t j = 0; j < DELTA_VECTORS; j++) {
-            if (!has_next && j * LANES % 16 == 0)
-                fetch(state + j * LANES, (ptrdiff_t)(key_width * DELTA_COLUMNS * sizeof(float)));
-            Floats s = vf_fma(vf_load(state + j * LANES), decay, vf_mul(change[j], key));
-            out[j] = vf_fma(s, query, out[j]);
-            if (has_next) recall[j] = vf_fma(s, next_key, recall[j]);
+            Floats s = vf_fma(change[j], key, vf_mul(vf_load(state + j * LANES), decay));
             vf_store(state + j * LANES, s);
+            out[j] = vf_fma(s, query, out[j]);
+            if (!last) recall[j] = vf_fma(s, next_key, recall[j]);
         }
     }
     UNROLL for (size_t j = 0; j < DELTA_VECTORS; j++) {
@@ -60,16 +63,20 @@ static void scan_delta(const DeltaScan *scan) {
     for (size_t first = 0; first < scan->value_width; first += DELTA_COLUMNS) {
         float *state = scan->state + first * key_width;
         size_t columns = MIN(scan->value_width - first, DELTA_COLUMNS);
+        const DeltaRow *row = scan->rows, *last = row + scan->count - 1;
         Floats recall[DELTA_VECTORS];
         UNROLL for (size_t j = 0; j < DELTA_VECTORS; j++) recall[j] = vf_set(0);
         for (size_t i = 0; i < key_width; i++) {
             UNROLL for (size_t j = 0; j < DELTA_VECTORS; j++) {
-                recall[j] = vf_fma(vf_load(state + i * DELTA_COLUMNS + j * LANES), vf_set(scan->rows->k[i]),
-                                   recall[j]);
+                recall[j] =
+                    vf_fma(vf_load(state + i * DELTA_COLUMNS + j * LANES), vf_set(row->k[i]), recall[j]);
             }
         }
-        const DeltaRow *row = scan->rows, *last = row + scan->count - 1;
-        for (; row < last; row++) update_columns(state, key_width, row, first, columns, true, recall);
-        update_columns(state, key_width, last, first, columns, false, recall);
+        for (; row < last; row++) {
+            fetch_run(row[1].v + first, DELTA_BYTES, 0);
+            fetch_run(row->out + first, DELTA_BYTES, 0);
+            update_columns(state, key_width, row, first, columns, false, recall);
+        }
+        update_columns(state, key_width, last, first, columns, true, recall);
     }
 }

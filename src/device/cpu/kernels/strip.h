@@ -2,9 +2,10 @@
  * are cut into quarters, and a strip takes the next panel of each. */
 #pragma once
 
+#include "device/cpu/fetch.h"
 #include "device/cpu/kernels.h"
 
-enum { CACHE_LINE = 64, FETCH_AHEAD = 1024 };
+enum { FETCH_AHEAD = 1024 };
 
 typedef struct Strip {
     const uint8_t *weights[STRIP_PANELS];
@@ -25,9 +26,4 @@ INLINE Strip strip_at(const Product *product, size_t index) {
         strip.out[p] = real ? product->out + panel * LANES : NULL;
     }
     return strip;
-}
-
-/* The address may lie past any allocation, which a prefetch allows and pointer arithmetic does not. */
-INLINE void fetch(const void *base, ptrdiff_t offset) {
-    __builtin_prefetch((const void *)((uintptr_t)base + offset)); // NOLINT(performance-no-int-to-ptr)
 }
