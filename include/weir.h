@@ -29,7 +29,7 @@ extern "C" {
 /* "major.minor.patch" */
 WEIR_API const char *weir_version(void);
 
-/* Frees what weir_store_pull, weir_tokenize and weir_tokenize_chat return. */
+/* Frees the paths, tokens and JSON that calls hand over. */
 WEIR_API void weir_free(void *memory);
 
 typedef struct weir_text {
@@ -170,6 +170,16 @@ WEIR_API const weir_model_info *weir_model_get_info(const weir_model *model);
 
 /* Adds no special tokens, not even `first_token`. A control token's text becomes that token. */
 WEIR_API weir_status weir_tokenize(const weir_model *model, weir_text text, int32_t **tokens, size_t *count);
+
+/* ---- Looking before loading ----
+ *
+ * Each call gives a JSON object, for weir_free. docs/planning.md lists the members; later versions add more.
+ * A model that is not stored is read by its headers alone, and nothing else is downloaded. */
+
+/* What this machine has, and how fast its memory and the store's disk are. Measuring takes a few seconds. */
+WEIR_API weir_status weir_probe(const weir_store_options *store, char **json);
+/* What a file, folder or repository holds. Of the options, only `store`, `file` and the log apply. */
+WEIR_API weir_status weir_describe(const char *name, const weir_model_options *options, char **json);
 
 /* ---- Conversations ---- */
 

@@ -2,7 +2,7 @@ pkg_check_modules(EDIT QUIET IMPORTED_TARGET libedit)
 option(WEIR_LINE_EDITING "Edit chat lines with libedit, if it is there" ON)
 
 add_executable(weir_cli
-    bench.c chat.c console.c files.c help.c logits.c main.c options.c parse.c perplexity.c reply.c report.c run.c
+    bench.c chat.c console.c files.c help.c logits.c main.c options.c parse.c perplexity.c reply.c run.c
     setup.c)
 set_target_properties(weir_cli PROPERTIES OUTPUT_NAME weir)
 target_include_directories(weir_cli PRIVATE ${PROJECT_SOURCE_DIR}/apps)

@@ -3,12 +3,15 @@
 
 #include <signal.h>
 
+#include "base/report.h"
 #include "cli/options.h"
 #include "weir.h"
 
 enum { EXIT_WRONG_CALL = 2 };
 
 int command_run(const Call *call);
+int command_probe(const Call *call);
+int command_describe(const Call *call);
 int command_pull(const Call *call);
 int command_list(const Call *call);
 int command_rm(const Call *call);
@@ -22,7 +25,7 @@ static inline bool is_on(const Call *call, OptionId option) {
     return call->settings[option].on;
 }
 
-/* console.c: standard error, and failures. */
+/* console.c: logs, progress, failures and JSON results. */
 
 void console_start(const Call *call);
 weir_log_fn console_log;
@@ -42,14 +45,6 @@ int report_out_of_memory(void);
 void catch_interrupts(weir_session *session);
 extern volatile sig_atomic_t interrupted;
 
-/* report.c: JSON for standard output. `key` is NULL inside an array. */
-
-void report_key(Buffer *out, const char *key);
-void report_open(Buffer *out, const char *key, char bracket);
-void report_close(Buffer *out, char bracket);
-void report_text(Buffer *out, const char *key, Str text); /* null if `text.data` is NULL */
-void report_count(Buffer *out, const char *key, uint64_t count);
-void report_number(Buffer *out, const char *key, double number);
 void report_tokens(Buffer *out, const char *key, const int32_t *tokens, size_t count);
 /* Closes the outermost bracket, unless it is 0, then prints the line and frees it. */
 void report_print(Buffer *out, char bracket);
@@ -59,8 +54,8 @@ void report_print(Buffer *out, char bracket);
 /* Hugging Face's usual settings. */
 const weir_store_options *store_from_environment(void);
 weir_model_options model_options(const Call *call);
-/* Adds --chat-template to `options`. Returns an exit status. */
-int open_model(const Call *call, weir_model_options options, weir_model **model);
+/* Adds --chat-template to `chosen`. Returns an exit status. */
+int open_model(const Call *call, weir_model_options chosen, weir_model **model);
 /* Reads a file, or standard input for "-", as it is. */
 bool read_bytes(const char *path, Buffer *bytes, Error *error);
 /* The same, for UTF-8 that a person saved: it drops a byte-order mark. */

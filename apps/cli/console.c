@@ -137,3 +137,20 @@ void catch_interrupts(weir_session *session) {
     /* Not restarting, so that Ctrl-C also ends a wait for a line. */
     sigaction(SIGINT, &(struct sigaction){.sa_handler = on_interrupt}, NULL);
 }
+
+void report_tokens(Buffer *out, const char *key, const int32_t *tokens, size_t count) {
+    report_open(out, key, '[');
+    for (size_t i = 0; i < count; i++) report_count(out, NULL, (uint64_t)tokens[i]);
+    report_close(out, ']');
+}
+
+void report_print(Buffer *out, char bracket) {
+    if (bracket) report_close(out, bracket);
+    if (out->failed) {
+        fputs("weir: error: out of memory\n", stderr);
+        exit(EXIT_FAILURE);
+    }
+    console_clear_status();
+    puts(out->data);
+    buffer_free(out);
+}

@@ -65,6 +65,7 @@ LineStatus editor_read(const char *prompt, Buffer *line) {
     if (!editor || !past) return LINE_END;
     current_prompt = prompt;
     int count = 0;
+    el_set(editor, EL_PREP_TERM, 1); /* before the prompt shows, or a quick Ctrl-D would be lost */
     bracket_pastes(true);
     const char *text = el_gets(editor, &count);
     bool was_interrupted = count < 0 && errno == EINTR;

@@ -2,6 +2,8 @@
 
 const Command commands[COMMAND_COUNT] = {
     [COMMAND_RUN] = {"run", "Chat, or answer --prompt, --input or piped text once", true},
+    [COMMAND_PROBE] = {"probe", "Show what this machine has, and measure its memory and disk"},
+    [COMMAND_DESCRIBE] = {"describe", "Show what a repository or file holds, without downloading it", true},
     [COMMAND_PULL] = {"pull", "Download a model, or update it", true},
     [COMMAND_LIST] = {"list", "List the downloaded models"},
     [COMMAND_RM] = {"rm", "Delete a downloaded model", true},
@@ -21,7 +23,7 @@ enum {
     PERPLEXITY = 1 << COMMAND_PERPLEXITY,
     BENCH = 1 << COMMAND_BENCH,
     COMPUTING = RUN | LOGITS | PERPLEXITY | BENCH,
-    READING = COMPUTING | CONVERT | TOKENIZE | 1 << COMMAND_PULL,
+    READING = COMPUTING | CONVERT | TOKENIZE | 1 << COMMAND_PULL | 1 << COMMAND_DESCRIBE,
     ALL = (1 << COMMAND_COUNT) - 1,
     MOST_TOKENS = 1 << 24
 };

@@ -5,6 +5,8 @@
 
 typedef enum CommandId {
     COMMAND_RUN,
+    COMMAND_PROBE,
+    COMMAND_DESCRIBE,
     COMMAND_PULL,
     COMMAND_LIST,
     COMMAND_RM,

@@ -27,7 +27,9 @@ static int reader_open(Reader *reader, const Call *call, weir_model_options how)
     if (status) return status;
     if (weir_session_open(reader->model, &reader->session) != WEIR_OK) return report_library_error();
     reader->logits = mem_alloc((size_t)ROWS * weir_model_get_info(reader->model)->vocabulary, sizeof(float));
-    return reader->logits ? EXIT_SUCCESS : report_out_of_memory();
+    if (reader->logits) return EXIT_SUCCESS;
+    report_out_of_memory();
+    return EXIT_FAILURE;
 }
 
 static void reader_close(Reader *reader) {

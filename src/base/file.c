@@ -8,22 +8,26 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/size.h"
 #include "base/system.h"
 
 typedef struct DiskFile {
     File file;
     int descriptor;
+    size_t unit; /* reads are whole multiples of this */
     char path[];
 } DiskFile;
 
 static bool disk_read(const File *file, uint64_t offset, void *out, size_t size, Error *error) {
+    const DiskFile *disk = (const DiskFile *)file;
     for (size_t done = 0; done < size;) {
-        ssize_t got = pread(((const DiskFile *)file)->descriptor, (char *)out + done, size - done,
+        ssize_t got = pread(disk->descriptor, (char *)out + done, round_up(size - done, disk->unit),
                             (off_t)(offset + done));
         if (got < 0 && errno == EINTR) continue;
         if (got < 0) return fail_errno(error, errno, "cannot read %s", file->name);
-        if (got == 0) return fail(error, ERROR_IO, "%s has shrunk since it was opened", file->name);
         done += (size_t)got;
+        if (done < size && (got == 0 || done % disk->unit))
+            return fail(error, ERROR_IO, "%s has shrunk since it was opened", file->name);
     }
     return true;
 }
@@ -33,8 +37,9 @@ static void disk_close(File *file) {
     mem_free(file);
 }
 
-File *file_open(const char *path, Error *error) {
-    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a pipe must not hang the open */
+static File *disk_open(const char *path, int flags, size_t unit, Error *error) {
+    int descriptor =
+        open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | flags); /* a pipe must not hang the open */
     struct stat status;
     DiskFile *disk = NULL;
     if (descriptor < 0 || fstat(descriptor, &status) != 0)
@@ -49,8 +54,17 @@ File *file_open(const char *path, Error *error) {
     }
     memcpy(disk->path, path, strlen(path) + 1);
     disk->descriptor = descriptor;
+    disk->unit = unit;
     disk->file = (File){disk->path, (uint64_t)status.st_size, disk_read, disk_close};
     return &disk->file;
+}
+
+File *file_open(const char *path, Error *error) {
+    return disk_open(path, 0, 1, error);
+}
+
+File *file_open_direct(const char *path, Error *error) {
+    return disk_open(path, O_DIRECT, DIRECT_ALIGNMENT, error);
 }
 
 typedef struct MemoryFile {

@@ -13,6 +13,10 @@ struct File {
 };
 
 File *file_open(const char *path, Error *error);
+/* Bypasses the page cache, where the file system allows. Each read's offset and memory must be aligned to
+ * DIRECT_ALIGNMENT, and the memory must have room up to the next such boundary. */
+enum { DIRECT_ALIGNMENT = 4096 };
+File *file_open_direct(const char *path, Error *error);
 /* Borrows `name` and `bytes`. */
 File *file_from_memory(const char *name, const void *bytes, size_t size, Error *error);
 void file_close(File *file);

@@ -194,6 +194,7 @@ static bool parse_document(Parser *p, Json *root) {
     p->at = utf8_valid_size(p->text);
     if (p->at < p->text.size) return reject(p, "not UTF-8");
     p->at = 0;
+    if (!p->text.data) p->text = STR("");
     take_word(p, STR("\xEF\xBB\xBF"));
     return parse_value(p, root, 0) && (p->at == p->text.size || reject(p, "more text after the value"));
 }

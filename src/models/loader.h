@@ -12,6 +12,7 @@ struct Loader {
     const Checkpoint *checkpoint;
     const Family *family;
     bool gguf;
+    bool outline;          /* reads no tensor data */
     const Json *config;    /* the text model's settings */
     const char *hf_prefix; /* of the text model's tensors */
     bool in_layer;         /* tensor names are those of builder.layer */

@@ -95,15 +95,24 @@ static bool build(Loader *loader, Model *model, Error *error) {
     return builder_finish(&loader->builder, &model->program);
 }
 
-bool model_build(const Checkpoint *checkpoint, Export *export, Model *model, Error *error) {
+static bool load(const Checkpoint *checkpoint, Export *export, bool outline, Model *model, Error *error) {
     const Json *text_config = json_get(checkpoint->settings, "text_config");
     Loader loader = {.checkpoint = checkpoint,
                      .gguf = checkpoint->kind == CHECKPOINT_GGUF,
                      .config = text_config ? text_config : checkpoint->settings,
                      .hf_prefix = find_hf_prefix(checkpoint),
+                     .outline = outline,
                      .export = export};
     *model = (Model){0};
     return build(&loader, model, error) || fail_context(error, "%s", checkpoint->path);
+}
+
+bool model_build(const Checkpoint *checkpoint, Export *export, Model *model, Error *error) {
+    return load(checkpoint, export, false, model, error);
+}
+
+bool model_outline(const Checkpoint *checkpoint, Model *model, Error *error) {
+    return load(checkpoint, NULL, true, model, error);
 }
 
 void model_free(Model *model) {

@@ -35,4 +35,7 @@ struct Model {
 /* Checks every setting and tensor shape, and reads the small vectors but no matrix. Given `export`, it also
  * notes there how a folder's settings and tensors are written as GGUF. */
 bool model_build(const Checkpoint *checkpoint, Export *export, Model *model, Error *error);
+/* The same from the headers alone. The vectors are left at zero, so the program is only good for its sizes.
+ */
+bool model_outline(const Checkpoint *checkpoint, Model *model, Error *error);
 void model_free(Model *model);

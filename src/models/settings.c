@@ -96,9 +96,9 @@ void setting_must_be_off(Loader *loader, Key key) {
 }
 
 uint32_t size_product(Loader *loader, uint64_t a, uint64_t b) {
-    if (a * b >= 1 && a * b <= MAX_SETTING) return (uint32_t)(a * b);
-    builder_fail(&loader->builder, ERROR_BAD_MODEL, "its settings imply a width of %llu",
-                 (unsigned long long)(a * b));
+    unsigned long long product = a * b;
+    if (product >= 1 && product <= MAX_SETTING) return (uint32_t)product;
+    builder_fail(&loader->builder, ERROR_BAD_MODEL, "its settings imply a width of %llu", product);
     return 1;
 }
 

@@ -111,7 +111,7 @@ static const float *load_floats(Loader *loader, Weight weight, const char *suffi
     Matrix matrix = claim(loader, weight, suffix, width, count, 1);
     float *values = builder_alloc(builder, (size_t)width * count, sizeof *values);
     if (!values) return NULL;
-    builder->failed = !matrix_read_floats(&matrix, 0, count, values, builder->error);
+    builder->failed = !loader->outline && !matrix_read_floats(&matrix, 0, count, values, builder->error);
     for (size_t i = 0; i < (size_t)width * count; i++) {
         if (!loader->gguf && weight.hf_form == HF_MINUS_ONE) values[i] += 1;
         if (!loader->gguf && weight.hf_form == HF_LOG_NEGATIVE) values[i] = -expf(values[i]);

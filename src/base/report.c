@@ -1,9 +1,6 @@
-#include <inttypes.h>
-#include <stdio.h>
-#include <stdlib.h>
+#include "base/report.h"
 
-#include "base/json.h"
-#include "cli/cli.h"
+#include <inttypes.h>
 
 void report_key(Buffer *out, const char *key) {
     if (out->size && !strchr("[{", out->data[out->size - 1])) buffer_add(out, STR(", "));
@@ -37,19 +34,7 @@ void report_number(Buffer *out, const char *key, double number) {
     json_write_number(out, number);
 }
 
-void report_tokens(Buffer *out, const char *key, const int32_t *tokens, size_t count) {
-    report_open(out, key, '[');
-    for (size_t i = 0; i < count; i++) report_count(out, NULL, (uint64_t)tokens[i]);
-    report_close(out, ']');
-}
-
-void report_print(Buffer *out, char bracket) {
-    if (bracket) report_close(out, bracket);
-    if (out->failed) {
-        fputs("weir: error: out of memory\n", stderr);
-        exit(EXIT_FAILURE);
-    }
-    console_clear_status();
-    puts(out->data);
-    buffer_free(out);
+void report_flag(Buffer *out, const char *key, bool flag) {
+    report_key(out, key);
+    buffer_add(out, flag ? STR("true") : STR("false"));
 }
