@@ -16,8 +16,7 @@ float *random_vector(Fixture *f, size_t count, float low, float high) {
     return vector;
 }
 
-/* Sets the floating-point fields of a block of random bits. */
-static void scale_block(Fixture *f, Format format, void *block, float rms) {
+void scale_block(Fixture *f, Format format, void *block, float rms) {
     float weight = rms * uniform(f, -1.73f, 1.73f), scale = copysignf(rms * uniform(f, 0.5f, 1.5f), weight);
     switch (format) {
     case FORMAT_F32: *(float *)block = weight; break;

@@ -18,6 +18,8 @@ typedef struct Fixture {
     uint32_t embedding_width; /* if set, some rows are given as embeddings rather than tokens */
 } Fixture;
 
+/* Sets the floating-point fields of a block of random bits. */
+void scale_block(Fixture *f, Format format, void *block, float rms);
 /* Random bits in every field of every block, scaled so that the weights have about this RMS. */
 Matrix random_matrix(Fixture *f, Format format, uint32_t inputs, uint32_t outputs, float rms);
 /* Uniform in [low, high). */

@@ -26,13 +26,18 @@ static inline size_t row_stride(size_t width) {
     return padded % 128 ? padded : padded + MAX_LANES;
 }
 
-/* 32 activations, each `scale` times a signed byte of magnitude at most 127. */
+/* 32 activations, each `scale` times a signed byte of magnitude at most 127. One that dwarfs the rest would
+ * leave them only a few levels, so it is kept apart as a float, and its byte is zero. */
 typedef struct QuantGroup {
     int32_t words[GROUP_WORDS];
     float scale;
     float sum;           /* of the bytes */
     int32_t centring[2]; /* for each half, the instruction set's running dot product with -CODE_CENTRE */
+    float outlier;
+    int32_t outlier_at; /* or NO_OUTLIER */
 } QuantGroup;
+
+enum { NO_OUTLIER = -1 };
 
 /* out[row][output] = weights x[row], for whole panels. */
 typedef struct Product {

@@ -132,11 +132,16 @@ INLINE Floats dot_total(Ints dot) {
     return vf_from_ints(((SignedInts)(dot << 16) >> 16) + ((SignedInts)dot >> 16));
 }
 
-/* A NaN or an infinity among x ends up in the scale, and so reaches the product. */
-static inline void quantise_group(const float *x, QuantGroup *out) {
+/* Of a group. A NaN wins, and so reaches the product through the scale. */
+static inline float largest_magnitude(const float *x) {
     uint32_t largest = 0;
-    for (size_t i = 0; i < GROUP_WEIGHTS; i++) largest = MAX(largest, float_to_bits(x[i]) & 0x7FFFFFFF);
-    float magnitude = float_from_bits(largest), inverse = 127 / MAX(magnitude, SMALLEST_MAGNITUDE);
+    for (size_t i = 0; i < GROUP_WEIGHTS; i++) largest = MAX(largest, float_to_bits(x[i]) & INT32_MAX);
+    return float_from_bits(largest);
+}
+
+/* Sets all but the outlier, given the group's largest magnitude. */
+static inline void quantise_group(const float *x, float magnitude, QuantGroup *out) {
+    float inverse = 127 / MAX(magnitude, SMALLEST_MAGNITUDE);
     int8_t bytes[GROUP_WEIGHTS];
     int16_t centring[2][2] = {{0}};
     int32_t sum = 0;

@@ -39,8 +39,7 @@ INLINE float largest_magnitude(const float *x) {
     return _mm_cvtss_f32(_mm_castsi128_ps(_mm_max_epi32(two, _mm_shuffle_epi32(two, 0xB1))));
 }
 
-INLINE void quantise_group(const float *x, QuantGroup *out) {
-    float magnitude = largest_magnitude(x);
+INLINE void quantise_group(const float *x, float magnitude, QuantGroup *out) {
     __m256 inverse = _mm256_set1_ps(127 / MAX(magnitude, SMALLEST_MAGNITUDE));
     __m256i ints[4];
     UNROLL for (size_t i = 0; i < 4; i++) {

@@ -62,8 +62,7 @@ INLINE Ints code_word(const uint8_t *words, uint32_t bits, size_t i) {
 }
 
 INLINE Floats lane_byte(Ints word, size_t index) {
-    Ints moved = index ? vi_shift_right(word, 8 * (int)index) : word;
-    return vf_from_ints(index < 3 ? vi_and(moved, vi_set(255)) : moved);
+    return vf_from_ints(vi_and(vi_shift_right(word, 8 * (int)index), vi_set(255)));
 }
 
 INLINE void read_scales(const uint8_t *block, Packing packing, BlockScales *out) {
@@ -138,22 +137,65 @@ INLINE void add_tile(Parts parts, const Unpacked *weights, size_t panels, const 
     }
 }
 
+/* Adds one row's outlier, times the one weight that it meets in each panel. */
+INLINE void add_outlier(Parts parts, const Unpacked *weights, const QuantGroup *x, Floats *sums) {
+    size_t word = (size_t)x->outlier_at / 4, part = word / part_steps(parts), step = word % part_steps(parts);
+    size_t byte = (size_t)x->outlier_at % 4;
+    UNROLL for (size_t p = 0; p < STRIP_PANELS; p++) {
+        const Unpacked *w = &weights[p];
+        Floats code = lane_byte(w->codes[part][step], byte);
+        Floats weight = parts == PARTS_CENTRED_HALVES
+                            ? vf_mul(vf_sub(code, vf_set(CODE_CENTRE)), w->scale[part])
+                            : vf_fma(code, w->scale[part], w->offset);
+        if (parts == PARTS_NIBBLES) weight = vf_fma(lane_byte(w->codes[1][step], byte), w->scale[1], weight);
+        sums[p] = vf_fma(weight, vf_set(x->outlier), sums[p]);
+    }
+}
+
+/* Takes tiles of `height` rows, a constant, for as long as they fit. Returns the row that it reached. */
+INLINE size_t add_tiles(Parts parts, const Unpacked *weights, const QuantGroup *x, size_t row, size_t rows,
+                        size_t height, Floats *sums) {
+    for (; row + height <= rows; row += height) {
+        add_tile(parts, weights, STRIP_PANELS, &x[row], height, &sums[row * STRIP_PANELS]);
+        UNROLL for (size_t i = 0; i < height; i++) {
+            if (__builtin_expect(x[row + i].outlier_at != NO_OUTLIER, false))
+                add_outlier(parts, weights, &x[row + i], &sums[(row + i) * STRIP_PANELS]);
+        }
+    }
+    return row;
+}
+
 /* The inner loop of prefill, which all formats share. Out of line, it has the registers to itself. */
 static __attribute__((noinline)) void add_rows(Parts parts, const Unpacked weights[STRIP_PANELS],
                                                const QuantGroup *x, size_t rows, Floats *sums) {
     UNROLL for (Parts constant = PARTS_WHOLE; constant <= PARTS_NIBBLES; constant++) {
         if (parts != constant) continue;
-        for (; rows >= DOT_TILE_ROWS;
-             rows -= DOT_TILE_ROWS, x += DOT_TILE_ROWS, sums += DOT_TILE_ROWS * STRIP_PANELS)
-            add_tile(constant, weights, STRIP_PANELS, x, DOT_TILE_ROWS, sums);
-        for (; rows; rows--, x++, sums += STRIP_PANELS) add_tile(constant, weights, STRIP_PANELS, x, 1, sums);
+        size_t row = add_tiles(constant, weights, x, 0, rows, DOT_TILE_ROWS, sums);
+        add_tiles(constant, weights, x, row, rows, 1, sums);
     }
 }
 
-/* A single row's codes go straight from the unpacking into the sums, which stay in registers. */
-INLINE void multiply_strip(const Product *product, const Strip *strip, Packing packing, bool single,
-                           Floats *sums) {
+/* The group that starts `at` bytes into each panel. A lone row's codes never leave the registers. */
+INLINE void add_group(const Strip *strip, size_t at, Packing packing, const BlockScales *scales, size_t group,
+                      const QuantGroup *x, size_t rows, bool single, Floats *sums) {
+    if (single && __builtin_expect(x->outlier_at == NO_OUTLIER, true)) {
+        UNROLL for (size_t p = 0; p < STRIP_PANELS; p++) {
+            Unpacked weights;
+            unpack_group(strip->weights[p] + at, packing, &scales[p], group, &weights);
+            add_tile(parts_of(packing), &weights, 1, x, 1, &sums[p]);
+        }
+        return;
+    }
+    Unpacked weights[STRIP_PANELS];
+    UNROLL for (size_t p = 0; p < STRIP_PANELS; p++) {
+        unpack_group(strip->weights[p] + at, packing, &scales[p], group, &weights[p]);
+    }
+    add_rows(parts_of(packing), weights, x, rows, sums);
+}
+
+INLINE void multiply_strip(const Product *product, const Strip *strip, Packing packing, bool single) {
     size_t rows = single ? 1 : product->rows;
+    Floats sums[BLOCK_ROWS * STRIP_PANELS];
     for (size_t i = 0; i < rows * STRIP_PANELS; i++) sums[i] = vf_set(0);
     const QuantGroup *x = product->groups, *end = x + product->inputs / GROUP_WEIGHTS * rows;
     for (size_t at = 0; x < end;) {
@@ -161,32 +203,23 @@ INLINE void multiply_strip(const Product *product, const Strip *strip, Packing p
         for (size_t p = 0; p < STRIP_PANELS; p++) read_scales(strip->weights[p] + at, packing, &scales[p]);
         at += block_scale_bytes(packing) * LANES;
         ROLLED for (size_t group = 0; group < block_groups(packing); group++) {
-            Unpacked weights[STRIP_PANELS];
-            UNROLL for (size_t p = 0; p < STRIP_PANELS; p++) {
-                unpack_group(strip->weights[p] + at, packing, &scales[p], group, &weights[p]);
-                if (single) add_tile(parts_of(packing), &weights[p], 1, x, 1, &sums[p]);
-            }
-            if (!single) add_rows(parts_of(packing), weights, x, rows, sums);
+            add_group(strip, at, packing, scales, group, x, rows, single, sums);
             at += packing.bits * VECTOR_BYTES;
             x += rows;
         }
     }
-    UNROLL for (size_t p = 0; p < STRIP_PANELS; p++) {
+    for (size_t p = 0; p < STRIP_PANELS; p++)
         for (size_t r = 0; strip->out[p] && r < rows; r++)
             vf_store(strip->out[p] + r * product->out_stride, sums[r * STRIP_PANELS + p]);
-    }
 }
 
 INLINE void multiply_quantised(const Product *product, Packing packing) {
     for (size_t index = 0; index < strip_count(product); index++) {
         Strip strip = strip_at(product, index);
-        if (product->rows == 1) {
-            Floats sums[STRIP_PANELS];
-            multiply_strip(product, &strip, packing, true, sums);
-        } else {
-            Floats sums[BLOCK_ROWS * STRIP_PANELS];
-            multiply_strip(product, &strip, packing, false, sums);
-        }
+        if (product->rows == 1)
+            multiply_strip(product, &strip, packing, true);
+        else
+            multiply_strip(product, &strip, packing, false);
     }
 }
 
@@ -195,7 +228,3 @@ INLINE void multiply_quantised(const Product *product, Packing packing) {
         multiply_quantised(product, (Packing){bits, scaling});                                               \
     }
 QUANTISED_FORMATS(DEFINE_QUANTISED_PRODUCT)
-
-static void quantise(const float *x, size_t count, QuantGroup *out, size_t stride) {
-    for (size_t i = 0; i < count; i++) quantise_group(x + i * GROUP_WEIGHTS, out + i * stride);
-}

@@ -5,6 +5,7 @@
 #include "device/cpu/kernels/attention.h"
 #include "device/cpu/kernels/elementwise.h"
 #include "device/cpu/kernels/float_product.h"
+#include "device/cpu/kernels/quantise.h"
 #include "device/cpu/kernels/quantised_product.h"
 #include "device/cpu/kernels/recurrent.h"
 
