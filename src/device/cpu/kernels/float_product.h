@@ -32,10 +32,13 @@ INLINE void multiply_tile(const Product *product, Format format, FloatOptions op
                              : vf_set(0);
         }
     }
+    /* Only the first rows find the weights outside the cache. */
+    size_t next_fetch = first_row ? SIZE_MAX : 0;
     for (size_t at = 0, end = product->inputs * step; at < end; at += step, x++) {
         Floats w[STRIP_PANELS];
-        if (at % CACHE_LINE == 0) {
+        if (__builtin_expect(at == next_fetch, false)) {
             UNROLL for (size_t p = 0; p < panels; p++) fetch(weights[p] + at, options.ahead);
+            next_fetch += CACHE_LINE;
         }
         UNROLL for (size_t p = 0; p < panels; p++) w[p] = load_weights(weights[p] + at, format);
         UNROLL for (size_t r = 0; r < rows; r++) {
