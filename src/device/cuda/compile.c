@@ -40,9 +40,13 @@ static void *take(Binder *b, RegionKind region, uint64_t bytes) {
     return address(b, region, advance(&b->sizes[region], bytes));
 }
 
+static void *next_vector(const Binder *b) {
+    return b->vectors + b->sizes[REGION_VECTORS];
+}
+
 static const void *vector(Binder *b, const void *items, size_t count, size_t size) {
     if (!items) return NULL;
-    if (!b->measuring) memcpy(b->vectors + b->sizes[REGION_VECTORS], items, count * size);
+    if (!b->measuring) memcpy(next_vector(b), items, count * size);
     return take(b, REGION_VECTORS, count * size);
 }
 
@@ -110,7 +114,10 @@ static Conv bind_conv(Binder *b, const Op *op, ValueId x) {
     Conv conv = {.x = input(b, x), .width = value_width(b->program, x)};
     if (!op) return conv;
     conv.taps = op->conv.taps;
-    conv.weight = floats(b, op->conv.weight, (size_t)conv.width * conv.taps);
+    size_t count = (size_t)conv.width * conv.taps;
+    for (size_t i = 0; !b->measuring && i < count; i++)
+        ((float *)next_vector(b))[i % conv.taps * conv.width + i / conv.taps] = op->conv.weight[i];
+    conv.weight = take(b, REGION_VECTORS, count * sizeof(float));
     conv.state = bind_recurrent(b, 2 * (uint64_t)b->program->states[op->conv.state].floats);
     return conv;
 }
@@ -244,6 +251,7 @@ static void bind_delta(Binder *b, const Fused *fused, Delta *d) {
     d->op.bias = floats(b, op->delta.bias, op->delta.v_heads);
     d->state = bind_recurrent(b, b->program->states[op->delta.state].floats);
     d->prepared = scratch(b, delta_prepared_bytes(&op->delta, b->rows));
+    d->chunks = scratch(b, delta_chunks_bytes(&op->delta, b->rows, b->config->max_sequences));
     if (!delta_is_fast(&op->delta)) warn_general(b, op->kind, op->delta.key_width, op->delta.value_width);
 }
 

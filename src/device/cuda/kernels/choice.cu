@@ -11,20 +11,28 @@ void launch_route(Gpu *gpu, const Choice *op, uint32_t rows) {
     launch<route>(gpu, rows, WARP, 0, *op);
 }
 
-enum { TOP_THREADS = 1024, THREAD_KEYS = 4, TOP_CHUNK = TOP_THREADS * THREAD_KEYS };
+enum { TOP_THREADS = 1024, THREAD_KEYS = 4, TOP_CHUNK = TOP_THREADS * THREAD_KEYS, HAND = 8, HANDS = TOP_THREADS / HAND };
 
-/* A round of OP_TOP: each block keeps the best MAX_PICKS of one chunk of a row's `count` keys. The first
- * round makes its keys from the scores, and the last, which has one chunk, writes the picks.
+/* How many of `keys` are above `key`. A hand's threads count together. */
+DEVICE uint32_t rank_among(const Key *keys, uint32_t count, Key key) {
+    uint32_t rank = 0;
+#pragma unroll 4
+    for (uint32_t i = threadIdx.x % HAND; i < count; i += HAND) rank += keys[i] > key;
+    for (int step = 1; step < HAND; step *= 2) rank += __shfl_xor_sync(ALL_LANES, rank, step);
+    return rank;
+}
+
+/* A round of OP_TOP: each block keeps the best MAX_PICKS of one chunk of a row's `count` keys. The first round
+ * makes its keys from the scores, and the last, which has one chunk, writes the picks.
  *
- * A chunk is dealt into MAX_PICKS hands. No key below the weakest hand's best can be kept, which leaves a few
- * hundred, and those are ranked by counting. */
-static __global__ void __launch_bounds__(TOP_THREADS)
-    top(ARGUMENT Choice op, const Key *in, uint32_t count, Key *out) {
-    enum { HAND = TOP_THREADS / MAX_PICKS };
-    __shared__ Key candidates[TOP_CHUNK], hand_best[MAX_PICKS];
+ * A chunk is dealt into hands. No key below the best of the hand in place MAX_PICKS can be kept, which leaves
+ * about ninety, and those are ranked by counting. */
+static __global__ void __launch_bounds__(TOP_THREADS) top(ARGUMENT Choice op, const Key *in, uint32_t count, Key *out) {
+    __shared__ Key candidates[TOP_CHUNK], hand_best[HANDS], bar;
     __shared__ uint32_t candidate_count;
     size_t row = blockIdx.x;
     uint32_t chunks = gridDim.y, hand = threadIdx.x / HAND;
+    bool leads = threadIdx.x % HAND == 0;
     const float *scores = op.scores + row * op.width;
     await_inputs();
 
@@ -32,31 +40,29 @@ static __global__ void __launch_bounds__(TOP_THREADS)
 #pragma unroll
     for (int i = 0; i < THREAD_KEYS; i++) {
         /* Neighbours go to different hands, as the best of an earlier round lie together. */
-        uint32_t at = blockIdx.y * TOP_CHUNK + i * TOP_THREADS + threadIdx.x % HAND * MAX_PICKS + hand;
+        uint32_t at = blockIdx.y * TOP_CHUNK + i * TOP_THREADS + threadIdx.x % HAND * HANDS + hand;
         keys[i] = at >= count ? 0 : in ? in[row * count + at] : make_key(score_rank(scores[at]), at);
         best = max(best, keys[i]);
     }
     for (int step = 1; step < HAND; step *= 2) best = max(best, __shfl_xor_sync(ALL_LANES, best, step));
-    if (threadIdx.x % HAND == 0) hand_best[hand] = best;
-    if (threadIdx.x == 0) candidate_count = 0;
+    if (leads) hand_best[hand] = best;
+    if (threadIdx.x == 0) candidate_count = 0, bar = 0;
     __syncthreads();
-
-    Key bar = ~warp_max_key(~min(hand_best[lane_id()], hand_best[lane_id() + WARP]));
+    if (rank_among(hand_best, HANDS, best) == MAX_PICKS - 1 && leads && best) bar = best;
+    __syncthreads();
 #pragma unroll
     for (int i = 0; i < THREAD_KEYS; i++)
         if (keys[i] && keys[i] >= bar) candidates[atomicAdd(&candidate_count, 1)] = keys[i];
     __syncthreads();
 
     uint32_t total = candidate_count;
-    for (uint32_t i = threadIdx.x; i < max(total, MAX_PICKS); i += TOP_THREADS) {
+    for (uint32_t i = hand; i - hand < max(total, MAX_PICKS); i += HANDS) {
         Key key = i < total ? candidates[i] : 0;
-        uint32_t rank = 0;
-#pragma unroll 8
-        for (uint32_t j = 0; j < total; j++) rank += candidates[j] > key;
+        uint32_t rank = rank_among(candidates, total, key);
         if (i >= total) rank = i;
+        if (!leads) continue;
         if (chunks > 1 && rank < MAX_PICKS) out[(row * MAX_PICKS + rank) * chunks + blockIdx.y] = key;
-        if (chunks == 1 && rank < op.picks)
-            op.out[row * op.picks + rank] = {(int32_t)key_id(key), scores[key_id(key)]};
+        if (chunks == 1 && rank < op.picks) op.out[row * op.picks + rank] = {(int32_t)key_id(key), scores[key_id(key)]};
     }
 }
 

@@ -88,6 +88,23 @@ DEVICE float activate(float x, Activation activation) {
     return activation == ACTIVATION_SILU ? x * sigmoid(x) : sigmoid(x);
 }
 
+/* Four floats at once, for code that serves both float and float4. */
+DEVICE float4 operator+(float4 a, float4 b) {
+    return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w};
+}
+
+DEVICE float4 operator*(float4 a, float4 b) {
+    return {a.x * b.x, a.y * b.y, a.z * b.z, a.w * b.w};
+}
+
+DEVICE float4 operator*(float4 a, float b) {
+    return a * float4{b, b, b, b};
+}
+
+DEVICE float4 activate(float4 x, Activation activation) {
+    return {activate(x.x, activation), activate(x.y, activation), activate(x.z, activation), activate(x.w, activation)};
+}
+
 DEVICE float norm_factor(float squares, const NormOp &norm) {
     return rsqrtf(squares / (float)norm.group + norm.epsilon);
 }
@@ -133,7 +150,16 @@ DEVICE void copy_async(uint32_t to, const void *from) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
 }
 
-/* The same, but it reads nothing and stores zeros unless `valid`. */
+/* The same, for bytes that nothing will read again soon. Weights would otherwise push the kernels' own code, and
+ * everything else that each layer uses, out of L2. */
+DEVICE void copy_async_once(uint32_t to, const void *from) {
+    uint64_t policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+    asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "l"(policy)
+                 : "memory");
+}
+
+/* As copy_async, but it reads nothing and stores zeros unless `valid`. */
 DEVICE void copy_async_or_zero(uint32_t to, const void *from, bool valid) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(valid ? 16 : 0)
                  : "memory");

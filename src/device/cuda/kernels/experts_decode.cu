@@ -32,87 +32,108 @@ DEVICE void prefetch_table(const Experts &op) {
     if (threadIdx.x * 4 < op.route.width) prefetch(op.table + threadIdx.x * 4);
 }
 
-/* hidden = up * SiLU(gate). The grid is each pick's blocks by the rows. */
-static __global__ void __launch_bounds__(MATVEC_THREADS, 2)
+/* hidden = up * SiLU(gate). The grid is the blocks of an expert, by the picks, by the rows. */
+template <bool LOCAL>
+static __global__ void __launch_bounds__(MATVEC_THREADS, LOCAL ? 2 : 1)
     experts_up(ARGUMENT Experts op, ARGUMENT Deal deal, ARGUMENT Room room, uint32_t first_row) {
-    size_t row = first_row + blockIdx.y;
-    uint32_t pick = blockIdx.x / deal.blocks, first_tile = blockIdx.x % deal.blocks * deal.outputs;
-    uint32_t outputs = min(deal.outputs, op.up.tiles - first_tile);
-    Matvec product(op.source, deal, room, 2 * outputs, 1);
+    PROBE(0)
+    size_t row = first_row + blockIdx.z;
+    Matvec<1, LOCAL> product(op.source, deal, room, blockIdx.x, op.up.tiles, 1);
     prefetch_table(op);
     if (!op.routes_itself || !op.scores_settled) await_inputs();
-    const Pick *picks = find_picks(op, row);
-    if (threadIdx.x < 2 * outputs)
-        product.set_tile(threadIdx.x, find_record(op, picks[pick].id), threadIdx.x % 2 ? op.gate : op.up,
-                         first_tile + threadIdx.x / 2);
-    product.start();
+    const uint8_t *record = find_record(op, find_picks(op, row)[blockIdx.y].id);
+    auto runs = [&](uint32_t run) { return Run{record, run ? op.gate : op.up, 0}; };
+    PROBE(1)
+    product.start(runs);
+    PROBE(2)
     await_inputs();
-    if (!product.tiles[0].count) return;
-    product.load_operand(room, row, 1);
-    product.multiply<1>();
+    PROBE(3)
+    if (!record) return;
+    product.load_operand(row, 1);
+    PROBE(4)
+    product.multiply(runs);
+    PROBE(5)
 
-    uint32_t index = threadIdx.x / TILE_ROWS * 2, column = first_tile * TILE_ROWS + threadIdx.x;
-    if (index >= 2 * outputs || column >= op.hidden.width) return;
-    float up = product.result(index, 0, column % TILE_ROWS),
-          gate = product.result(index + 1, 0, column % TILE_ROWS);
-    const_cast<float *>(op.hidden.x)[(row * op.route.picks + pick) * op.hidden.width + column] =
-        up * activate(gate, ACTIVATION_SILU);
+    uint32_t column = product.first_tile * TILE_ROWS + threadIdx.x;
+    if (threadIdx.x >= product.tiles * TILE_ROWS || column >= op.hidden.width) return;
+    const_cast<float *>(op.hidden.x)[(row * op.route.picks + blockIdx.y) * op.hidden.width + column] =
+        product.result(0, 0, threadIdx.x) * activate(product.result(1, 0, threadIdx.x), ACTIVATION_SILU);
+    PROBE_END(1)
 }
 
-/* A block takes the same outputs of every pick, and so can finish their weighted sum. */
-static __global__ void __launch_bounds__(MATVEC_THREADS, 2)
+/* A block has a run for the same outputs of every pick, and so can finish their weighted sum. */
+template <bool LOCAL>
+static __global__ void __launch_bounds__(MATVEC_THREADS, LOCAL ? 2 : 1)
     experts_down(ARGUMENT Experts op, ARGUMENT Deal deal, ARGUMENT Room room, uint32_t first_row) {
+    PROBE(0)
+    __shared__ const uint8_t *records[MAX_PICKS];
     size_t row = first_row + blockIdx.y;
-    uint32_t count = op.route.picks, first_tile = blockIdx.x * deal.outputs;
-    uint32_t outputs = min(deal.outputs, op.down.tiles - first_tile);
-    Matvec product(op.hidden, deal, room, count * outputs, 1);
+    uint32_t count = op.route.picks;
+    Matvec<1, LOCAL> product(op.hidden, deal, room, blockIdx.x, op.down.tiles, 1);
     const Pick *picks = find_picks(op, row);
-    if (threadIdx.x < count * outputs)
-        product.set_tile(threadIdx.x, find_record(op, picks[threadIdx.x % count].id), op.down,
-                         first_tile + threadIdx.x / count, threadIdx.x % count);
-    product.start();
+    if (threadIdx.x < count) records[threadIdx.x] = find_record(op, picks[threadIdx.x].id);
+    __syncthreads();
+    auto runs = [&](uint32_t run) { return Run{records[run], op.down, run}; };
+    PROBE(1)
+    product.start(runs);
+    PROBE(2)
     await_inputs();
-    if (op.routes_itself && blockIdx.x == 0 && threadIdx.x < count)
-        op.route.out[row * count + threadIdx.x] = picks[threadIdx.x];
+    PROBE(3)
+    if (op.routes_itself && blockIdx.x == 0 && threadIdx.x < count) op.route.out[row * count + threadIdx.x] = picks[threadIdx.x];
 
-    uint32_t column = first_tile * TILE_ROWS + threadIdx.x;
-    bool finishes = threadIdx.x < outputs * TILE_ROWS && column < op.sink.width;
-    if (finishes) prefetch_terms(op.sink, row, column);
-    product.load_operand(room, row * count, count);
-    product.multiply<1>();
-    if (!finishes) return;
+    uint32_t first_column = product.first_tile * TILE_ROWS;
+    uint32_t columns = min(product.tiles * TILE_ROWS, op.sink.width - first_column);
+    if (threadIdx.x < columns) prefetch_terms(op.sink, row, first_column + threadIdx.x);
+    product.load_operand(row * count, count);
+    PROBE(4)
+    product.multiply(runs);
+    PROBE(5)
 
-    SinkTerms terms = read_terms(op.sink, row, column);
-    float sum = 0;
-    for (uint32_t pick = 0, index = threadIdx.x / TILE_ROWS * count; pick < count; pick++, index++) {
-        float *kept = op.outputs + (row * count + pick) * op.sink.width + column;
-        float y = product.tiles[index].count ? *kept = product.result(index, 0, column % TILE_ROWS) : *kept;
-        sum = fmaf(picks[pick].weight, y, sum);
+    /* The slots are free by now, and take each pick's outputs. */
+    float *outputs = (float *)product.shared(0);
+    SinkTerms<float> terms = {};
+    if (threadIdx.x < columns) terms = read_terms(op.sink, row, first_column + threadIdx.x);
+#pragma unroll 1
+    for (uint32_t pick = warp_id(); pick < count; pick += MATVEC_WARPS) {
+#pragma unroll 1
+        for (uint32_t column = lane_id(); column < columns; column += WARP) {
+            float *kept = op.outputs + (row * count + pick) * op.sink.width + first_column + column;
+            outputs[pick * columns + column] = records[pick] ? *kept = product.result(pick, 0, column) : *kept;
+        }
     }
-    write_sink(op.sink, row, column, sum, terms, false);
+    __syncthreads();
+    if (threadIdx.x >= columns) return;
+    float sum = 0;
+#pragma unroll 4
+    for (uint32_t pick = 0; pick < count; pick++) sum = fmaf(picks[pick].weight, outputs[pick * columns + threadIdx.x], sum);
+    write_sink(op.sink, row, first_column + threadIdx.x, sum, terms, false);
+    PROBE_END(2)
 }
 
-/* Spreads `tiles` output tiles over `blocks` blocks or more, where each output takes `per_output` tiles. */
-static Deal deal_outputs(Deal deal, uint32_t tiles, uint32_t per_output, uint32_t blocks) {
-    enum { MOST_TILES = 32 };
-    deal.outputs = MAX(MIN(parts_of(tiles, MAX(blocks, 1)), MOST_TILES / per_output), 1);
-    deal.blocks = parts_of(tiles, deal.outputs);
+/* Spreads a matrix over `blocks` blocks, or more if a block would have too many tiles. */
+static Deal deal_tiles(Deal deal, const Packed &matrix, uint32_t blocks) {
+    enum { MOST_TILES = MATVEC_THREADS / TILE_ROWS };
+    deal.tiles = MAX(MIN(parts_of(matrix.tiles, MAX(blocks, 1)), MOST_TILES / deal.runs), 1);
+    deal.blocks = parts_of(matrix.tiles, deal.tiles);
     return deal;
+}
+
+template <auto local, auto general>
+static void launch_half(Gpu *gpu, const Experts *op, const Source &source, const Deal &deal, dim3 grid, Rows rows,
+                        uint32_t operand_rows) {
+    Room room = plan_room(gpu, &deal, 1, 1, operand_rows, source);
+    if (room.staged) launch_stage_decode(gpu, &source, {rows.first * operand_rows, rows.count * operand_rows});
+    if (room.local)
+        launch<local>(gpu, grid, MATVEC_THREADS, room.bytes, *op, deal, room, rows.first);
+    else
+        launch<general>(gpu, grid, MATVEC_THREADS, room.bytes, *op, deal, room, rows.first);
 }
 
 void launch_experts_decode(Gpu *gpu, const Experts *op, Rows rows) {
     uint32_t picks = op->route.picks;
     mark_used(gpu, KERNEL_EXPERTS, op->up.format);
-    Deal deal = deal_warps(gpu, op->up, op->gate);
-    deal = deal_outputs(deal, op->up.tiles, 2, gpu->processors / picks);
-    Room room = plan_room(gpu, deal.warps * 2 * deal.slot_bytes, 2 * deal.outputs, 1, 1, op->source);
-    if (room.staged) launch_stage_decode(gpu, &op->source, rows);
-    launch<experts_up>(gpu, dim3(picks * deal.blocks, rows.count), MATVEC_THREADS, room.bytes, *op, deal,
-                       room, rows.first);
-
-    deal = deal_outputs(deal_warps(gpu, op->down, op->down), op->down.tiles, picks, gpu->processors);
-    room = plan_room(gpu, deal.warps * 2 * deal.slot_bytes, picks * deal.outputs, 1, picks, op->hidden);
-    if (room.staged) launch_stage_decode(gpu, &op->hidden, {rows.first * picks, rows.count * picks});
-    launch<experts_down>(gpu, dim3(deal.blocks, rows.count), MATVEC_THREADS, room.bytes, *op, deal, room,
-                         rows.first);
+    Deal up = deal_tiles(deal_warps(gpu, 2, MAX(op->up.unit_bytes, op->gate.unit_bytes)), op->up, gpu->processors / picks);
+    launch_half<experts_up<true>, experts_up<false>>(gpu, op, op->source, up, dim3(up.blocks, picks, rows.count), rows, 1);
+    Deal down = deal_tiles(deal_warps(gpu, picks, op->down.unit_bytes), op->down, gpu->processors);
+    launch_half<experts_down<true>, experts_down<false>>(gpu, op, op->hidden, down, dim3(down.blocks, rows.count), rows, picks);
 }

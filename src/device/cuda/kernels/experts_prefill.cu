@@ -58,7 +58,7 @@ static __global__ void combine_experts(ARGUMENT Experts op, uint32_t first_row) 
     uint32_t column = blockIdx.y * COMBINE_THREADS + threadIdx.x;
     await_inputs();
     if (column >= op.sink.width) return;
-    SinkTerms terms = read_terms(op.sink, row, column);
+    SinkTerms<float> terms = read_terms(op.sink, row, column);
     float sum = 0;
 #pragma unroll 8
     for (uint32_t pick = 0; pick < op.route.picks; pick++)
@@ -77,7 +77,7 @@ static Sink plain_sink(float *out, uint32_t width) {
 void launch_experts_prefill(Gpu *gpu, const Experts *op, Rows rows) {
     uint32_t experts = op->route.width, picks = op->route.picks;
     Rows entries = {rows.first * picks, rows.count * picks};
-    Gemm gemm = {op->pool, op->up, op->source.operand, op->source.stride,
+    Gemm gemm = {op->pool, op->up, op->gate, op->source.operand, op->source.stride,
                  plain_sink(const_cast<float *>(op->hidden.x), op->hidden.width)};
     gemm.tokens = entries.count / experts > 3 * NARROW_TOKENS / 2 ? WIDE_TOKENS : NARROW_TOKENS;
     gemm.group_count = most_groups(experts, entries.count, gemm.tokens);
@@ -87,9 +87,9 @@ void launch_experts_prefill(Gpu *gpu, const Experts *op, Rows rows) {
                          gemm.group_count, order);
     gemm.groups = groups, gemm.order = order, gemm.table = op->table, gemm.entries_per_row = picks;
     launch_stage_prefill(gpu, &op->source, rows);
-    launch_gated_gemm(gpu, gemm, op->gate);
+    launch_gemm(gpu, &gemm);
 
-    gemm.matrix = op->down, gemm.entries_per_row = 1;
+    gemm.matrix = op->down, gemm.gate = {}, gemm.entries_per_row = 1;
     gemm.operand = op->hidden.operand, gemm.stride = op->hidden.stride;
     gemm.sink = plain_sink(op->outputs, op->sink.width);
     launch_stage_prefill(gpu, &op->hidden, entries);

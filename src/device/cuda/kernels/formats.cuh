@@ -189,9 +189,10 @@ template <bool PACKED = false, typename Use> SHARED_WITH_HOST void with_format(F
 }
 
 /* ---- Codes ----
- * A group's 32 codes take BITS words. Codes 2 p and 2 p + 1 are pair p, and become one half2. Bytes and
- * halves lie in order. Narrower codes keep a pair 16 bits apart: their low nibbles in words 0 to 3, and the
- * bits above in the words after, placed so that one shift brings them next to the nibbles of two pairs. */
+ * A group's 32 codes take BITS words. Codes 2 p and 2 p + 1 are pair p, and become one half2. Bytes lie in order.
+ * So do halves, but in every other word, between those of the lane's other row. Narrower codes keep a pair 16 bits
+ * apart: their low nibbles in words 0 to 3, and the bits above in the words after, placed so that one shift brings
+ * them next to the nibbles of two pairs. */
 
 struct HighBits {
     int word, shift;
@@ -205,8 +206,10 @@ template <int BITS> DEVICE HighBits high_bits_of(int p) {
 
 template <int BITS> DEVICE void put_code(uint32_t *words, int i, uint32_t code) {
     int p = i / 2, side = i % 2 * 16;
-    if constexpr (BITS >= 8) {
-        words[i * BITS / 32] |= code << (i * BITS % 32);
+    if constexpr (BITS == 16) {
+        words[2 * p] |= code << side;
+    } else if constexpr (BITS == 8) {
+        words[i / 4] |= code << (i % 4 * 8);
     } else {
         words[p / 4] |= (code & 15) << (side + p % 4 * 4);
         HighBits high = high_bits_of<BITS>(p);
@@ -217,7 +220,7 @@ template <int BITS> DEVICE void put_code(uint32_t *words, int i, uint32_t code) 
 /* Pair p less ZERO. The codes are laid into the mantissas of two halves, which costs no conversion. */
 template <int BITS, int ZERO> DEVICE half2 get_pair(const uint32_t *words, int p) {
     if constexpr (BITS == 16) {
-        return as_halves(words[p]);
+        return as_halves(words[2 * p]);
     } else if constexpr (BITS == 8) {
         uint32_t bits = __byte_perm(words[p / 2], TWO_1024S, p % 2 ? 0x5352 : 0x5150);
         return __hsub2(as_halves(bits), __float2half2_rn(1024 + ZERO));
@@ -247,6 +250,8 @@ template <typename F> struct Span {
     typename F::Side sides[2];
     half2 scales[2];
 
+    DEVICE int first_word(int r) { return F::BITS == 16 ? r : r * F::BITS; }
+
     DEVICE uint32_t word_offset(int word, uint32_t lane) {
         return word / 4 * 16 * WARP + lane * (word < WORDS / 4 * 4 ? 16 : 8) + word % 4 * 4;
     }
@@ -274,7 +279,7 @@ template <typename F> struct Span {
     }
 
     METHOD uint32_t weights(int r, int p) const {
-        return as_bits(F::apply(get_pair<F::BITS, F::ZERO>(words + r * F::BITS, p), scales[r], p));
+        return as_bits(F::apply(get_pair<F::BITS, F::ZERO>(words + first_word(r), p), scales[r], p));
     }
 
     /* The A operand of step j < 8. B must hold pairs 2 j and 2 j + 1 of the same group of inputs. */

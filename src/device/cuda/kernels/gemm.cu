@@ -53,51 +53,57 @@ enum {
     SWIZZLE_BYTES = 8 * LINE_BYTES
 };
 
-/* A warpgroup's products outlive the barrier that ends their span, so they hold one more buffer. */
+/* Inputs are fetched two spans ahead. Warpgroups drift apart, and so hold one more buffer. */
 SHARED_WITH_HOST constexpr uint32_t buffer_count(bool warpgroups) {
-    return warpgroups ? 3 : 2;
+    return warpgroups ? 4 : 3;
 }
 
-/* A span of the block's input rows in shared memory: two panels of TOKENS lines. Piece i of line r lies at
- * i ^ r % 8, so that eight lines can be read at once. */
+/* Spans of the block's input rows in shared memory, each as two panels of TOKENS lines. Piece i of line r lies
+ * at i ^ r % 8, so that eight lines can be read at once. */
 template <int TOKENS, int BUFFERS> struct Inputs {
     enum { PANEL_BYTES = TOKENS * LINE_BYTES, BYTES = 2 * PANEL_BYTES, COPIES = BYTES / 16 / GEMM_THREADS };
-    uint32_t base;
+    const uint8_t *operand;
+    uint32_t spans, base;
     uint32_t from[COPIES]; /* in pieces of 16 bytes, from the operand's start */
 
     METHOD uint32_t buffer(uint32_t span) const { return base + span % BUFFERS * BYTES; }
 
-    METHOD void fetch(const uint8_t *operand, uint32_t span) const {
+    METHOD void fetch(uint32_t span) const {
         uint32_t line = threadIdx.x / 16, piece = threadIdx.x % 16;
-        uint32_t to =
-            buffer(span) + piece / 8 * PANEL_BYTES + line * LINE_BYTES + (piece % 8 ^ line % 8) * 16;
+        uint32_t to = buffer(span) + piece / 8 * PANEL_BYTES + line * LINE_BYTES + (piece % 8 ^ line % 8) * 16;
 #pragma unroll
-        for (int i = 0; i < COPIES; i++)
-            copy_async(to + i * (GEMM_THREADS / 16 * LINE_BYTES),
-                       (const uint4 *)operand + (from[i] + 16 * span));
+        for (int i = 0; i < COPIES && span < spans; i++)
+            copy_async(to + i * (GEMM_THREADS / 16 * LINE_BYTES), (const uint4 *)operand + (from[i] + 16 * span));
         commit_copies();
     }
 };
 
-template <typename F> DEVICE void load_span(Span<F> &weights, const uint8_t *tile, uint32_t span) {
-    weights.load(tile + span / 2 * Span<F>::UNIT_BYTES, span % 2);
+/* Also brings the unit after next as far as L2, half with each span. */
+template <typename F> DEVICE void load_span(Span<F> &weights, const uint8_t *tile, uint32_t span, uint32_t spans) {
+    enum { BYTES = Span<F>::UNIT_BYTES, HALF = BYTES / 2, LINE = 64 };
+    if (span >= spans) return;
+    weights.load(tile + span / 2 * BYTES, span % 2);
+#pragma unroll
+    for (int at = 0; at < HALF; at += WARP * LINE)
+        if (span + 3 < spans && at + lane_id() * LINE < HALF) prefetch(tile + ((span + 3) * HALF + at + lane_id() * LINE));
 }
 
+/* A warp without a tile only helps to fetch. */
 template <typename F, int TOKENS>
-DEVICE void multiply(const uint8_t *tile, const uint8_t *operand, uint32_t spans,
-                     const Inputs<TOKENS, 2> &inputs, float (&sums)[TOKENS / 8][4]) {
+DEVICE void multiply(const uint8_t *tile, bool has_tile, const Inputs<TOKENS, 3> &inputs, float (&sums)[TOKENS / 8][4]) {
     uint32_t lane = lane_id();
     Span<F> weights;
-    load_span(weights, tile, 0);
-    for (uint32_t span = 0; span < spans; span++) {
-        await_copies<0>();
+    if (has_tile) load_span(weights, tile, 0, inputs.spans);
+    for (uint32_t span = 0; span < inputs.spans; span++) {
+        await_copies<1>();
         __syncthreads();
-        if (span + 1 < spans) inputs.fetch(operand, span + 1);
+        inputs.fetch(span + 2);
+        if (!has_tile) continue;
         weights.decode_scales(span % 2);
 #pragma unroll
         for (int j = 0; j < 8; j += 2) {
             uint4 even = weights.fragment(j), odd = weights.fragment(j + 1);
-            if (j == 6 && span + 1 < spans) load_span(weights, tile, span + 1);
+            if (j == 6) load_span(weights, tile, span + 1, inputs.spans);
             uint32_t address = inputs.buffer(span) + j / 4 * inputs.PANEL_BYTES + lane % 8 * LINE_BYTES +
                                ((j % 4 * 2 + lane / 8) ^ lane % 8) * 16;
 #pragma unroll
@@ -110,53 +116,88 @@ DEVICE void multiply(const uint8_t *tile, const uint8_t *operand, uint32_t spans
     }
 }
 
-/* While the tensor cores work on one panel, the warp expands its weights for the next. */
+/* While one warpgroup expands its weights, the other three keep the tensor cores busy, so they must not move in
+ * step. A warp's arrival in the middle of span s says that its copies of s + 1 have landed and that it is done
+ * with s - 1, and nobody waits for that until s + 1 begins. */
 template <typename F, int TOKENS>
-DEVICE void multiply(const uint8_t *tile, const uint8_t *operand, uint32_t spans,
-                     const Inputs<TOKENS, 3> &inputs, float (&sums)[TOKENS / 8][4]) {
+DEVICE void multiply(const uint8_t *tile, bool, const Inputs<TOKENS, 4> &inputs, float (&sums)[TOKENS / 8][4]) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
     Span<F> weights;
-    load_span(weights, tile, 0);
+    SplitBarrier barrier;
+    load_span(weights, tile, 0, inputs.spans);
+    barrier.start(GEMM_WARPS);
+    await_copies<1>();
+    warpgroup_publish();
+    barrier.arrive();
     pin(sums);
 #pragma unroll 1
-    for (uint32_t span = 0; span < spans; span++) {
+    for (uint32_t span = 0; span < inputs.spans; span++) {
+        weights.decode_scales(span % 2);
 #pragma unroll
         for (int panel = 0; panel < 2; panel++) {
-            if (panel == 0) weights.decode_scales(span % 2);
             uint4 a[4];
 #pragma unroll
             for (int j = 0; j < 4; j++) pin(a[j] = weights.fragment(4 * panel + j));
-            if (panel == 0) {
-                await_copies<0>();
-                warpgroup_publish();
-                __syncthreads();
-            }
+            if (panel == 0) barrier.await(span);
+            if (panel == 1) load_span(weights, tile, span + 1, inputs.spans);
             uint64_t b = warpgroup_descriptor(inputs.buffer(span) + panel * inputs.PANEL_BYTES);
             warpgroup_begin();
 #pragma unroll
             for (int j = 0; j < 4; j++) warpgroup_mma(sums, a[j], b + 2 * j);
             warpgroup_commit();
-            if (panel == 0 && span + 1 < spans) inputs.fetch(operand, span + 1);
-            if (panel == 1 && span + 1 < spans) load_span(weights, tile, span + 1);
-            warpgroup_await<1>();
+            if (panel == 0) {
+                await_copies<0>();
+                warpgroup_publish();
+                barrier.arrive();
+                inputs.fetch(span + 2);
+            }
+            warpgroup_await();
         }
     }
-    warpgroup_await<0>();
     pin(sums);
 #endif
 }
 
-/* The grid is the runs of input rows by the runs of tiles. Short runs repeat their last member. */
+/* The sums leave through shared memory, in passes, so that a warp finishes consecutive outputs of a row. */
+enum { PASSES = 4, BLOCK_COLUMNS = GEMM_WARPS * TILE_ROWS, PASS_PITCH = BLOCK_COLUMNS + 4 };
+
+struct OutputRow {
+    uint32_t row;
+    float scale;
+};
+
+/* Finishes `count` rows, BATCH a thread at a time, as float or float4. Gates are the second half of the columns. */
+template <typename T, int BATCH>
+DEVICE void finish_rows(const Gemm &op, const float *passed, const OutputRow *rows, int count) {
+    enum { WIDTH = sizeof(T) / sizeof(float) };
+    uint32_t paired = op.gate.outputs != 0, columns = BLOCK_COLUMNS >> paired;
+    uint32_t own = threadIdx.x * WIDTH & (columns - 1), column = blockIdx.y * columns + own;
+    int step = GEMM_THREADS * WIDTH / BLOCK_COLUMNS << paired;
+    if (column >= op.sink.width) return;
+#pragma unroll 1
+    for (int first = (threadIdx.x * WIDTH << paired) / BLOCK_COLUMNS; first < count; first += BATCH * step) {
+        SinkTerms<T> terms[BATCH];
+#pragma unroll
+        for (int i = 0; i < BATCH; i++)
+            if (first + i * step < count) terms[i] = read_terms<T>(op.sink, rows[first + i * step].row, column);
+#pragma unroll
+        for (int i = 0, line = first; i < BATCH && line < count; i++, line += step) {
+            const float *sums = passed + line * PASS_PITCH + own;
+            if (paired) terms[i].gate = load_as<T>(sums + columns) * rows[line].scale;
+            write_sink(op.sink, rows[line].row, column, load_as<T>(sums) * rows[line].scale, terms[i], paired || op.sink.gate);
+        }
+    }
+}
+
+/* The grid is the runs of input rows by the runs of tiles. Short runs repeat their last member. With a gate
+ * matrix, half of the warps take that. */
 template <typename F, int TOKENS, bool WARPGROUPS>
-static __global__ void __launch_bounds__(GEMM_THREADS,
-                                         TOKENS == NARROW_TOKENS && F::BITS < 8 && !WARPGROUPS ? 2 : 1)
-    gemm(ARGUMENT Gemm op) {
+static __global__ void __launch_bounds__(GEMM_THREADS, TOKENS == NARROW_TOKENS && F::BITS < 8 ? 2 : 1) gemm(ARGUMENT Gemm op) {
     extern __shared__ uint4 dynamic[];
-    __shared__ uint32_t out_rows[TOKENS];
-    __shared__ float row_scales[TOKENS];
+    __shared__ OutputRow output_rows[TOKENS];
     await_inputs();
 
-    const uint8_t *weights = op.weights + op.matrix.offset;
+    const uint8_t *weights = op.weights;
     Rows run = {op.rows.first + blockIdx.x * TOKENS, min(op.rows.count - blockIdx.x * TOKENS, TOKENS)};
     if (op.groups) {
         ExpertGroup group = op.groups[blockIdx.x];
@@ -164,73 +205,70 @@ static __global__ void __launch_bounds__(GEMM_THREADS,
         weights += op.table[group.expert];
         run = group.entries;
     }
-    uint32_t units = op.matrix.units, stride = op.stride;
     auto out_row = [&](uint32_t i) {
         uint32_t at = run.first + min(i, run.count - 1);
         return op.groups ? op.order[at] : at;
     };
     auto in_row = [&](uint32_t i) { return op.groups ? out_row(i) / op.entries_per_row : out_row(i); };
 
-    Inputs<TOKENS, buffer_count(WARPGROUPS)> inputs;
+    Inputs<TOKENS, buffer_count(WARPGROUPS)> inputs = {op.operand, parts_of(op.matrix.inputs, SPAN_WIDTH)};
     inputs.base = parts_of(shared_address(dynamic), SWIZZLE_BYTES) * SWIZZLE_BYTES;
 #pragma unroll
     for (int i = 0; i < inputs.COPIES; i++)
-        inputs.from[i] = in_row((i * GEMM_THREADS + threadIdx.x) / 16) * (stride / 16) + threadIdx.x % 16;
-    inputs.fetch(op.operand, 0);
+        inputs.from[i] = in_row((i * GEMM_THREADS + threadIdx.x) / 16) * (op.stride / 16) + threadIdx.x % 16;
+    inputs.fetch(0);
+    inputs.fetch(1);
     if (threadIdx.x < TOKENS) {
-        out_rows[threadIdx.x] = out_row(threadIdx.x);
-        row_scales[threadIdx.x] =
-            load_as<UnitScale>(op.operand + (size_t)in_row(threadIdx.x) * stride + units * UNIT_OPERAND_BYTES)
-                .scale;
+        const uint8_t *scale = op.operand + (size_t)in_row(threadIdx.x) * op.stride + op.matrix.units * UNIT_OPERAND_BYTES;
+        output_rows[threadIdx.x] = {out_row(threadIdx.x), load_as<UnitScale>(scale).scale};
     }
 
-    uint32_t tile = blockIdx.y * GEMM_WARPS + warp_id();
+    uint32_t warp = warp_id(), block_tiles = op.gate.outputs ? GEMM_WARPS / 2 : GEMM_WARPS;
+    uint32_t tile = blockIdx.y * block_tiles + (warp & (block_tiles - 1));
+    weights += warp < block_tiles ? op.matrix.offset : op.gate.offset;
+    weights += (size_t)min(tile, op.matrix.tiles - 1) * op.matrix.planes * op.matrix.units * Span<F>::UNIT_BYTES;
     float sums[TOKENS / 8][4] = {};
-    multiply<F>(weights +
-                    (size_t)min(tile, op.matrix.tiles - 1) * op.matrix.planes * units * Span<F>::UNIT_BYTES,
-                op.operand, parts_of(op.matrix.inputs, SPAN_WIDTH), inputs, sums);
+    multiply<F>(weights, tile < op.matrix.tiles, inputs, sums);
 
-    /* The sums pass through shared memory, so that a warp finishes consecutive outputs of one row. */
-    enum { COLUMNS = GEMM_WARPS * TILE_ROWS, PITCH = COLUMNS + 4, PASS_ROWS = TOKENS / 4 };
-    float *passed = (float *)dynamic;
-#pragma unroll
-    for (int pass = 0; pass < 4; pass++) {
-        __syncthreads();
-#pragma unroll
-        for (int i = 0; i < PASS_ROWS / 2; i++)
-            passed[(i / 4 * 8 + lane_id() % 4 * 2 + i % 2) * PITCH + threadIdx.x / WARP * TILE_ROWS +
-                   i / 2 % 2 * 8 + lane_id() / 4] = sums[pass * PASS_ROWS / 8 + i / 4][i % 4];
-        __syncthreads();
-        enum { BATCH = 4, ROW_STEP = GEMM_THREADS / COLUMNS };
-        uint32_t own = threadIdx.x % COLUMNS, column = blockIdx.y * COLUMNS + own;
-        if (column >= op.sink.width) continue;
+    enum { PASS_ROWS = TOKENS / PASSES };
+    float *passed = (float *)dynamic, *own = passed + lane_id() % 4 * 2 * PASS_PITCH + warp * TILE_ROWS + lane_id() / 4;
 #pragma unroll 1
-        for (uint32_t first = threadIdx.x / COLUMNS; first < PASS_ROWS; first += BATCH * ROW_STEP) {
-            SinkTerms terms[BATCH];
+    for (int pass = 0; pass < PASSES && pass * PASS_ROWS < run.count; pass++) {
+        __syncthreads();
 #pragma unroll
-            for (int i = 0; i < BATCH; i++) {
-                uint32_t token = pass * PASS_ROWS + first + i * ROW_STEP;
-                if (token < run.count) terms[i] = read_terms(op.sink, out_rows[token], column);
-            }
-#pragma unroll
-            for (int i = 0; i < BATCH; i++) {
-                uint32_t line = first + i * ROW_STEP, token = pass * PASS_ROWS + line;
-                if (token < run.count)
-                    write_sink(op.sink, out_rows[token], column,
-                               passed[line * PITCH + own] * row_scales[token], terms[i], op.sink.gate);
-            }
-        }
+        for (int i = 0; i < TOKENS / 2; i++)
+            if (i / (PASS_ROWS / 2) == pass)
+                own[(i / 4 * 8 % PASS_ROWS + i % 2) * PASS_PITCH + i / 2 % 2 * 8] = sums[i / 4][i % 4];
+        __syncthreads();
+        int count = min(run.count - pass * PASS_ROWS, PASS_ROWS);
+        if (op.sink.width % 4 == 0)
+            finish_rows<float4, TOKENS == WIDE_TOKENS ? 2 : 1>(op, passed, output_rows + pass * PASS_ROWS, count);
+        else
+            finish_rows<float, 1>(op, passed, output_rows + pass * PASS_ROWS, count);
     }
 }
 
 template <typename F, int TOKENS, bool WARPGROUPS> static void launch_variant(Gpu *gpu, const Gemm *op) {
     dim3 grid(op->groups ? op->group_count : parts_of(op->rows.count, TOKENS),
-              parts_of(op->matrix.tiles, GEMM_WARPS));
+              parts_of(op->matrix.tiles + op->gate.tiles, GEMM_WARPS));
     size_t shared_bytes = buffer_count(WARPGROUPS) * 2 * TOKENS * LINE_BYTES + SWIZZLE_BYTES;
     launch<gemm<F, TOKENS, WARPGROUPS>>(gpu, grid, GEMM_THREADS, shared_bytes, *op);
 }
 
+/* One kernel has one format, so the gate goes first, into the sink's own output. */
+static void launch_apart(Gpu *gpu, Gemm op) {
+    Gemm gate = op;
+    gate.matrix = op.gate;
+    gate.sink = {op.sink.out};
+    op.sink.gate = op.sink.out;
+    op.sink.gate_width = gate.sink.width = op.sink.width;
+    op.gate = gate.gate = {};
+    launch_gemm(gpu, &gate);
+    launch_gemm(gpu, &op);
+}
+
 void launch_gemm(Gpu *gpu, const Gemm *op) {
+    if (op->gate.outputs && op->gate.format != op->matrix.format) return launch_apart(gpu, *op);
     mark_used(gpu, op->tokens == NARROW_TOKENS ? KERNEL_GEMM_NARROW : KERNEL_GEMM_WIDE, op->matrix.format);
     with_format<true>(op->matrix.format, [&](auto format) {
         typedef decltype(format) F;
@@ -243,28 +281,13 @@ void launch_gemm(Gpu *gpu, const Gemm *op) {
     });
 }
 
-void launch_gated_gemm(Gpu *gpu, Gemm up, const Packed &gate) {
-    Gemm first = up;
-    first.matrix = gate;
-    first.sink = {up.sink.out};
-    first.sink.width = up.sink.width;
-    launch_gemm(gpu, &first);
-    up.sink.gate = up.sink.out;
-    up.sink.gate_width = up.sink.width;
-    launch_gemm(gpu, &up);
-}
-
 void launch_product_prefill(Gpu *gpu, const Product *op, Rows rows) {
     launch_stage_prefill(gpu, &op->source, rows);
-    for (uint32_t i = 0; i < op->segment_count; i++) {
-        const Segment &segment = op->segments[i];
-        uint32_t wide_blocks = parts_of(rows.count, WIDE_TOKENS) * parts_of(segment.matrix.tiles, GEMM_WARPS);
+    for (const Segment *s = op->segments; s < op->segments + op->segment_count; s++) {
+        uint32_t wide_blocks = parts_of(rows.count, WIDE_TOKENS) * parts_of(s->matrix.tiles + s->gate.tiles, GEMM_WARPS);
         bool narrow = rows.count <= NARROW_TOKENS || wide_blocks * 3 <= gpu->processors;
-        Gemm gemm = {op->weights, segment.matrix, op->source.operand, op->source.stride, segment.sink};
+        Gemm gemm = {op->weights, s->matrix, s->gate, op->source.operand, op->source.stride, s->sink};
         gemm.tokens = narrow ? NARROW_TOKENS : WIDE_TOKENS, gemm.rows = rows;
-        if (segment.gate.outputs)
-            launch_gated_gemm(gpu, gemm, segment.gate);
-        else
-            launch_gemm(gpu, &gemm);
+        launch_gemm(gpu, &gemm);
     }
 }

@@ -13,7 +13,7 @@ struct ExpertGroup {
 
 struct Gemm {
     const uint8_t *weights;
-    Packed matrix;
+    Packed matrix, gate; /* as in a Segment */
     const uint8_t *operand;
     uint32_t stride;
     Sink sink;
@@ -30,5 +30,3 @@ struct Gemm {
 /* Makes source.operand's `rows` in the prefill kernels' order, with one scale for each row. */
 void launch_stage_prefill(Gpu *gpu, const Source *source, Rows rows);
 void launch_gemm(Gpu *gpu, const Gemm *gemm);
-/* sink = up * activation(gate), by way of the sink's own output. */
-void launch_gated_gemm(Gpu *gpu, Gemm up, const Packed &gate);

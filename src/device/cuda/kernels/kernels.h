@@ -83,6 +83,7 @@ typedef struct BatchRow {
 typedef struct BatchSequence {
     Rows rows;
     uint32_t index, slot;
+    uint32_t first_tile; /* in Batch.query_tiles, if it is prefilled */
     uint32_t history; /* which of the slot's two convolution histories is current */
 } BatchSequence;
 
@@ -252,7 +253,8 @@ typedef struct Recurrent {
 /* A slot has two histories of [taps - 1][width]. A step reads one and writes the other, so its threads need
  * no order among them. With no taps, `x` passes through. */
 typedef struct Conv {
-    const float *x, *weight;
+    const float *x;
+    const float *weight; /* [taps][width] */
     float *out;
     uint32_t width, taps;
     Recurrent state;
@@ -264,12 +266,13 @@ typedef struct Delta {
     float *out;
     DeltaOp op;
     Recurrent state; /* [v head][value_width][key_width] */
-    float *prepared; /* scratch */
+    float *prepared, *chunks; /* scratch for prefill */
 } Delta;
 
 void launch_conv(Gpu *gpu, const Conv *conv, const Batch *batch);
 bool delta_is_fast(const DeltaOp *op);
 uint64_t delta_prepared_bytes(const DeltaOp *op, uint32_t rows);
+uint64_t delta_chunks_bytes(const DeltaOp *op, uint32_t rows, uint32_t sequences);
 void launch_delta(Gpu *gpu, const Delta *delta, const Batch *batch);
 
 #ifdef __cplusplus

@@ -33,45 +33,44 @@ struct Deals {
     Deal of[MAX_SEGMENTS];
 };
 
-/* The grid is every segment's blocks by the tiles of rows. A gated segment's list alternates its matrices. */
-template <int STEPS>
-static __global__ void __launch_bounds__(MATVEC_THREADS, 3 - STEPS)
+/* The grid is every segment's blocks by the tiles of rows. A segment with a gate matrix has two runs. */
+template <int STEPS, bool LOCAL>
+static __global__ void __launch_bounds__(MATVEC_THREADS, LOCAL ? 2 : 1)
     matvec(ARGUMENT Product op, ARGUMENT Deals deals, ARGUMENT Room room, Rows rows) {
+    PROBE(0)
     uint32_t which = 0, block = blockIdx.x;
+#pragma unroll 1
     for (; block >= deals.of[which].blocks; which++) block -= deals.of[which].blocks;
     const Segment &segment = op.segments[which];
-    const Deal &deal = deals.of[which];
-    uint32_t paired = segment.gate.outputs != 0, first_tile = block * deal.outputs;
-    uint32_t outputs = min(deal.outputs, segment.matrix.tiles - first_tile);
+    const Sink &sink = segment.sink;
     uint32_t first_row = rows.first + blockIdx.y * DECODE_TILE;
-    uint32_t row_count = min(rows.count - blockIdx.y * DECODE_TILE, DECODE_TILE);
-
-    Matvec product(op.source, deal, room, outputs << paired, row_count);
-    if (threadIdx.x < outputs << paired)
-        product.set_tile(threadIdx.x, op.weights, threadIdx.x & paired ? segment.gate : segment.matrix,
-                         first_tile + (threadIdx.x >> paired));
+    Matvec<STEPS, LOCAL> product(op.source, deals.of[which], room, block, segment.matrix.tiles,
+                                 min(rows.count - blockIdx.y * DECODE_TILE, DECODE_TILE));
+    auto runs = [&](uint32_t run) { return Run{op.weights, run ? segment.gate : segment.matrix, 0}; };
     prefetch_source(op.source);
-    product.start();
+    PROBE(1)
+    product.start(runs);
+    PROBE(2)
     await_inputs();
+    PROBE(3)
 
-    uint32_t columns = min(outputs * TILE_ROWS, segment.sink.width - first_tile * TILE_ROWS);
-    if (threadIdx.x < columns) prefetch_terms(segment.sink, first_row, first_tile * TILE_ROWS + threadIdx.x);
-    product.load_operand(room, first_row, row_count);
-    product.multiply<STEPS>();
+    uint32_t first_column = product.first_tile * TILE_ROWS;
+    uint32_t columns = min(product.tiles * TILE_ROWS, sink.width - first_column);
+    if (threadIdx.x < columns) prefetch_terms(sink, first_row, first_column + threadIdx.x);
+    product.load_operand(first_row, product.rows);
+    PROBE(4)
+    product.multiply(runs);
+    PROBE(5)
 
 #pragma unroll 1
-    for (uint32_t i = threadIdx.x; i < row_count * columns; i += MATVEC_THREADS) {
-        uint32_t row = row_count == 1 ? 0 : i / columns, own = i - row * columns;
-        uint32_t index = own / TILE_ROWS << paired, column = first_tile * TILE_ROWS + own;
-        SinkTerms terms = read_terms(segment.sink, first_row + row, column);
-        if (paired) terms.gate = product.result(index + 1, row, own % TILE_ROWS);
-        write_sink(segment.sink, first_row + row, column, product.result(index, row, own % TILE_ROWS), terms,
-                   paired || segment.sink.gate);
+    for (uint32_t i = threadIdx.x; i < product.rows * columns; i += MATVEC_THREADS) {
+        uint32_t row = product.rows == 1 ? 0 : i / columns, column = i - row * columns;
+        SinkTerms<float> terms = read_terms(sink, first_row + row, first_column + column);
+        if (segment.gate.outputs) terms.gate = product.result(1, row, column);
+        write_sink(sink, first_row + row, first_column + column, product.result(0, row, column), terms,
+                   segment.gate.outputs || sink.gate);
     }
-}
-
-static uint32_t matrices_of(const Segment &segment) {
-    return segment.gate.outputs ? 2 : 1;
+    PROBE_END(0)
 }
 
 /* Gives the blocks about equal bytes, and each processor the same number of blocks: one, if that is enough.
@@ -81,39 +80,36 @@ static uint32_t deal_segments(const Gpu *gpu, const Product *op, Deals *deals) {
     uint32_t fewest = 0, blocks = 0;
     for (uint32_t i = 0; i < op->segment_count; i++) {
         const Segment &segment = op->segments[i];
-        deals->of[i] = deal_warps(gpu, segment.matrix, segment.gate);
-        blocks += deals->of[i].blocks = segment.matrix.tiles;
-        fewest += parts_of(segment.matrix.tiles, MOST_TILES / matrices_of(segment));
+        Deal &deal = deals->of[i];
+        deal = deal_warps(gpu, segment.gate.outputs ? 2 : 1, MAX(segment.matrix.unit_bytes, segment.gate.unit_bytes));
+        blocks += deal.blocks = segment.matrix.tiles;
+        fewest += parts_of(segment.matrix.tiles, MOST_TILES / deal.runs);
     }
     while (blocks > round_up(fewest, gpu->processors)) {
         uint32_t lightest = 0, least = UINT32_MAX;
         for (uint32_t i = 0; i < op->segment_count; i++) {
-            const Segment &segment = op->segments[i];
-            uint32_t outputs = deals->of[i].outputs + 1;
-            uint32_t bytes =
-                outputs * matrices_of(segment) * segment.matrix.planes * segment.matrix.unit_bytes;
-            if (outputs * matrices_of(segment) <= MOST_TILES && bytes < least) lightest = i, least = bytes;
+            const Deal &deal = deals->of[i];
+            uint32_t tiles = (deal.tiles + 1) * deal.runs, bytes = tiles * op->segments[i].matrix.planes * deal.slot_bytes;
+            if (tiles <= MOST_TILES && bytes < least) lightest = i, least = bytes;
         }
         Deal &deal = deals->of[lightest];
         blocks -= deal.blocks;
-        blocks += deal.blocks = parts_of(op->segments[lightest].matrix.tiles, ++deal.outputs);
+        blocks += deal.blocks = parts_of(op->segments[lightest].matrix.tiles, ++deal.tiles);
     }
     return blocks;
 }
 
 void launch_product_decode(Gpu *gpu, const Product *op, Rows rows) {
+    for (uint32_t i = 0; i < op->segment_count; i++) mark_used(gpu, KERNEL_MATVEC, op->segments[i].matrix.format);
     Deals deals = {};
     dim3 grid(deal_segments(gpu, op, &deals), parts_of(rows.count, DECODE_TILE));
-    uint32_t slots_bytes = 0, tiles = 0, tile_rows = MIN(rows.count, DECODE_TILE);
-    for (uint32_t i = 0; i < op->segment_count; i++) {
-        mark_used(gpu, KERNEL_MATVEC, op->segments[i].matrix.format);
-        slots_bytes = MAX(slots_bytes, deals.of[i].warps * 2 * deals.of[i].slot_bytes);
-        tiles = MAX(tiles, deals.of[i].outputs * matrices_of(op->segments[i]));
-    }
-    Room room = plan_room(gpu, slots_bytes, tiles, tile_rows, tile_rows, op->source);
+    uint32_t tile_rows = MIN(rows.count, DECODE_TILE);
+    Room room = plan_room(gpu, deals.of, op->segment_count, tile_rows, tile_rows, op->source);
     if (room.staged) launch_stage_decode(gpu, &op->source, rows);
-    if (tile_rows <= MMA_ROWS)
-        launch<matvec<1>>(gpu, grid, MATVEC_THREADS, room.bytes, *op, deals, room, rows);
+    if (tile_rows > MMA_ROWS)
+        launch<matvec<2, false>>(gpu, grid, MATVEC_THREADS, room.bytes, *op, deals, room, rows);
+    else if (room.local)
+        launch<matvec<1, true>>(gpu, grid, MATVEC_THREADS, room.bytes, *op, deals, room, rows);
     else
-        launch<matvec<2>>(gpu, grid, MATVEC_THREADS, room.bytes, *op, deals, room, rows);
+        launch<matvec<1, false>>(gpu, grid, MATVEC_THREADS, room.bytes, *op, deals, room, rows);
 }

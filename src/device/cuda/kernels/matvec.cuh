@@ -1,30 +1,30 @@
-/* The core of every decode product: a block multiplies a short list of weight tiles by up to DECODE_TILE
- * rows.
+/* The core of every decode product: a block multiplies a few runs of weight tiles by up to DECODE_TILE rows.
  *
- * The tiles' units are dealt to the warps in equal consecutive shares. Each warp streams its share through
- * two slots of shared memory, and leaves a partial sum for each tile that it touches. Streaming starts before
- * the inputs exist, which is what hides the gap between two kernels.
+ * A run is consecutive tiles of one matrix, and is dealt to some of the warps in equal consecutive shares of its
+ * units. Each warp streams its share through two slots of shared memory, and leaves a partial sum for each tile
+ * that it touches. Streaming starts before the inputs exist, which is what hides the gap between two kernels.
  *
  * The shares depend on the matrices and the card only, and a row is one column of every tensor-core step. So
  * a row's bits are the same in any company. */
 #pragma once
 
 #include "device/cuda/kernels/product.cuh"
+#include "/tmp/k/probe.cuh"
 
 enum {
     MATVEC_WARPS = 16,
     MATVEC_THREADS = MATVEC_WARPS * WARP,
-    MMA_ROWS = 8, /* input rows in one tensor-core step */
-    MAX_BLOCK_TILES = MAX_PICKS
+    MMA_ROWS = 8,               /* input rows in one tensor-core step */
+    MOST_BLOCK_TILES = MAX_PICKS /* in all its runs */
 };
 
-struct __align__(16) Tile {
-    const uint8_t *units;
-    uint32_t count;   /* of them; the rest of the block's `length` is skipped */
-    uint32_t operand; /* byte offset of its inputs in the block's operand */
-    uint32_t unit_bytes;
-    Format format;
-    uint32_t first_warp, last_warp; /* of those that share it */
+/* How the blocks of one product divide it. */
+struct Deal {
+    uint32_t blocks;
+    uint32_t runs, tiles; /* of a block, and of a run */
+    uint32_t run_warps;
+    uint32_t warps; /* a multiple of those; with too few for all the runs, they take several in turn */
+    uint32_t slot_bytes;
 };
 
 /* How a launch uses dynamic shared memory: slots from 0, then these. */
@@ -32,34 +32,39 @@ struct Room {
     uint32_t sums, operand, bytes;
     bool staged; /* an earlier kernel has made the operand */
     bool local;  /* the operand lies in shared memory */
+    PROBE_FIELDS
 };
 
-/* How the blocks that multiply one matrix, or one pair, divide it. */
-struct Deal {
-    uint32_t outputs; /* tiles of outputs a block */
-    uint32_t blocks, warps, slot_bytes;
-    uint32_t length; /* units in the longest tile */
-};
-
-/* Large cards have room for two kernels side by side. */
-static inline Deal deal_warps(const Gpu *gpu, const Packed &matrix, const Packed &partner) {
-    uint32_t slot_bytes = MAX(matrix.unit_bytes, partner.unit_bytes);
+/* Leaves the blocks and tiles to the caller. A large card keeps room for two kernels side by side. */
+static inline Deal deal_warps(const Gpu *gpu, uint32_t runs, uint32_t slot_bytes) {
     uint32_t room = (gpu->shared_bytes >= 160 << 10 ? 80 : 56) << 10;
     uint32_t warps = MIN(room / (2 * slot_bytes), MATVEC_WARPS);
-    return {1, 0, warps > 4 ? warps / 4 * 4 : warps, slot_bytes,
-            matrix.units * MAX(matrix.planes, partner.planes)};
+    if (warps > 4) warps -= warps % 4; /* the same number on each of a processor's schedulers */
+    uint32_t run_warps = MAX(warps / runs, 1);
+    return {0, runs, 1, run_warps, MIN(warps, runs * run_warps), slot_bytes};
 }
 
-/* For blocks of `tiles` tiles, `rows` rows of sums, and an operand of `operand_rows` rows. */
-static inline Room plan_room(const Gpu *gpu, uint32_t slots_bytes, uint32_t tiles, uint32_t rows,
+/* Of one run. Partial sum tile + warp is unique within it, as both only rise along the run. */
+SHARED_WITH_HOST uint32_t partial_sums(const Deal &deal) {
+    return deal.tiles + deal.run_warps - 1;
+}
+
+/* For blocks that follow any of `deals`, with `rows` rows of sums and an operand of `operand_rows` rows. */
+static inline Room plan_room(const Gpu *gpu, const Deal *deals, uint32_t deal_count, uint32_t rows,
                              uint32_t operand_rows, const Source &source) {
-    enum { STATIC_BYTES = 7 << 10, MOST_UNITS_STAGED_IN_PLACE = 6 * MATVEC_WARPS };
-    Room room = {slots_bytes};
-    room.operand = room.sums + (tiles + MATVEC_WARPS - 1) * rows * TILE_ROWS * sizeof(float);
+    enum { STATIC_BYTES = 5 << 10, MOST_UNITS_STAGED_IN_PLACE = 6 * MATVEC_WARPS };
+    Room room = {};
+    uint32_t sums = 0;
+    for (const Deal *deal = deals; deal < deals + deal_count; deal++) {
+        room.sums = MAX(room.sums, deal->warps * 2 * deal->slot_bytes);
+        sums = MAX(sums, deal->runs * partial_sums(*deal));
+    }
+    room.operand = room.sums + sums * rows * TILE_ROWS * sizeof(float);
     uint64_t with_operand = room.operand + (uint64_t)operand_rows * source.stride;
     room.local = with_operand + STATIC_BYTES <= gpu->shared_bytes;
     room.staged = !room.local || operand_rows * source.units > MOST_UNITS_STAGED_IN_PLACE;
     room.bytes = room.local ? (uint32_t)with_operand : room.operand;
+    PROBE_SETUP
     return room;
 }
 
@@ -78,8 +83,7 @@ DEVICE void stage_unit(const Source &source, size_t row, uint32_t unit, uint8_t 
     *(uint4 *)halves = to_halves(v, scaling.apply);
     if (source.remainders) *(uint4 *)(halves + source.remainders) = to_remainders(v, scaling.apply);
     if (norms_whole_row(source)) squares = lanes_sum(squares);
-    if (lane == 0)
-        ((UnitScale *)(operand + source.units * UNIT_OPERAND_BYTES))[unit] = {scaling.undo, squares};
+    if (lane == 0) ((UnitScale *)(operand + source.units * UNIT_OPERAND_BYTES))[unit] = {scaling.undo, squares};
 }
 
 template <typename F, int STEPS>
@@ -94,97 +98,94 @@ DEVICE void multiply_unit(const uint8_t *unit, const uint8_t *const inputs[STEPS
         for (int j = 0; j < 8; j += 2) {
             uint4 even = span.fragment(j), odd = span.fragment(j + 1);
 #pragma unroll
-            for (int n = 0; n < STEPS; n++) {
-#pragma unroll
-                for (int part = 0; part < (F::BITS == 16 ? 2 : 1); part++) {
-                    uint4 b = load_as<uint4>(inputs[n] + part * remainders + s * 2 * SPAN_WIDTH + j * 32);
-                    mma(sums[n][0], even, b.x, b.y);
-                    mma(sums[n][1], odd, b.z, b.w);
-                }
+            for (int i = 0; i < (F::BITS == 16 ? 2 : 1) * STEPS; i++) {
+                uint4 b = load_as<uint4>(inputs[i % STEPS] + i / STEPS * remainders + s * 2 * SPAN_WIDTH + j * 32);
+                mma(sums[i % STEPS][0], even, b.x, b.y);
+                mma(sums[i % STEPS][1], odd, b.z, b.w);
             }
         }
     }
 }
 
-/* One block's product. Its threads call, in this order: set_tile for each tile, start, await_inputs,
- * load_operand, multiply, and then result as they need. */
-struct Matvec {
+/* What a kernel says of each run. */
+struct Run {
+    const uint8_t *weights; /* where `matrix` counts its offset from; NULL skips the run */
+    const Packed &matrix;
+    uint32_t operand_row;
+};
+
+/* One block's product, for STEPS * MMA_ROWS rows at most. With LOCAL, the compiler knows that the operand is in
+ * shared memory. Threads call, in this order: start, await_inputs, load_operand, multiply, and then result as
+ * they need. `runs` is a function from a run's number to its Run. */
+template <int STEPS, bool LOCAL> struct Matvec {
     const Source &source;
-    Tile *tiles; /* in shared memory, as is `factors` */
-    float *factors;
-    uint32_t length, total, share, slot_bytes, rows, warp;
-    uint32_t next_tile, next_unit; /* for this warp to fetch */
-    uint8_t *slots;
-    float *sums; /* [tile + warp][row][TILE_ROWS]; no two partial sums have the same tile + warp */
+    const Deal &deal;
+    const Room &room;
+    uint32_t first_tile, tiles, rows, warp;
     const uint8_t *operand;
 
-    METHOD Matvec(const Source &inputs, const Deal &deal, const Room &room, uint32_t tile_count,
-                  uint32_t row_count)
-        : source(inputs) {
+    /* The warp's share of its current run. */
+    uint32_t run, part;
+    uint32_t count, tile, place; /* its units, and where the first lies */
+    const uint8_t *next;         /* this lane's first 16 bytes of the unit to fetch next */
+
+    DEVICE uint8_t *shared(uint32_t offset) {
         extern __shared__ uint4 dynamic[];
-        __shared__ Tile tile_list[MAX_BLOCK_TILES];
-        __shared__ float row_factors[DECODE_TILE];
-        tiles = tile_list, factors = row_factors;
-        length = deal.length, total = tile_count * length, share = parts_of(total, deal.warps);
-        slot_bytes = deal.slot_bytes, rows = row_count;
-        warp = warp_id();
-        slots = (uint8_t *)dynamic + warp * 2 * slot_bytes;
-        sums = (float *)((uint8_t *)dynamic + room.sums);
-        operand = (uint8_t *)dynamic + room.operand;
+        return (uint8_t *)dynamic + offset;
     }
 
-    /* Entry i of the list is tile `tile` of the matrix that lies in `weights`. NULL skips it. */
-    METHOD void set_tile(uint32_t i, const uint8_t *weights, const Packed &matrix, uint32_t tile,
-                         uint32_t operand_row = 0) {
-        uint32_t count = matrix.planes * matrix.units;
-        tiles[i] = {weights + matrix.offset + (size_t)tile * count * matrix.unit_bytes,
-                    weights ? count : 0,
-                    operand_row * source.stride,
-                    matrix.unit_bytes,
-                    matrix.format,
-                    i * length / share,
-                    ((i + 1) * length - 1) / share};
+    DEVICE float *factors(void) {
+        __shared__ float of_rows[DECODE_TILE];
+        return of_rows;
     }
 
-    METHOD uint32_t own_units(void) const { return min(share, total - min(total, warp * share)); }
+    /* The first and last partial sum of each tile. */
+    DEVICE uchar2 *ranges(void) {
+        __shared__ uchar2 of_tiles[MOST_BLOCK_TILES];
+        return of_tiles;
+    }
 
-    /* Starts the copy of the warp's unit i, if it has that many. */
-    METHOD void fetch(uint32_t i) {
-        if (i < own_units()) {
-            const Tile &tile = tiles[next_tile];
-            const uint8_t *from = tile.units + (next_unit * tile.unit_bytes + lane_id() * 16);
-            uint32_t to = shared_address(slots + i % 2 * slot_bytes) + lane_id() * 16;
-            int left = next_unit < tile.count ? (int)(tile.unit_bytes - lane_id() * 16) : 0;
+    METHOD Matvec(const Source &source, const Deal &deal, const Room &room, uint32_t block, uint32_t matrix_tiles,
+                  uint32_t rows)
+        : source(source), deal(deal), room(room), first_tile(block * deal.tiles),
+          tiles(min(deal.tiles, matrix_tiles - first_tile)), rows(rows), warp(warp_id()),
+          operand(shared(room.operand)), run(warp < deal.warps ? warp / deal.run_warps : deal.runs),
+          part(warp % deal.run_warps) {}
+
+    METHOD void start_run(Run r) {
+        uint32_t length = r.matrix.planes * source.units, total = tiles * length, bytes = r.matrix.unit_bytes;
+        uint32_t share = parts_of(total, deal.run_warps), first = min(part * share, total);
+        count = r.weights ? min(share, total - first) : 0;
+        tile = first / length, place = first % length;
+        next = r.weights + r.matrix.offset + ((size_t)first_tile * length + first) * bytes + lane_id() * 16;
+        uint32_t to = shared_address(shared(warp * 2 * deal.slot_bytes)) + lane_id() * 16;
 #pragma unroll 1
-            for (; left > 0; left -= 7 * 512, to += 7 * 512, from += 7 * 512) {
-#pragma unroll
-                for (int at = 0; at < 7 * 512; at += 512)
-                    if (at < left) copy_async(to + at, from + at);
-            }
-            if (++next_unit == length) next_unit = 0, next_tile++;
+        for (uint32_t i = 0; i < 2; i++, to += deal.slot_bytes, next += bytes) {
+#pragma unroll 1
+            for (uint32_t at = 0; i < count && at + lane_id() * 16 < bytes; at += WARP * 16)
+                copy_async_once(to + at, next + at);
+            commit_copies();
         }
-        commit_copies();
     }
 
-    METHOD void start(void) {
-        next_tile = warp * share / length, next_unit = warp * share % length;
-        __syncthreads();
-        fetch(0);
-        fetch(1);
+    template <typename Runs> METHOD void start(Runs runs) {
+        if (run < deal.runs) start_run(runs(run));
     }
 
-    METHOD void load_operand(const Room &room, size_t first_row, uint32_t count) {
-        uint8_t *local = const_cast<uint8_t *>(operand);
+    METHOD void load_operand(size_t first_row, uint32_t row_count) {
+        uint8_t *local = shared(room.operand);
         const uint8_t *staged = source.operand + first_row * source.stride;
         if (!room.staged) {
 #pragma unroll 1
             for (uint32_t row = 0, unit = warp;; unit += MATVEC_WARPS) {
+#pragma unroll 1
                 for (; unit >= source.units; unit -= source.units) row++;
-                if (row >= count) break;
+                if (row >= row_count) break;
                 stage_unit(source, first_row + row, unit, local + row * source.stride);
             }
-        } else if (room.local) {
-            for (uint32_t at = threadIdx.x * 16; at < count * source.stride; at += MATVEC_THREADS * 16)
+        } else if (LOCAL || room.local) {
+#pragma unroll 1
+            for (uint32_t at = threadIdx.x * 16; at < row_count * source.stride; at += MATVEC_THREADS * 16)
                 copy_async(shared_address(local + at), staged + at);
             commit_copies();
             await_copies<0>();
@@ -194,8 +195,12 @@ struct Matvec {
         __syncthreads();
     }
 
-    METHOD const UnitScale *unit_scales(uint32_t offset) const {
-        return (const UnitScale *)(operand + (offset + source.units * UNIT_OPERAND_BYTES));
+    METHOD const UnitScale *unit_scales(uint32_t row) const {
+        return (const UnitScale *)(operand + (row * source.stride + source.units * UNIT_OPERAND_BYTES));
+    }
+
+    METHOD float *partial_sum(uint32_t index, uint32_t row) const {
+        return (float *)shared(room.sums) + (index * rows + row) * TILE_ROWS;
     }
 
     /* The last warps, which have the least else to do, find the rows' norms. */
@@ -206,71 +211,108 @@ struct Matvec {
         if (norms_whole_row(source)) {
             float squares = 0;
 #pragma unroll 1
-            for (uint32_t unit = lane_id(); unit < source.units; unit += WARP)
-                squares += unit_scales(row * source.stride)[unit].squares;
+            for (uint32_t unit = lane_id(); unit < source.units; unit += WARP) squares += unit_scales(row)[unit].squares;
             factor = norm_factor(lanes_sum(squares), source.norm);
         }
-        if (lane_id() == 0) factors[row] = factor;
+        if (lane_id() == 0) factors()[row] = factor;
     }
 
-    template <int STEPS> METHOD void multiply(void) {
-        uint32_t g = lane_id() / 4, t = lane_id() % 4, count = own_units();
-        uint32_t index = warp * share / length, place = warp * share % length;
-        float sum[STEPS][4] = {};
-#pragma unroll 1
-        for (uint32_t i = 0; i < count; i++) {
-            const Tile &tile = tiles[index];
-            uint32_t unit = place < source.units ? place : place - source.units;
-            const uint8_t *inputs[STEPS]; /* columns beyond the last row repeat it */
+    /* Adds `units` units of the current tile, from operand unit `unit` on, to `sum`. */
+    template <typename F>
+    METHOD void multiply_units(uint32_t operand_row, uint32_t unit, uint32_t units, uint32_t &slot, float sum[STEPS][4]) {
+        enum { BYTES = Span<F>::UNIT_BYTES };
+        uint32_t g = lane_id() / 4, t = lane_id() % 4, both_slots = (4 * warp + 1) * deal.slot_bytes;
+        const uint8_t *inputs[STEPS]; /* columns beyond the last row repeat it */
+        const UnitScale *scales[2 * STEPS];
 #pragma unroll
-            for (int n = 0; n < STEPS; n++)
-                inputs[n] = operand + (tile.operand + min(MMA_ROWS * n + g, rows - 1) * source.stride +
-                                       unit * UNIT_OPERAND_BYTES + t * 16);
-            float part[STEPS][2][4] = {};
+        for (int n = 0; n < STEPS; n++) {
+            inputs[n] = operand + ((operand_row + min(MMA_ROWS * n + g, rows - 1)) * source.stride +
+                                   unit * UNIT_OPERAND_BYTES + t * 16);
+            for (int c = 0; c < 2; c++)
+                scales[2 * n + c] = unit_scales(operand_row + min(MMA_ROWS * n + 2 * t + c, rows - 1)) + unit;
+        }
+#pragma unroll 1
+        for (uint32_t end = count - units; count > end; count--, next += BYTES, slot = both_slots - slot) {
+            float parts[STEPS][2][4] = {};
             await_copies<1>();
             __syncwarp();
-            if (place < tile.count)
-                with_format<true>(tile.format, [&](auto format) {
-                    multiply_unit<decltype(format), STEPS>(slots + i % 2 * slot_bytes, inputs,
-                                                           source.remainders, part);
-                });
+            multiply_unit<F, STEPS>(shared(slot), inputs, source.remainders, parts);
             __syncwarp();
-            fetch(i + 2);
-
+            if (count > 2) {
+#pragma unroll
+                for (int at = 0; at < BYTES; at += WARP * 16)
+                    if (at + WARP * 16 <= BYTES || at + lane_id() * 16 < BYTES)
+                        copy_async_once(shared_address(shared(slot)) + lane_id() * 16 + at, next + at);
+            }
+            commit_copies();
 #pragma unroll
             for (int c = 0; c < 2 * STEPS; c++) {
-                uint32_t row = min(c / 2 * MMA_ROWS + 2 * t + c % 2, rows - 1);
-                float scale = unit_scales(tile.operand + row * source.stride)[unit].scale;
+                float scale = scales[c]++->scale;
 #pragma unroll
                 for (int j = c % 2; j < 4; j += 2)
-                    sum[c / 2][j] = fmaf(part[c / 2][0][j] + part[c / 2][1][j], scale, sum[c / 2][j]);
+                    sum[c / 2][j] = fmaf(parts[c / 2][0][j] + parts[c / 2][1][j], scale, sum[c / 2][j]);
+                if (c % 2) inputs[c / 2] += UNIT_OPERAND_BYTES;
             }
-            if (++place < length && i + 1 < count) continue;
+        }
+    }
+
+    METHOD void multiply_run(Run r) {
+        uint32_t length = r.matrix.planes * source.units, slot = warp * 2 * deal.slot_bytes;
+#pragma unroll 1
+        for (; count > 0; tile++, place = 0) {
+            uint32_t index = run * partial_sums(deal) + tile + part;
+            uchar2 &range = ranges()[run * deal.tiles + tile];
+            if (lane_id() == 0 && place == 0) range.x = index;
+            if (lane_id() == 0 && place + count >= length) range.y = index;
+            float sum[STEPS][4] = {};
+#pragma unroll 1
+            while (count > 0 && place < length) { /* plane by plane */
+                uint32_t unit = place < source.units ? place : place - source.units;
+                uint32_t units = min(count, source.units - unit);
+                place += units;
+                with_format<true>(r.matrix.format, [&](auto format) {
+                    multiply_units<decltype(format)>(r.operand_row, unit, units, slot, sum);
+                });
+            }
 #pragma unroll
             for (int j = 0; j < 4 * STEPS; j++) {
-                uint32_t row = j / 4 * MMA_ROWS + 2 * t + j % 2;
-                if (row < rows)
-                    sums[((index + warp) * rows + row) * TILE_ROWS + j / 2 % 2 * 8 + g] = sum[j / 4][j % 4];
-                sum[j / 4][j % 4] = 0;
+                uint32_t row = j / 4 * MMA_ROWS + lane_id() % 4 * 2 + j % 2;
+                if (row < rows) partial_sum(index, row)[j / 2 % 2 * 8 + lane_id() / 4] = sum[j / 4][j % 4];
             }
-            place = 0, index++;
+        }
+    }
+
+    template <typename Runs> METHOD void multiply(Runs runs) {
+#pragma unroll 1
+        while (run < deal.runs) {
+            multiply_run(runs(run));
+            if (deal.runs * deal.run_warps == deal.warps) break;
+            run += deal.warps;
+            start(runs);
         }
         find_factors();
         __syncthreads();
     }
 
-    METHOD float result(uint32_t index, uint32_t row, uint32_t column) const {
+    /* `column` counts from the start of the run. */
+    METHOD float result(uint32_t of_run, uint32_t row, uint32_t column) const {
+        enum { BATCH = 4 }; /* loads in flight */
+        uchar2 range = ranges()[of_run * deal.tiles + column / TILE_ROWS];
         float y = 0;
-#pragma unroll 4
-        for (uint32_t w = tiles[index].first_warp; w <= tiles[index].last_warp; w++)
-            y += sums[((index + w) * rows + row) * TILE_ROWS + column];
-        return y * factors[row];
+#pragma unroll 1
+        for (uint32_t first = range.x; first <= range.y; first += BATCH) {
+#pragma unroll
+            for (uint32_t index = first; index < first + BATCH; index++)
+                y += index <= range.y ? partial_sum(index, row)[column % TILE_ROWS] : 0;
+        }
+        return y * factors()[row];
     }
 };
 
-/* A norm's weights are cold, and would otherwise be fetched from DRAM after the wait. */
+/* A norm's weights may be cold, and would then come from DRAM after the wait. */
 DEVICE void prefetch_source(const Source &source) {
     if (!source.norm.weight) return;
+#pragma unroll 1
     for (uint32_t i = threadIdx.x * LANE_INPUTS; i < source.norm.group; i += MATVEC_THREADS * LANE_INPUTS)
         prefetch(source.norm.weight + i);
 }

@@ -89,16 +89,22 @@ DEVICE uint4 to_remainders(const float v[LANE_INPUTS], float scale) {
     return to_halves(rest, 1);
 }
 
-/* What a sink reads for one output, loaded apart from its use so that the loads overlap other work. */
-struct SinkTerms {
-    float bias, gate, add[2];
+/* What a sink reads for one output, or for four in a float4. It is loaded apart from its use, so that the loads
+ * overlap. */
+template <typename T> struct SinkTerms {
+    T bias, gate, add[2];
 };
 
-DEVICE SinkTerms read_terms(const Sink &sink, size_t row, uint32_t column) {
+template <typename T = float> DEVICE SinkTerms<T> read_terms(const Sink &sink, size_t row, uint32_t column) {
     size_t at = row * sink.width + column;
-    return {sink.bias ? sink.bias[column] : 0,
-            sink.gate ? sink.gate[sink.gate_width == 1 ? row : at] : 0,
-            {sink.add[0] ? sink.add[0][at] : 0, sink.add[1] ? sink.add[1][at] : 0}};
+    SinkTerms<T> terms = {};
+    if (sink.bias) terms.bias = load_as<T>(sink.bias + column);
+    if (sink.gate && sink.gate_width > 1) terms.gate = load_as<T>(sink.gate + at);
+    if (sink.gate && sink.gate_width == 1)
+        for (size_t i = 0; i < sizeof(T) / sizeof(float); i++) ((float *)&terms.gate)[i] = sink.gate[row];
+    for (int i = 0; i < 2; i++)
+        if (sink.add[i]) terms.add[i] = load_as<T>(sink.add[i] + at);
+    return terms;
 }
 
 DEVICE void prefetch_terms(const Sink &sink, size_t row, uint32_t column) {
@@ -109,8 +115,9 @@ DEVICE void prefetch_terms(const Sink &sink, size_t row, uint32_t column) {
         if (sink.add[i]) prefetch_near(sink.add[i] + at);
 }
 
-DEVICE void write_sink(const Sink &sink, size_t row, uint32_t column, float y, SinkTerms terms, bool gated) {
-    y += terms.bias;
-    if (gated) y *= activate(terms.gate, sink.activation);
-    sink.out[row * sink.width + column] = y + terms.add[0] + terms.add[1];
+template <typename T>
+DEVICE void write_sink(const Sink &sink, size_t row, uint32_t column, T y, SinkTerms<T> terms, bool gated) {
+    y = y + terms.bias;
+    if (gated) y = y * activate(terms.gate, sink.activation);
+    *(T *)(sink.out + row * sink.width + column) = y + terms.add[0] + terms.add[1];
 }

@@ -26,7 +26,7 @@ static __global__ void pack(const typename F::Block *blocks, uint32_t rows, uint
                 if (isinf(rounded) && !isinf(exact)) *overflow = 1;
                 if (blockIdx.z == 1) code = __half_as_ushort(__float2half_rn(exact - rounded));
             }
-            put_code<F::BITS>(words + r * F::BITS, i, code);
+            put_code<F::BITS>(words + Span<F>::first_word(r), i, code);
         }
     }
 #pragma unroll

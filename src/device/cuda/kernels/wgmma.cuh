@@ -23,9 +23,33 @@ DEVICE void warpgroup_commit(void) {
     asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
-template <int PENDING> DEVICE void warpgroup_await(void) {
-    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
+DEVICE void warpgroup_await(void) {
+    asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
 }
+
+/* A barrier of a block's warps, at which arriving and waiting are two steps. */
+struct SplitBarrier {
+    uint32_t address;
+
+    METHOD void start(uint32_t warps) {
+        __shared__ uint64_t state;
+        address = shared_address(&state);
+        if (threadIdx.x == 0) asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address), "r"(warps) : "memory");
+        __syncthreads();
+    }
+
+    METHOD void arrive(void) const {
+        __syncwarp();
+        if (lane_id() == 0) asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(address) : "memory");
+    }
+
+    /* Until every warp has made arrival number `round`. */
+    METHOD void await(uint32_t round) const {
+        asm volatile("{\n\t.reg .pred done;\n"
+                     "again:\n\tmbarrier.try_wait.parity.shared.b64 done, [%0], %1;\n\t@!done bra again;\n}"
+                     ::"r"(address), "r"(round % 2) : "memory");
+    }
+};
 
 /* Keeps the compiler from moving a register's uses across the steps above. */
 DEVICE void pin(float (&c)[16][4]) {

@@ -1,0 +1,92 @@
+/* What the kernels of the causal convolution and the gated delta rule share. */
+#pragma once
+
+#include "device/cuda/kernels/common.cuh"
+
+DEVICE float *slot_floats(const Recurrent &state, const BatchSequence &sequence) {
+    return state.floats + sequence.slot * state.slot_stride;
+}
+
+DEVICE float *history(const Conv &conv, const BatchSequence &sequence, uint32_t which) {
+    return slot_floats(conv.state, sequence) + (size_t)which * (conv.taps - 1) * conv.width;
+}
+
+/* The input at the sequence's row r of this step, for one channel or four. Rows before the step are negative. */
+template <typename T> DEVICE T conv_input(const Conv &conv, const BatchSequence &sequence, int r, uint32_t channel) {
+    const float *row = r >= 0 ? conv.x + (size_t)(sequence.rows.first + r) * conv.width
+                              : history(conv, sequence, sequence.history) + (size_t)(conv.taps - 1 + r) * conv.width;
+    return r >= 0 || sequence.index ? load_as<T>(row + channel) : T{};
+}
+
+enum { TAP_BATCH = 4 }; /* loads in flight */
+
+template <typename T> DEVICE T conv_output(const Conv &conv, const BatchSequence &sequence, int r, uint32_t channel) {
+    if (conv.taps == 0) return conv_input<T>(conv, sequence, r, channel);
+    T sum = {};
+#pragma unroll 1
+    for (uint32_t first = 0; first < conv.taps; first += TAP_BATCH) {
+        T weights[TAP_BATCH] = {}, inputs[TAP_BATCH] = {};
+#pragma unroll
+        for (uint32_t i = 0, tap = first; i < TAP_BATCH; i++, tap++) {
+            if (tap >= conv.taps) continue;
+            weights[i] = load_as<T>(conv.weight + (size_t)tap * conv.width + channel);
+            inputs[i] = conv_input<T>(conv, sequence, r - (int)(conv.taps - 1 - tap), channel);
+        }
+#pragma unroll
+        for (int i = 0; i < TAP_BATCH; i++) sum = sum + weights[i] * inputs[i];
+    }
+    return activate(sum, ACTIVATION_SILU);
+}
+
+template <typename T> DEVICE void save_history(const Conv &conv, const BatchSequence &sequence, uint32_t channel) {
+    float *next = history(conv, sequence, 1 - sequence.history) + channel;
+    int kept = (int)conv.taps - 1;
+#pragma unroll 1
+    for (int first = 0; first < kept; first += TAP_BATCH) {
+        T inputs[TAP_BATCH];
+#pragma unroll
+        for (int i = 0; i < TAP_BATCH; i++)
+            if (first + i < kept) inputs[i] = conv_input<T>(conv, sequence, (int)sequence.rows.count - kept + first + i, channel);
+#pragma unroll
+        for (int i = 0; i < TAP_BATCH; i++)
+            if (first + i < kept) *(T *)(next + (size_t)(first + i) * conv.width) = inputs[i];
+    }
+}
+
+/* The rows of a head's state evolve apart from each other. The fast kernels keep them in registers, padded with
+ * zeros to this width. */
+enum { KEY_WIDTH = 128 };
+
+DEVICE uint32_t k_head_of(const DeltaOp &op, uint32_t head) {
+    return op.tiled ? head % op.k_heads : head / (op.v_heads / op.k_heads);
+}
+
+DEVICE uint32_t first_value_channel(const DeltaOp &op, uint32_t head) {
+    return 2 * op.k_heads * op.key_width + head * op.value_width;
+}
+
+struct Gates {
+    float log_decay, beta;
+};
+
+DEVICE Gates find_gates(const Delta &delta, size_t row, uint32_t head) {
+    size_t at = row * delta.op.v_heads + head;
+    float a = delta.a[at] + delta.op.bias[head], b = delta.b[at], rate = delta.op.rate[head];
+    return {rate * (a > 20 ? a : log1pf(expf(a))), sigmoid(b)};
+}
+
+DEVICE float key_factor(const DeltaOp &op, float squares) {
+    return rsqrtf(squares + op.epsilon);
+}
+
+DEVICE float query_factor(const DeltaOp &op, float squares) {
+    return key_factor(op, squares) * rsqrtf((float)op.key_width);
+}
+
+DEVICE float *state_row(const Delta &delta, const BatchSequence &sequence, uint32_t head, uint32_t value) {
+    return slot_floats(delta.state, sequence) +
+           ((size_t)head * delta.op.value_width + value) * delta.op.key_width;
+}
+
+/* For the step's prefill rows. */
+void launch_delta_prefill(Gpu *gpu, const Delta *delta, const Batch *batch);
