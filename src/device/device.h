@@ -74,8 +74,13 @@ struct DeviceApi {
     /* After the last layer, copies rows of a tapped value. Rows of a selected value count from 0. */
     bool (*read)(Device *device, ValueId value, uint32_t first_row, uint32_t rows, void *out, Error *error);
 
-    /* Between steps, copies every recurrent state from one slot to another: a snapshot or its restoring. */
-    bool (*copy_slot)(Device *device, uint32_t to, uint32_t from, Error *error);
+    /* State is moved between steps, a unit at a time: all that the program's states of one kind keep in one
+     * page or slot. Saved bytes mean the same to any device of this name and variant, with this program,
+     * whatever its limits. */
+    uint64_t (*state_bytes)(const Device *device, StateKind kind);
+    bool (*copy_state)(Device *device, StateKind kind, uint32_t to, uint32_t from, Error *error);
+    bool (*save_state)(Device *device, StateKind kind, uint32_t unit, void *out, Error *error);
+    bool (*load_state)(Device *device, StateKind kind, uint32_t unit, const void *bytes, Error *error);
 };
 
 const DeviceApi *reference_device(void);

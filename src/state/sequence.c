@@ -43,9 +43,9 @@ static bool rewind_to(Sequence *sequence, uint32_t limit, Error *error) {
     uint32_t index = !sequence->recurrent             ? limit
                      : sequence->snapshot_at <= limit ? sequence->snapshot_at
                                                       : 0;
-    bool ok =
-        !sequence->recurrent || index == 0 ||
-        sequence->device->api->copy_slot(sequence->device, sequence->slot, sequence->snapshot_slot, error);
+    bool ok = !sequence->recurrent || index == 0 ||
+              sequence->device->api->copy_state(sequence->device, STATE_RECURRENT, sequence->slot,
+                                                sequence->snapshot_slot, error);
     forget_from(sequence, ok ? index : 0);
     return ok;
 }
@@ -74,8 +74,8 @@ bool sequence_reserve(Sequence *sequence, uint32_t rows, Error *error) {
 
 bool sequence_snapshot(Sequence *sequence, Error *error) {
     if (!sequence->recurrent || sequence->snapshot_at == sequence->computed) return true;
-    bool ok =
-        sequence->device->api->copy_slot(sequence->device, sequence->snapshot_slot, sequence->slot, error);
+    bool ok = sequence->device->api->copy_state(sequence->device, STATE_RECURRENT, sequence->snapshot_slot,
+                                                sequence->slot, error);
     sequence->snapshot_at = ok ? sequence->computed : 0;
     return ok;
 }

@@ -33,7 +33,7 @@ DeviceConfig script_config(const Script *script) {
                           .max_selected = MAX_ROWS / SELECT_EVERY + 1 + SEQUENCES,
                           .max_sequences = SEQUENCES,
                           .max_context = script->lengths[0],
-                          .pages = SEQUENCES * ceil_div(script->lengths[0], PAGE_TOKENS),
+                          .pages = SEQUENCES * ceil_div(script->lengths[0], PAGE_TOKENS) + 1,
                           .slots = 2 * SEQUENCES,
                           .threads = 2};
 }
@@ -52,6 +52,7 @@ typedef struct Runner {
     Schedule schedule;
     Results results;
     uint32_t done[SEQUENCES], slots[SEQUENCES], *pages[SEQUENCES];
+    uint32_t spare_page;
     uint32_t frames, next_frame;
     ExpertSlot held[MAX_FRAMES];
 
@@ -160,12 +161,29 @@ static void collect(Runner *r) {
     }
 }
 
-/* Each sequence owns two slots, and goes on from a copy of its state in the other. */
-static void move_to_other_slot(Runner *r, uint32_t sequence) {
+/* Moves a unit of state, either within the device or through the host's memory. */
+static void move_state(Runner *r, StateKind kind, uint32_t to, uint32_t from) {
+    const DeviceApi *api = r->device->api;
     Error error;
-    REQUIRE_OK(r->device->api->copy_slot(r->device, r->slots[sequence] ^ 1, r->slots[sequence], &error),
-               error);
+    if (draw(r, 2)) {
+        REQUIRE_OK(api->copy_state(r->device, kind, to, from, &error), error);
+        return;
+    }
+    void *saved = mem_alloc(api->state_bytes(r->device, kind) + 1, 1);
+    REQUIRE(saved);
+    REQUIRE_OK(api->save_state(r->device, kind, from, saved, &error), error);
+    REQUIRE_OK(api->load_state(r->device, kind, to, saved, &error), error);
+    mem_free(saved);
+}
+
+/* Each sequence owns two slots, and goes on in the other. One of its pages trades places with the spare. */
+static void move_sequence(Runner *r, uint32_t sequence) {
+    move_state(r, STATE_RECURRENT, r->slots[sequence] ^ 1, r->slots[sequence]);
     r->slots[sequence] ^= 1;
+    uint32_t *page = &r->pages[sequence][draw(r, MAX(r->done[sequence], 1)) / PAGE_TOKENS], old = *page;
+    move_state(r, STATE_PAGED, r->spare_page, old);
+    *page = r->spare_page;
+    r->spare_page = old;
 }
 
 static void deal_pages(Runner *r) {
@@ -176,6 +194,7 @@ static void deal_pages(Runner *r) {
         pages[i] = pages[other];
         pages[other] = i;
     }
+    r->spare_page = pages[count - 1];
     uint32_t shift = draw(r, SEQUENCES);
     for (uint32_t i = 0; i < SEQUENCES; i++) {
         r->pages[i] = pages + i * (count / SEQUENCES);
@@ -196,7 +215,7 @@ Results script_run(Fixture *f, const Script *script, Device *device, Schedule sc
     while (plan_step(&r)) {
         run_step(&r);
         collect(&r);
-        if (schedule == SCHEDULE_RAGGED) move_to_other_slot(&r, draw(&r, SEQUENCES));
+        if (schedule == SCHEDULE_RAGGED) move_sequence(&r, draw(&r, SEQUENCES));
     }
     for (uint32_t i = 0; i < MIN(frames, r.next_frame); i++)
         set_slot(&r, (ExpertSlot){r.held[i].bank, r.held[i].expert, NO_SLOT});

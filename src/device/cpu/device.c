@@ -5,6 +5,7 @@
 #include "base/system.h"
 #include "device/cpu/hoist.h"
 #include "device/cpu/products.h"
+#include "device/cpu/state.h"
 
 static bool cpu_probe(DeviceInfo *info, Error *error) {
     (void)error;
@@ -222,14 +223,6 @@ static bool cpu_read(Device *device, ValueId value, uint32_t first_row, uint32_t
     return true;
 }
 
-static bool cpu_copy_slot(Device *device, uint32_t to, uint32_t from, Error *error) {
-    (void)error;
-    const Cpu *cpu = (const Cpu *)device;
-    memmove(cpu->slots.base + to * cpu->slot_bytes, cpu->slots.base + from * cpu->slot_bytes,
-            cpu->slot_bytes);
-    return true;
-}
-
 const DeviceApi *cpu_device(void) {
     static const DeviceApi api = {.abi = DEVICE_ABI,
                                   .name = "cpu",
@@ -246,6 +239,9 @@ const DeviceApi *cpu_device(void) {
                                   .run = cpu_run,
                                   .finish = cpu_finish,
                                   .read = cpu_read,
-                                  .copy_slot = cpu_copy_slot};
+                                  .state_bytes = cpu_state_bytes,
+                                  .copy_state = cpu_copy_state,
+                                  .save_state = cpu_save_state,
+                                  .load_state = cpu_load_state};
     return &api;
 }

@@ -143,7 +143,8 @@ static bool read_value(Device *device, ValueId value, uint32_t first_row, uint32
            finish(device, error);
 }
 
-static bool copy_slot(Device *device, uint32_t to, uint32_t from, Error *error) {
+static bool copy_state(Device *device, StateKind kind, uint32_t to, uint32_t from, Error *error) {
+    if (kind != STATE_RECURRENT) return fail(error, ERROR_UNSUPPORTED, "this device cannot copy a page");
     Cuda *c = (Cuda *)device;
     uint8_t *slots = c->compiled.regions[REGION_SLOTS];
     uint64_t bytes = c->compiled.slot_bytes;
@@ -232,7 +233,7 @@ const DeviceApi *weir_device_plugin(void) {
         .run = run,
         .finish = finish,
         .read = read_value,
-        .copy_slot = copy_slot,
+        .copy_state = copy_state,
     };
     return &api;
 }

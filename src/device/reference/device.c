@@ -232,12 +232,47 @@ static bool read_value(Device *device, ValueId value, uint32_t first_row, uint32
     return true;
 }
 
-static bool copy_slot(Device *device, uint32_t to, uint32_t from, Error *error) {
+/* What one state keeps in a page or slot, or 0 if it is of the other kind. */
+static size_t unit_bytes(const Reference *r, uint32_t state, StateKind kind) {
+    if (r->program->states[state].kind != kind) return 0;
+    return r->states[state].size / (kind == STATE_PAGED ? r->config.pages : r->config.slots);
+}
+
+static uint64_t state_bytes(const Device *device, StateKind kind) {
+    const Reference *r = (const Reference *)device;
+    uint64_t total = 0;
+    for (uint32_t i = 0; i < r->program->state_count; i++) total += unit_bytes(r, i, kind);
+    return total;
+}
+
+static bool copy_state(Device *device, StateKind kind, uint32_t to, uint32_t from, Error *error) {
     (void)error;
     const Reference *r = (const Reference *)device;
     for (uint32_t i = 0; i < r->program->state_count; i++) {
-        size_t bytes = r->program->states[i].floats * sizeof(float);
+        size_t bytes = unit_bytes(r, i, kind);
         memmove(r->states[i].bytes + to * bytes, r->states[i].bytes + from * bytes, bytes);
+    }
+    return true;
+}
+
+static bool save_state(Device *device, StateKind kind, uint32_t unit, void *out, Error *error) {
+    (void)error;
+    const Reference *r = (const Reference *)device;
+    for (size_t i = 0, at = 0; i < r->program->state_count; i++) {
+        size_t bytes = unit_bytes(r, i, kind);
+        memcpy((char *)out + at, r->states[i].bytes + unit * bytes, bytes);
+        at += bytes;
+    }
+    return true;
+}
+
+static bool load_state(Device *device, StateKind kind, uint32_t unit, const void *saved, Error *error) {
+    (void)error;
+    const Reference *r = (const Reference *)device;
+    for (size_t i = 0, at = 0; i < r->program->state_count; i++) {
+        size_t bytes = unit_bytes(r, i, kind);
+        memcpy(r->states[i].bytes + unit * bytes, (const char *)saved + at, bytes);
+        at += bytes;
     }
     return true;
 }
@@ -383,7 +418,10 @@ const DeviceApi *reference_device(void) {
         .run = run,
         .finish = finish,
         .read = read_value,
-        .copy_slot = copy_slot,
+        .state_bytes = state_bytes,
+        .copy_state = copy_state,
+        .save_state = save_state,
+        .load_state = load_state,
     };
     return &api;
 }
