@@ -95,8 +95,11 @@ static size_t fill_batch(Batcher *b, const Step *step, bool paged, bool recurren
 
     for (uint32_t i = 0; i < step->sequence_count; i++) {
         const StepSequence *s = &step->sequences[i];
-        sequences[i] =
-            (BatchSequence){{s->first_row, s->rows}, s->index, s->slot, batch->query_tile_count, recurrent ? b->history[s->slot] : 0};
+        sequences[i] = (BatchSequence){{s->first_row, s->rows},
+                                       s->index,
+                                       s->slot,
+                                       batch->query_tile_count,
+                                       recurrent ? b->history[s->slot] : 0};
         bool decodes = s->first_row < batch->split.decode;
         batch->sequence_split.decode += decodes;
         for (uint32_t r = 0; !decodes && r < s->rows; r += QUERY_TILE_ROWS)

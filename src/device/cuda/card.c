@@ -112,10 +112,13 @@ size_t card_kernels(const Gpu *gpu, KernelSlot *slots, size_t capacity) {
     size_t count = 0;
     for (int kernel = 0; kernel < KERNEL_COUNT; kernel++) {
         bool warpgroups = gpu->warpgroups && kernel == KERNEL_GEMM_WIDE;
-        for (int format = 0; format < formats_of(kernel); format++, count++)
+        for (int format = 0; format < formats_of(kernel); format++) {
+            if (!format_has_kernels(format)) continue;
             if (count < capacity)
                 slots[count] =
                     (KernelSlot){slot_names[kernel][format][warpgroups], gpu->used[kernel][format]};
+            count++;
+        }
     }
     return count;
 }

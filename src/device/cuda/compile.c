@@ -224,7 +224,7 @@ static Heads bind_heads(Binder *b, const FusedInput *in) {
 static void bind_attention(Binder *b, const Fused *fused, Attention *a) {
     const Op *op = fused->out[0].op;
     const State *state = &b->program->states[op->attention.state];
-    uint64_t entries = (uint64_t)b->config->pages * PAGE_TOKENS * state->kv_heads;
+    uint64_t entries = (uint64_t)PAGE_TOKENS * state->kv_heads;
     *a = (Attention){.heads = op->attention.heads,
                      .kv_heads = state->kv_heads,
                      .key_width = state->key_width,
@@ -236,6 +236,7 @@ static void bind_attention(Binder *b, const Fused *fused, Attention *a) {
     a->out = output(b, op->out);
     a->keys = take(b, REGION_PAGES, entries * a->key_width * sizeof *a->keys);
     a->values = take(b, REGION_PAGES, entries * a->value_width * sizeof *a->values);
+    a->page_stride = b->compiled->page_bytes / sizeof *a->keys;
     a->queries = scratch(b, (uint64_t)b->rows * a->heads * a->key_width * sizeof *a->queries);
     a->splits = attention_splits(b->gpu, a, b->config->max_context);
     a->parts = scratch(b, attention_parts_bytes(a, b->rows));
@@ -305,11 +306,18 @@ static bool allocate_regions(Binder *b, Error *error) {
                                                     "the cached keys and values", "the recurrent states"};
     b->compiled->slot_bytes = b->sizes[REGION_SLOTS];
     b->sizes[REGION_SLOTS] *= b->config->slots;
+    b->compiled->page_bytes = b->sizes[REGION_PAGES];
+    b->sizes[REGION_PAGES] *= b->config->pages;
     b->sizes[REGION_VALUES] = layout_buffers(b->buffers, b->buffer_count, ALIGNMENT);
     for (int i = 0; i < REGION_COUNT; i++) {
         log_line(&b->config->log, LOG_DEBUG, "GPU memory for %s: %.1f MB", names[i],
                  (double)b->sizes[i] / 1e6);
         if (!cuda_allocate(&b->compiled->regions[i], b->sizes[i], names[i], error)) return false;
+        /* State is saved in whole units, and what was never written must not be another program's data. */
+        if (i >= REGION_PAGES &&
+            !cuda_ok(cudaMemsetAsync(b->compiled->regions[i], 0, b->sizes[i], b->gpu->stream), "starting",
+                     error))
+            return false;
     }
     return true;
 }
@@ -339,11 +347,30 @@ static bool compile_with(Binder *b, Arena *temporary, Error *error) {
                    "loading weights", error);
 }
 
+static bool check_format(const Matrix *matrix, Error *error) {
+    if (format_has_kernels(matrix->format)) return true;
+    error_set(error, ERROR_UNSUPPORTED, "there are no CUDA kernels for %s weights",
+              format_traits(matrix->format)->name);
+    return fail_remedy(error, "Use --device cpu, or a file in another format, such as Q4_K_M.");
+}
+
+static bool check_formats(const Program *p, Error *error) {
+    for (const Op *op = p->ops; op < p->ops + p->op_count; op++)
+        if ((op->kind == OP_EMBED && !check_format(&op->embed.table, error)) ||
+            (op->kind == OP_PROJECT && !check_format(&op->project.matrix, error)))
+            return false;
+    for (const ExpertBank *bank = p->banks; bank < p->banks + p->bank_count; bank++)
+        if (!check_format(bank->gate, error) || !check_format(bank->up, error) ||
+            !check_format(bank->down, error))
+            return false;
+    return true;
+}
+
 bool compile_program(Compiled *compiled, const Program *program, const DeviceConfig *config, const Gpu *gpu,
                      Error *error) {
     Binder binder = {compiled, program, config, gpu, .measuring = true};
     Arena temporary = {0};
-    bool ok = compile_with(&binder, &temporary, error);
+    bool ok = check_formats(program, error) && compile_with(&binder, &temporary, error);
     arena_free(&temporary);
     return ok;
 }

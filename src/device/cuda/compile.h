@@ -52,6 +52,7 @@ typedef struct Compiled {
     uint32_t instruction_count, placement_count;
     void **values;       /* [value]: where a stored one lies */
     uint64_t slot_bytes; /* every recurrent state of one sequence */
+    uint64_t page_bytes; /* one page of every paged state */
     uint8_t *regions[REGION_COUNT];
     Arena arena;
 } Compiled;

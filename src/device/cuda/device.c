@@ -1,4 +1,6 @@
 /* The CUDA device: runs a compiled program on one stream, and replays decode steps as graphs. */
+#include <string.h>
+
 #include "device/cuda/batch.h"
 #include "device/cuda/card.h"
 #include "device/cuda/pool.h"
@@ -143,18 +145,54 @@ static bool read_value(Device *device, ValueId value, uint32_t first_row, uint32
            finish(device, error);
 }
 
+static uint64_t unit_bytes(const Cuda *c, StateKind kind) {
+    return kind == STATE_PAGED ? c->compiled.page_bytes : c->compiled.slot_bytes;
+}
+
+/* A saved slot ends in a word that says which of its convolution histories is current. */
+static uint64_t state_bytes(const Device *device, StateKind kind) {
+    uint64_t bytes = unit_bytes((const Cuda *)device, kind);
+    return bytes + (bytes && kind == STATE_RECURRENT ? sizeof(uint32_t) : 0);
+}
+
+static uint8_t *find_unit(const Cuda *c, StateKind kind, uint32_t unit, Error *error) {
+    bool paged = kind == STATE_PAGED;
+    if (unit < (paged ? c->config.pages : c->config.slots))
+        return c->compiled.regions[paged ? REGION_PAGES : REGION_SLOTS] + unit * unit_bytes(c, kind);
+    error_set(error, ERROR_INVALID_ARGUMENT, "there is no %s %u", paged ? "page" : "slot", unit);
+    return NULL;
+}
+
+static bool move_unit(Cuda *c, StateKind kind, void *to, const void *from, Error *error) {
+    return to && from &&
+           cuda_ok(cudaMemcpyAsync(to, from, unit_bytes(c, kind), cudaMemcpyDefault, c->gpu.stream),
+                   "moving state", error);
+}
+
 static bool copy_state(Device *device, StateKind kind, uint32_t to, uint32_t from, Error *error) {
-    if (kind != STATE_RECURRENT) return fail(error, ERROR_UNSUPPORTED, "this device cannot copy a page");
     Cuda *c = (Cuda *)device;
-    uint8_t *slots = c->compiled.regions[REGION_SLOTS];
-    uint64_t bytes = c->compiled.slot_bytes;
-    if (bytes == 0 || to == from) return true;
-    if (MAX(to, from) >= c->config.slots)
-        return fail(error, ERROR_INVALID_ARGUMENT, "there is no slot %u", MAX(to, from));
-    c->batcher.history[to] = c->batcher.history[from];
-    return cuda_ok(cudaMemcpyAsync(slots + to * bytes, slots + from * bytes, bytes, cudaMemcpyDeviceToDevice,
-                                   c->gpu.stream),
-                   "copying a recurrent state", error);
+    if (unit_bytes(c, kind) == 0 || to == from) return true;
+    if (!move_unit(c, kind, find_unit(c, kind, to, error), find_unit(c, kind, from, error), error))
+        return false;
+    if (kind == STATE_RECURRENT) c->batcher.history[to] = c->batcher.history[from];
+    return true;
+}
+
+static bool save_state(Device *device, StateKind kind, uint32_t unit, void *out, Error *error) {
+    Cuda *c = (Cuda *)device;
+    if (unit_bytes(c, kind) == 0) return true;
+    if (!move_unit(c, kind, out, find_unit(c, kind, unit, error), error)) return false;
+    if (kind == STATE_RECURRENT)
+        memcpy((uint8_t *)out + unit_bytes(c, kind), &(uint32_t){c->batcher.history[unit]}, sizeof(uint32_t));
+    return finish(device, error);
+}
+
+static bool load_state(Device *device, StateKind kind, uint32_t unit, const void *bytes, Error *error) {
+    Cuda *c = (Cuda *)device;
+    if (unit_bytes(c, kind) == 0) return true;
+    if (!move_unit(c, kind, find_unit(c, kind, unit, error), bytes, error)) return false;
+    if (kind == STATE_RECURRENT) c->batcher.history[unit] = ((const uint8_t *)bytes)[unit_bytes(c, kind)] & 1;
+    return finish(device, error);
 }
 
 static uint64_t expert_bytes(const Device *device, uint32_t bank) {
@@ -233,7 +271,10 @@ const DeviceApi *weir_device_plugin(void) {
         .run = run,
         .finish = finish,
         .read = read_value,
+        .state_bytes = state_bytes,
         .copy_state = copy_state,
+        .save_state = save_state,
+        .load_state = load_state,
     };
     return &api;
 }

@@ -18,9 +18,11 @@ bool attention_is_fast(const State *state) {
     return widths_are_fast(state->key_width, state->value_width);
 }
 
-/* The first entry of a KV head in the page that holds `index`. */
-DEVICE size_t page_entry(const Attention &op, const uint32_t *pages, uint32_t index, uint32_t kv_head) {
-    return ((size_t)pages[index / PAGE_TOKENS] * op.kv_heads + kv_head) * PAGE_TOKENS;
+/* A KV head's key or value at `index`. The rest of its page follows. */
+DEVICE uint16_t *cached(const Attention &op, bool value, const uint32_t *pages, uint32_t index,
+                        uint32_t kv_head) {
+    return (value ? op.values : op.keys) + pages[index / PAGE_TOKENS] * op.page_stride +
+           (kv_head * PAGE_TOKENS + index % PAGE_TOKENS) * (value ? op.value_width : op.key_width);
 }
 
 /* A block takes one head of one row: the queries, then the keys, then the values. */
@@ -30,10 +32,9 @@ static __global__ void store_heads(ARGUMENT Attention op, ARGUMENT Batch batch) 
     bool query = blockIdx.y < op.heads, value = blockIdx.y >= op.heads + op.kv_heads;
     uint32_t head = query ? blockIdx.y : (blockIdx.y - op.heads) % op.kv_heads;
     uint32_t width = value ? op.value_width : op.key_width;
-    size_t from = row * (query ? op.heads : op.kv_heads) + head, to = from;
-    if (!query)
-        to = page_entry(op, batch.pages + info.first_page, info.index, head) + info.index % PAGE_TOKENS;
-    half *out = (half *)(query ? op.queries : value ? op.values : op.keys) + to * width;
+    size_t from = row * (query ? op.heads : op.kv_heads) + head;
+    half *out = (half *)(query ? op.queries + from * width
+                               : cached(op, value, batch.pages + info.first_page, info.index, head));
     const Heads &heads = query ? op.q : op.k;
     const float *x = (value ? op.v : heads.x) + from * width, *weight = value ? NULL : heads.norm.weight;
     if (weight && threadIdx.x * 8 < width) prefetch(weight + threadIdx.x * 8);
@@ -91,15 +92,14 @@ DEVICE void attend(const Attention &op, const uint32_t *pages, uint32_t kv_head,
     uint32_t queries = base + L::QUERIES + (first_query + lane % 16) * L::PITCH + lane / 16 * 16;
     uint32_t keys = base + (lane / 16 * 8 + lane % 8) * L::PITCH + lane / 8 % 2 * 16;
     uint32_t values = base + L::VALUES + lane % 16 * L::PITCH + 2 * first_column + lane / 16 * 16;
-    auto fetch = [&](uint32_t to, const uint16_t *cache, uint32_t width, uint32_t start) {
-        L::fetch(to, cache + page_entry(op, pages, start, kv_head) * width, width, PAGE_TOKENS, end - start,
-                 width);
+    auto fetch = [&](uint32_t to, bool value, uint32_t width, uint32_t start) {
+        L::fetch(to, cached(op, value, pages, start, kv_head), width, PAGE_TOKENS, end - start, width);
     };
     s = {{-INFINITY, -INFINITY}};
-    fetch(base, op.keys, op.key_width, first_page * PAGE_TOKENS);
+    fetch(base, false, op.key_width, first_page * PAGE_TOKENS);
     for (uint32_t start = first_page * PAGE_TOKENS; start < end; start += PAGE_TOKENS) {
         __syncthreads();
-        fetch(base + L::VALUES, op.values, op.value_width, start);
+        fetch(base + L::VALUES, true, op.value_width, start);
         await_copies<1>();
         __syncthreads();
         float scores[PAGE_TOKENS / 8][4] = {};
@@ -115,7 +115,7 @@ DEVICE void attend(const Attention &op, const uint32_t *pages, uint32_t kv_head,
         }
         await_copies<0>();
         __syncthreads();
-        if (start + PAGE_TOKENS < end) fetch(base, op.keys, op.key_width, start + PAGE_TOKENS);
+        if (start + PAGE_TOKENS < end) fetch(base, false, op.key_width, start + PAGE_TOKENS);
 
 #pragma unroll
         for (int r = 0; r < 2; r++) {
@@ -232,11 +232,11 @@ static __global__ void __launch_bounds__(ATTENTION_THREADS)
     const uint32_t *pages = batch.pages + info.first_page;
 
     /* The first page can come as far as L2 while the row's own entry is still being stored. */
-    size_t entry = page_entry(op, pages, part * cut.pages * PAGE_TOKENS, kv_head);
+    uint32_t start = part * cut.pages * PAGE_TOKENS;
     for (uint32_t i = threadIdx.x * 32; i < PAGE_TOKENS * op.key_width; i += ATTENTION_THREADS * 32)
-        prefetch(op.keys + entry * op.key_width + i);
+        prefetch(cached(op, false, pages, start, kv_head) + i);
     for (uint32_t i = threadIdx.x * 32; i < PAGE_TOKENS * op.value_width; i += ATTENTION_THREADS * 32)
-        prefetch(op.values + entry * op.value_width + i);
+        prefetch(cached(op, true, pages, start, kv_head) + i);
     await_inputs();
 
     Lines<WIDTH>::fetch(shared_address(dynamic) + Lines<WIDTH>::QUERIES,
@@ -303,9 +303,8 @@ static __global__ void attend_general(ARGUMENT Attention op, ARGUMENT Batch batc
     float *out = op.out + own * op.value_width, top = -INFINITY, total = 0;
     await_inputs();
     for (uint32_t index = 0; index <= info.index; index++) {
-        size_t entry = page_entry(op, batch.pages + info.first_page, index, kv_head) + index % PAGE_TOKENS;
-        const half *key = (const half *)op.keys + entry * op.key_width;
-        const half *value = (const half *)op.values + entry * op.value_width;
+        const half *key = (const half *)cached(op, false, batch.pages + info.first_page, index, kv_head);
+        const half *value = (const half *)cached(op, true, batch.pages + info.first_page, index, kv_head);
         float dot = 0;
         for (uint32_t i = lane; i < op.key_width; i += WARP) dot = fmaf(query[i], key[i], dot);
         float score = lanes_sum(dot) * op.scale, larger = fmaxf(top, score);

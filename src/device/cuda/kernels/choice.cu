@@ -11,7 +11,13 @@ void launch_route(Gpu *gpu, const Choice *op, uint32_t rows) {
     launch<route>(gpu, rows, WARP, 0, *op);
 }
 
-enum { TOP_THREADS = 1024, THREAD_KEYS = 4, TOP_CHUNK = TOP_THREADS * THREAD_KEYS, HAND = 8, HANDS = TOP_THREADS / HAND };
+enum {
+    TOP_THREADS = 1024,
+    THREAD_KEYS = 4,
+    TOP_CHUNK = TOP_THREADS * THREAD_KEYS,
+    HAND = 8,
+    HANDS = TOP_THREADS / HAND
+};
 
 /* How many of `keys` are above `key`. A hand's threads count together. */
 DEVICE uint32_t rank_among(const Key *keys, uint32_t count, Key key) {
@@ -22,12 +28,13 @@ DEVICE uint32_t rank_among(const Key *keys, uint32_t count, Key key) {
     return rank;
 }
 
-/* A round of OP_TOP: each block keeps the best MAX_PICKS of one chunk of a row's `count` keys. The first round
- * makes its keys from the scores, and the last, which has one chunk, writes the picks.
+/* A round of OP_TOP: each block keeps the best MAX_PICKS of one chunk of a row's `count` keys. The first
+ * round makes its keys from the scores, and the last, which has one chunk, writes the picks.
  *
  * A chunk is dealt into hands. No key below the best of the hand in place MAX_PICKS can be kept, which leaves
  * about ninety, and those are ranked by counting. */
-static __global__ void __launch_bounds__(TOP_THREADS) top(ARGUMENT Choice op, const Key *in, uint32_t count, Key *out) {
+static __global__ void __launch_bounds__(TOP_THREADS)
+    top(ARGUMENT Choice op, const Key *in, uint32_t count, Key *out) {
     __shared__ Key candidates[TOP_CHUNK], hand_best[HANDS], bar;
     __shared__ uint32_t candidate_count;
     size_t row = blockIdx.x;
@@ -62,7 +69,8 @@ static __global__ void __launch_bounds__(TOP_THREADS) top(ARGUMENT Choice op, co
         if (i >= total) rank = i;
         if (!leads) continue;
         if (chunks > 1 && rank < MAX_PICKS) out[(row * MAX_PICKS + rank) * chunks + blockIdx.y] = key;
-        if (chunks == 1 && rank < op.picks) op.out[row * op.picks + rank] = {(int32_t)key_id(key), scores[key_id(key)]};
+        if (chunks == 1 && rank < op.picks)
+            op.out[row * op.picks + rank] = {(int32_t)key_id(key), scores[key_id(key)]};
     }
 }
 

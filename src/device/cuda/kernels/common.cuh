@@ -102,7 +102,8 @@ DEVICE float4 operator*(float4 a, float b) {
 }
 
 DEVICE float4 activate(float4 x, Activation activation) {
-    return {activate(x.x, activation), activate(x.y, activation), activate(x.z, activation), activate(x.w, activation)};
+    return {activate(x.x, activation), activate(x.y, activation), activate(x.z, activation),
+            activate(x.w, activation)};
 }
 
 DEVICE float norm_factor(float squares, const NormOp &norm) {
@@ -150,12 +151,13 @@ DEVICE void copy_async(uint32_t to, const void *from) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
 }
 
-/* The same, for bytes that nothing will read again soon. Weights would otherwise push the kernels' own code, and
- * everything else that each layer uses, out of L2. */
+/* The same, for bytes that nothing will read again soon. Weights would otherwise push the kernels' own code,
+ * and everything else that each layer uses, out of L2. */
 DEVICE void copy_async_once(uint32_t to, const void *from) {
     uint64_t policy;
     asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
-    asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "l"(policy)
+    asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
+                 "l"(policy)
                  : "memory");
 }
 

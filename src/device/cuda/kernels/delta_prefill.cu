@@ -1,10 +1,9 @@
 /* The gated delta rule for prefill, CHUNK rows at a time on tensor cores.
  *
- * Let S be the state before a chunk, g[i] the product of the decays through its row i, and u[i] the vector that
- * row i adds along its key. Then, with sums over j < i and j <= i,
- *     u[i] = beta[i] (v[i] - g[i] S k[i] - sum of g[i] / g[j] (k[i] . k[j]) u[j])
- *     out[i] = g[i] S q[i] + sum of g[i] / g[j] (q[i] . k[j]) u[j]
- * The first is a triangular system whose matrix does not involve S. So one kernel prepares the rows, a second
+ * Let S be the state before a chunk, g[i] the product of the decays through its row i, and u[i] the vector
+ * that row i adds along its key. Then, with sums over j < i and j <= i, u[i] = beta[i] (v[i] - g[i] S k[i] -
+ * sum of g[i] / g[j] (k[i] . k[j]) u[j]) out[i] = g[i] S q[i] + sum of g[i] / g[j] (q[i] . k[j]) u[j] The
+ * first is a triangular system whose matrix does not involve S. So one kernel prepares the rows, a second
  * inverts every chunk's matrix, and only the third, which carries S, is sequential.
  *
  * Operands are TF32, which has the range of a float. */
@@ -34,7 +33,9 @@ uint64_t delta_prepared_bytes(const DeltaOp *op, uint32_t rows) {
 }
 
 uint64_t delta_chunks_bytes(const DeltaOp *op, uint32_t rows, uint32_t sequences) {
-    return delta_is_fast(op) ? (uint64_t)(rows / QUERY_TILE_ROWS + sequences) * TILE_CHUNKS * op->v_heads * sizeof(Chunk) : 0;
+    return delta_is_fast(op)
+               ? (uint64_t)(rows / QUERY_TILE_ROWS + sequences) * TILE_CHUNKS * op->v_heads * sizeof(Chunk)
+               : 0;
 }
 
 /* Tensor cores ignore a float's low 13 bits, so this makes them round instead. */
@@ -42,7 +43,8 @@ DEVICE float to_tf32(float x) {
     return isfinite(x) ? __uint_as_float((__float_as_uint(x) + 0x1000) & ~0x1FFFu) : x;
 }
 
-/* c[16][8] += a[16][8] b[8][8], where `a` is laid out as c is. The lane's b is rows 2 t and 2 t + 1 of column g. */
+/* c[16][8] += a[16][8] b[8][8], where `a` is laid out as c is. The lane's b is rows 2 t and 2 t + 1 of column
+ * g. */
 DEVICE void mma_tf32(float c[4], const float a[4], float2 b) {
     asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
         "{%0, %1, %2, %3};"
@@ -54,7 +56,8 @@ DEVICE void mma_tf32(float c[4], const float a[4], float2 b) {
 enum { PREPARE_WARPS = 8 };
 
 /* A block fills the same KEY_WIDTH floats of a tile's prepared rows. */
-static __global__ void __launch_bounds__(PREPARE_WARPS *WARP) delta_prepare(ARGUMENT Delta delta, ARGUMENT Batch batch) {
+static __global__ void __launch_bounds__(PREPARE_WARPS *WARP)
+    delta_prepare(ARGUMENT Delta delta, ARGUMENT Batch batch) {
     const DeltaOp &op = delta.op;
     Rows tile = batch.query_tiles[blockIdx.y];
     BatchSequence sequence = batch.sequences[batch.rows[tile.first].sequence];
@@ -64,7 +67,8 @@ static __global__ void __launch_bounds__(PREPARE_WARPS *WARP) delta_prepare(ARGU
                               : (run % 2 * op.k_heads + run / 2) * op.key_width + own;
     await_inputs();
     for (uint32_t row = tile.first + warp_id(); row < tile.first + tile.count; row += PREPARE_WARPS) {
-        float4 y = live ? conv_output<float4>(delta.conv, sequence, row - sequence.rows.first, channel) : float4{};
+        float4 y =
+            live ? conv_output<float4>(delta.conv, sequence, row - sequence.rows.first, channel) : float4{};
         if (!values) {
             float squares = lanes_sum(y.x * y.x + y.y * y.y + y.z * y.z + y.w * y.w);
             y = y * (run % 2 ? key_factor(op, squares) : query_factor(op, squares));
@@ -76,7 +80,8 @@ static __global__ void __launch_bounds__(PREPARE_WARPS *WARP) delta_prepare(ARGU
 }
 
 /* The grid is the V heads by the tiles. A warp takes one chunk. */
-static __global__ void __launch_bounds__(TILE_CHUNKS *WARP) delta_solve(ARGUMENT Delta delta, ARGUMENT Batch batch) {
+static __global__ void __launch_bounds__(TILE_CHUNKS *WARP)
+    delta_solve(ARGUMENT Delta delta, ARGUMENT Batch batch) {
     __shared__ float systems[TILE_CHUNKS][CHUNK][CHUNK];
     const DeltaOp &op = delta.op;
     Rows tile = batch.query_tiles[blockIdx.y];
@@ -98,7 +103,8 @@ static __global__ void __launch_bounds__(TILE_CHUNKS *WARP) delta_solve(ARGUMENT
     if (lane < CHUNK) chunk.since_start[lane] = expf(log_g), chunk.until_end[lane] = expf(log_last - log_g);
 
     float kk[2][4] = {}, qk[2][4] = {};
-    const float *from = delta.prepared + (first + g) * prepared_floats(op) + k_head_of(op, head) * 2 * KEY_WIDTH + 4 * t;
+    const float *from =
+        delta.prepared + (first + g) * prepared_floats(op) + k_head_of(op, head) * 2 * KEY_WIDTH + 4 * t;
 #pragma unroll 4
     for (int column = 0; column < KEY_WIDTH; column += 16) {
         float4 q[2] = {}, k[2] = {};
@@ -137,7 +143,13 @@ static __global__ void __launch_bounds__(TILE_CHUNKS *WARP) delta_solve(ARGUMENT
     }
 }
 
-enum { SCAN_WARPS = 4, SCAN_THREADS = SCAN_WARPS * WARP, WARP_VALUES = 16, SCAN_VALUES = SCAN_WARPS * WARP_VALUES, SCAN_BUFFERS = 4 };
+enum {
+    SCAN_WARPS = 4,
+    SCAN_THREADS = SCAN_WARPS * WARP,
+    WARP_VALUES = 16,
+    SCAN_VALUES = SCAN_WARPS * WARP_VALUES,
+    SCAN_BUFFERS = 4
+};
 
 /* The padding spreads the rows of an operand over the banks. */
 struct ScanBuffer {
@@ -153,20 +165,24 @@ DEVICE void fetch_chunk(const Delta &delta, const BatchSequence &sequence, uint3
     int rows = (int)sequence.rows.count - (int)index * CHUNK;
     if (rows > 0) {
         const float *first = delta.prepared + (size_t)(sequence.rows.first + index * CHUNK) * stride;
-        auto fetch_rows = [&](float *lines, uint32_t pitch, uint32_t width, uint32_t from, uint32_t live_width) {
+        auto fetch_rows = [&](float *lines, uint32_t pitch, uint32_t width, uint32_t from,
+                              uint32_t live_width) {
             uint32_t column = threadIdx.x * 4 % width;
 #pragma unroll
             for (uint32_t i = 0; i < CHUNK; i += SCAN_THREADS * 4 / width) {
                 uint32_t row = i + threadIdx.x * 4 / width;
                 bool valid = (int)row < rows && column < live_width;
-                copy_async_or_zero(shared_address(lines + row * pitch + column), first + (valid ? row * stride + from + column : 0), valid);
+                copy_async_or_zero(shared_address(lines + row * pitch + column),
+                                   first + (valid ? row * stride + from + column : 0), valid);
             }
         };
         uint32_t first_value = blockIdx.y * SCAN_VALUES;
-        fetch_rows(to.qk[0], COUNT_OF(to.qk[0]), 2 * KEY_WIDTH, k_head_of(op, head) * 2 * KEY_WIDTH, 2 * KEY_WIDTH);
-        fetch_rows(to.v[0], COUNT_OF(to.v[0]), SCAN_VALUES, prepared_values(op) + head * op.value_width + first_value,
-                   op.value_width - first_value);
-        const Chunk *chunk = (const Chunk *)delta.chunks + ((size_t)sequence.first_tile * TILE_CHUNKS + index) * op.v_heads + head;
+        fetch_rows(to.qk[0], COUNT_OF(to.qk[0]), 2 * KEY_WIDTH, k_head_of(op, head) * 2 * KEY_WIDTH,
+                   2 * KEY_WIDTH);
+        fetch_rows(to.v[0], COUNT_OF(to.v[0]), SCAN_VALUES,
+                   prepared_values(op) + head * op.value_width + first_value, op.value_width - first_value);
+        const Chunk *chunk = (const Chunk *)delta.chunks +
+                             ((size_t)sequence.first_tile * TILE_CHUNKS + index) * op.v_heads + head;
         for (uint32_t i = threadIdx.x; i < sizeof(Chunk) / 16; i += SCAN_THREADS)
             copy_async(shared_address((uint4 *)&to.chunk + i), (const uint4 *)chunk + i);
     }
@@ -179,19 +195,23 @@ DEVICE void multiply_triangle(float out[2][4], const float a[2][4], const float 
     for (int n = 0; n < 2; n++) {
 #pragma unroll
         for (int k = 0; k <= n; k++)
-            mma_tf32(out[n], a[k], load_as<float2>(&matrix[8 * n + lane_id() / 4][8 * k + lane_id() % 4 * 2]));
+            mma_tf32(out[n], a[k],
+                     load_as<float2>(&matrix[8 * n + lane_id() / 4][8 * k + lane_id() % 4 * 2]));
     }
 }
 
-/* Takes the warp's 16 rows of S through a chunk. `out` is [value][row of the chunk], as are the arrays within. */
-DEVICE void advance_state(float state[KEY_WIDTH / 8][4], const ScanBuffer &in, uint32_t first_value, float out[2][4]) {
+/* Takes the warp's 16 rows of S through a chunk. `out` is [value][row of the chunk], as are the arrays
+ * within. */
+DEVICE void advance_state(float state[KEY_WIDTH / 8][4], const ScanBuffer &in, uint32_t first_value,
+                          float out[2][4]) {
     uint32_t g = lane_id() / 4, t = lane_id() % 4;
     float products[2][2][4] = {}; /* S q and S k */
 #pragma unroll
     for (int k = 0; k < KEY_WIDTH / 8; k++) {
 #pragma unroll
         for (int i = 0; i < 4; i++)
-            mma_tf32(products[i / 2][i % 2], state[k], load_as<float2>(&in.qk[i % 2 * 8 + g][i / 2 * KEY_WIDTH + 8 * k + 2 * t]));
+            mma_tf32(products[i / 2][i % 2], state[k],
+                     load_as<float2>(&in.qk[i % 2 * 8 + g][i / 2 * KEY_WIDTH + 8 * k + 2 * t]));
     }
     float residual[2][4], u[2][4] = {};
 #pragma unroll
@@ -199,7 +219,8 @@ DEVICE void advance_state(float state[KEY_WIDTH / 8][4], const ScanBuffer &in, u
         uint32_t row = c / 4 * 8 + 2 * t + c % 2;
         float decay = in.chunk.since_start[row];
         out[c / 4][c % 4] = decay * products[0][c / 4][c % 4];
-        residual[c / 4][c % 4] = fmaf(-decay, products[1][c / 4][c % 4], in.v[row][first_value + g + c / 2 % 2 * 8]);
+        residual[c / 4][c % 4] =
+            fmaf(-decay, products[1][c / 4][c % 4], in.v[row][first_value + g + c / 2 % 2 * 8]);
     }
     multiply_triangle(u, residual, in.chunk.solve);
     multiply_triangle(out, u, in.chunk.mix);
@@ -219,7 +240,8 @@ DEVICE void advance_state(float state[KEY_WIDTH / 8][4], const ScanBuffer &in, u
 }
 
 /* The grid is the V heads, by runs of values, by the prefill sequences. */
-static __global__ void __launch_bounds__(SCAN_THREADS) delta_scan(ARGUMENT Delta delta, ARGUMENT Batch batch) {
+static __global__ void __launch_bounds__(SCAN_THREADS)
+    delta_scan(ARGUMENT Delta delta, ARGUMENT Batch batch) {
     extern __shared__ uint4 dynamic[];
     ScanBuffer *buffers = (ScanBuffer *)dynamic;
     const DeltaOp &op = delta.op;
@@ -231,10 +253,12 @@ static __global__ void __launch_bounds__(SCAN_THREADS) delta_scan(ARGUMENT Delta
 #pragma unroll
         for (int i = 0; i < KEY_WIDTH / 4; i++)
             if (value + i % 2 * 8 < op.value_width && i / 2 * 8 + 2 * t < op.key_width)
-                use(state[i / 2] + i % 2 * 2, (float2 *)(state_row(delta, sequence, head, value + i % 2 * 8) + i / 2 * 8 + 2 * t));
+                use(state[i / 2] + i % 2 * 2,
+                    (float2 *)(state_row(delta, sequence, head, value + i % 2 * 8) + i / 2 * 8 + 2 * t));
     };
     await_inputs();
-    if (sequence.index) for_each_pair([](float *pair, float2 *stored) { pair[0] = stored->x, pair[1] = stored->y; });
+    if (sequence.index)
+        for_each_pair([](float *pair, float2 *stored) { pair[0] = stored->x, pair[1] = stored->y; });
 
 #pragma unroll 1
     for (int index = 1 - SCAN_BUFFERS; index * CHUNK < (int)sequence.rows.count; index++) {
@@ -250,7 +274,8 @@ static __global__ void __launch_bounds__(SCAN_THREADS) delta_scan(ARGUMENT Delta
 #pragma unroll
         for (int c = 0; c < 8; c++) {
             uint32_t row = c / 4 * 8 + c % 2, column = c / 2 % 2 * 8;
-            if (first + row < sequence.rows.count && value + column < op.value_width) to[row * width + column] = out[c / 4][c % 4];
+            if (first + row < sequence.rows.count && value + column < op.value_width)
+                to[row * width + column] = out[c / 4][c % 4];
         }
     }
     for_each_pair([](float *pair, float2 *stored) { *stored = {pair[0], pair[1]}; });
@@ -258,9 +283,11 @@ static __global__ void __launch_bounds__(SCAN_THREADS) delta_scan(ARGUMENT Delta
 
 void launch_delta_prefill(Gpu *gpu, const Delta *delta, const Batch *batch) {
     const DeltaOp &op = delta->op;
-    uint32_t tiles = batch->query_tile_count, sequences = batch->sequence_split.total - batch->sequence_split.decode;
+    uint32_t tiles = batch->query_tile_count,
+             sequences = batch->sequence_split.total - batch->sequence_split.decode;
     mark_used(gpu, KERNEL_DELTA_PREFILL);
-    launch<delta_prepare>(gpu, dim3(parts_of(prepared_floats(op), KEY_WIDTH), tiles), PREPARE_WARPS * WARP, 0, *delta, *batch);
+    launch<delta_prepare>(gpu, dim3(parts_of(prepared_floats(op), KEY_WIDTH), tiles), PREPARE_WARPS * WARP, 0,
+                          *delta, *batch);
     launch<delta_solve>(gpu, dim3(op.v_heads, tiles), TILE_CHUNKS * WARP, 0, *delta, *batch);
     launch<delta_scan>(gpu, dim3(op.v_heads, parts_of(op.value_width, SCAN_VALUES), sequences), SCAN_THREADS,
                        SCAN_BUFFERS * sizeof(ScanBuffer), *delta, *batch);

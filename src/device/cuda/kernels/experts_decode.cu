@@ -36,36 +36,28 @@ DEVICE void prefetch_table(const Experts &op) {
 template <bool LOCAL>
 static __global__ void __launch_bounds__(MATVEC_THREADS, LOCAL ? 2 : 1)
     experts_up(ARGUMENT Experts op, ARGUMENT Deal deal, ARGUMENT Room room, uint32_t first_row) {
-    PROBE(0)
     size_t row = first_row + blockIdx.z;
     Matvec<1, LOCAL> product(op.source, deal, room, blockIdx.x, op.up.tiles, 1);
     prefetch_table(op);
     if (!op.routes_itself || !op.scores_settled) await_inputs();
     const uint8_t *record = find_record(op, find_picks(op, row)[blockIdx.y].id);
     auto runs = [&](uint32_t run) { return Run{record, run ? op.gate : op.up, 0}; };
-    PROBE(1)
     product.start(runs);
-    PROBE(2)
     await_inputs();
-    PROBE(3)
     if (!record) return;
     product.load_operand(row, 1);
-    PROBE(4)
     product.multiply(runs);
-    PROBE(5)
 
     uint32_t column = product.first_tile * TILE_ROWS + threadIdx.x;
     if (threadIdx.x >= product.tiles * TILE_ROWS || column >= op.hidden.width) return;
     const_cast<float *>(op.hidden.x)[(row * op.route.picks + blockIdx.y) * op.hidden.width + column] =
         product.result(0, 0, threadIdx.x) * activate(product.result(1, 0, threadIdx.x), ACTIVATION_SILU);
-    PROBE_END(1)
 }
 
 /* A block has a run for the same outputs of every pick, and so can finish their weighted sum. */
 template <bool LOCAL>
 static __global__ void __launch_bounds__(MATVEC_THREADS, LOCAL ? 2 : 1)
     experts_down(ARGUMENT Experts op, ARGUMENT Deal deal, ARGUMENT Room room, uint32_t first_row) {
-    PROBE(0)
     __shared__ const uint8_t *records[MAX_PICKS];
     size_t row = first_row + blockIdx.y;
     uint32_t count = op.route.picks;
@@ -74,20 +66,16 @@ static __global__ void __launch_bounds__(MATVEC_THREADS, LOCAL ? 2 : 1)
     if (threadIdx.x < count) records[threadIdx.x] = find_record(op, picks[threadIdx.x].id);
     __syncthreads();
     auto runs = [&](uint32_t run) { return Run{records[run], op.down, run}; };
-    PROBE(1)
     product.start(runs);
-    PROBE(2)
     await_inputs();
-    PROBE(3)
-    if (op.routes_itself && blockIdx.x == 0 && threadIdx.x < count) op.route.out[row * count + threadIdx.x] = picks[threadIdx.x];
+    if (op.routes_itself && blockIdx.x == 0 && threadIdx.x < count)
+        op.route.out[row * count + threadIdx.x] = picks[threadIdx.x];
 
     uint32_t first_column = product.first_tile * TILE_ROWS;
     uint32_t columns = min(product.tiles * TILE_ROWS, op.sink.width - first_column);
     if (threadIdx.x < columns) prefetch_terms(op.sink, row, first_column + threadIdx.x);
     product.load_operand(row * count, count);
-    PROBE(4)
     product.multiply(runs);
-    PROBE(5)
 
     /* The slots are free by now, and take each pick's outputs. */
     float *outputs = (float *)product.shared(0);
@@ -98,16 +86,17 @@ static __global__ void __launch_bounds__(MATVEC_THREADS, LOCAL ? 2 : 1)
 #pragma unroll 1
         for (uint32_t column = lane_id(); column < columns; column += WARP) {
             float *kept = op.outputs + (row * count + pick) * op.sink.width + first_column + column;
-            outputs[pick * columns + column] = records[pick] ? *kept = product.result(pick, 0, column) : *kept;
+            outputs[pick * columns + column] =
+                records[pick] ? *kept = product.result(pick, 0, column) : *kept;
         }
     }
     __syncthreads();
     if (threadIdx.x >= columns) return;
     float sum = 0;
 #pragma unroll 4
-    for (uint32_t pick = 0; pick < count; pick++) sum = fmaf(picks[pick].weight, outputs[pick * columns + threadIdx.x], sum);
+    for (uint32_t pick = 0; pick < count; pick++)
+        sum = fmaf(picks[pick].weight, outputs[pick * columns + threadIdx.x], sum);
     write_sink(op.sink, row, first_column + threadIdx.x, sum, terms, false);
-    PROBE_END(2)
 }
 
 /* Spreads a matrix over `blocks` blocks, or more if a block would have too many tiles. */
@@ -119,10 +108,11 @@ static Deal deal_tiles(Deal deal, const Packed &matrix, uint32_t blocks) {
 }
 
 template <auto local, auto general>
-static void launch_half(Gpu *gpu, const Experts *op, const Source &source, const Deal &deal, dim3 grid, Rows rows,
-                        uint32_t operand_rows) {
+static void launch_half(Gpu *gpu, const Experts *op, const Source &source, const Deal &deal, dim3 grid,
+                        Rows rows, uint32_t operand_rows) {
     Room room = plan_room(gpu, &deal, 1, 1, operand_rows, source);
-    if (room.staged) launch_stage_decode(gpu, &source, {rows.first * operand_rows, rows.count * operand_rows});
+    if (room.staged)
+        launch_stage_decode(gpu, &source, {rows.first * operand_rows, rows.count * operand_rows});
     if (room.local)
         launch<local>(gpu, grid, MATVEC_THREADS, room.bytes, *op, deal, room, rows.first);
     else
@@ -132,8 +122,11 @@ static void launch_half(Gpu *gpu, const Experts *op, const Source &source, const
 void launch_experts_decode(Gpu *gpu, const Experts *op, Rows rows) {
     uint32_t picks = op->route.picks;
     mark_used(gpu, KERNEL_EXPERTS, op->up.format);
-    Deal up = deal_tiles(deal_warps(gpu, 2, MAX(op->up.unit_bytes, op->gate.unit_bytes)), op->up, gpu->processors / picks);
-    launch_half<experts_up<true>, experts_up<false>>(gpu, op, op->source, up, dim3(up.blocks, picks, rows.count), rows, 1);
+    Deal up = deal_tiles(deal_warps(gpu, 2, MAX(op->up.unit_bytes, op->gate.unit_bytes)), op->up,
+                         gpu->processors / picks);
+    launch_half<experts_up<true>, experts_up<false>>(gpu, op, op->source, up,
+                                                     dim3(up.blocks, picks, rows.count), rows, 1);
     Deal down = deal_tiles(deal_warps(gpu, picks, op->down.unit_bytes), op->down, gpu->processors);
-    launch_half<experts_down<true>, experts_down<false>>(gpu, op, op->hidden, down, dim3(down.blocks, rows.count), rows, picks);
+    launch_half<experts_down<true>, experts_down<false>>(gpu, op, op->hidden, down,
+                                                         dim3(down.blocks, rows.count), rows, picks);
 }

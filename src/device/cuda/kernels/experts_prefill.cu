@@ -77,8 +77,9 @@ static Sink plain_sink(float *out, uint32_t width) {
 void launch_experts_prefill(Gpu *gpu, const Experts *op, Rows rows) {
     uint32_t experts = op->route.width, picks = op->route.picks;
     Rows entries = {rows.first * picks, rows.count * picks};
-    Gemm gemm = {op->pool, op->up, op->gate, op->source.operand, op->source.stride,
-                 plain_sink(const_cast<float *>(op->hidden.x), op->hidden.width)};
+    Gemm gemm = {op->pool,          op->up,
+                 op->gate,          op->source.operand,
+                 op->source.stride, plain_sink(const_cast<float *>(op->hidden.x), op->hidden.width)};
     gemm.tokens = entries.count / experts > 3 * NARROW_TOKENS / 2 ? WIDE_TOKENS : NARROW_TOKENS;
     gemm.group_count = most_groups(experts, entries.count, gemm.tokens);
     ExpertGroup *groups = (ExpertGroup *)op->groups;

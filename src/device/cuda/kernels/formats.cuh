@@ -184,15 +184,15 @@ template <bool PACKED = false, typename Use> SHARED_WITH_HOST void with_format(F
     case FORMAT_Q4_K: return use(Q4_K());
     case FORMAT_Q5_K: return use(Q5_K());
     case FORMAT_Q6_K: return use(Q6_K());
-    case FORMAT_COUNT: return;
+    default: return; /* the device refuses these */
     }
 }
 
 /* ---- Codes ----
- * A group's 32 codes take BITS words. Codes 2 p and 2 p + 1 are pair p, and become one half2. Bytes lie in order.
- * So do halves, but in every other word, between those of the lane's other row. Narrower codes keep a pair 16 bits
- * apart: their low nibbles in words 0 to 3, and the bits above in the words after, placed so that one shift brings
- * them next to the nibbles of two pairs. */
+ * A group's 32 codes take BITS words. Codes 2 p and 2 p + 1 are pair p, and become one half2. Bytes lie in
+ * order. So do halves, but in every other word, between those of the lane's other row. Narrower codes keep a
+ * pair 16 bits apart: their low nibbles in words 0 to 3, and the bits above in the words after, placed so
+ * that one shift brings them next to the nibbles of two pairs. */
 
 struct HighBits {
     int word, shift;

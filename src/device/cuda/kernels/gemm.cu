@@ -58,8 +58,8 @@ SHARED_WITH_HOST constexpr uint32_t buffer_count(bool warpgroups) {
     return warpgroups ? 4 : 3;
 }
 
-/* Spans of the block's input rows in shared memory, each as two panels of TOKENS lines. Piece i of line r lies
- * at i ^ r % 8, so that eight lines can be read at once. */
+/* Spans of the block's input rows in shared memory, each as two panels of TOKENS lines. Piece i of line r
+ * lies at i ^ r % 8, so that eight lines can be read at once. */
 template <int TOKENS, int BUFFERS> struct Inputs {
     enum { PANEL_BYTES = TOKENS * LINE_BYTES, BYTES = 2 * PANEL_BYTES, COPIES = BYTES / 16 / GEMM_THREADS };
     const uint8_t *operand;
@@ -70,27 +70,32 @@ template <int TOKENS, int BUFFERS> struct Inputs {
 
     METHOD void fetch(uint32_t span) const {
         uint32_t line = threadIdx.x / 16, piece = threadIdx.x % 16;
-        uint32_t to = buffer(span) + piece / 8 * PANEL_BYTES + line * LINE_BYTES + (piece % 8 ^ line % 8) * 16;
+        uint32_t to =
+            buffer(span) + piece / 8 * PANEL_BYTES + line * LINE_BYTES + (piece % 8 ^ line % 8) * 16;
 #pragma unroll
         for (int i = 0; i < COPIES && span < spans; i++)
-            copy_async(to + i * (GEMM_THREADS / 16 * LINE_BYTES), (const uint4 *)operand + (from[i] + 16 * span));
+            copy_async(to + i * (GEMM_THREADS / 16 * LINE_BYTES),
+                       (const uint4 *)operand + (from[i] + 16 * span));
         commit_copies();
     }
 };
 
 /* Also brings the unit after next as far as L2, half with each span. */
-template <typename F> DEVICE void load_span(Span<F> &weights, const uint8_t *tile, uint32_t span, uint32_t spans) {
+template <typename F>
+DEVICE void load_span(Span<F> &weights, const uint8_t *tile, uint32_t span, uint32_t spans) {
     enum { BYTES = Span<F>::UNIT_BYTES, HALF = BYTES / 2, LINE = 64 };
     if (span >= spans) return;
     weights.load(tile + span / 2 * BYTES, span % 2);
 #pragma unroll
     for (int at = 0; at < HALF; at += WARP * LINE)
-        if (span + 3 < spans && at + lane_id() * LINE < HALF) prefetch(tile + ((span + 3) * HALF + at + lane_id() * LINE));
+        if (span + 3 < spans && at + lane_id() * LINE < HALF)
+            prefetch(tile + ((span + 3) * HALF + at + lane_id() * LINE));
 }
 
 /* A warp without a tile only helps to fetch. */
 template <typename F, int TOKENS>
-DEVICE void multiply(const uint8_t *tile, bool has_tile, const Inputs<TOKENS, 3> &inputs, float (&sums)[TOKENS / 8][4]) {
+DEVICE void multiply(const uint8_t *tile, bool has_tile, const Inputs<TOKENS, 3> &inputs,
+                     float (&sums)[TOKENS / 8][4]) {
     uint32_t lane = lane_id();
     Span<F> weights;
     if (has_tile) load_span(weights, tile, 0, inputs.spans);
@@ -116,11 +121,12 @@ DEVICE void multiply(const uint8_t *tile, bool has_tile, const Inputs<TOKENS, 3>
     }
 }
 
-/* While one warpgroup expands its weights, the other three keep the tensor cores busy, so they must not move in
- * step. A warp's arrival in the middle of span s says that its copies of s + 1 have landed and that it is done
- * with s - 1, and nobody waits for that until s + 1 begins. */
+/* While one warpgroup expands its weights, the other three keep the tensor cores busy, so they must not move
+ * in step. A warp's arrival in the middle of span s says that its copies of s + 1 have landed and that it is
+ * done with s - 1, and nobody waits for that until s + 1 begins. */
 template <typename F, int TOKENS>
-DEVICE void multiply(const uint8_t *tile, bool, const Inputs<TOKENS, 4> &inputs, float (&sums)[TOKENS / 8][4]) {
+DEVICE void multiply(const uint8_t *tile, bool, const Inputs<TOKENS, 4> &inputs,
+                     float (&sums)[TOKENS / 8][4]) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
     Span<F> weights;
     SplitBarrier barrier;
@@ -166,7 +172,8 @@ struct OutputRow {
     float scale;
 };
 
-/* Finishes `count` rows, BATCH a thread at a time, as float or float4. Gates are the second half of the columns. */
+/* Finishes `count` rows, BATCH a thread at a time, as float or float4. Gates are the second half of the
+ * columns. */
 template <typename T, int BATCH>
 DEVICE void finish_rows(const Gemm &op, const float *passed, const OutputRow *rows, int count) {
     enum { WIDTH = sizeof(T) / sizeof(float) };
@@ -179,12 +186,14 @@ DEVICE void finish_rows(const Gemm &op, const float *passed, const OutputRow *ro
         SinkTerms<T> terms[BATCH];
 #pragma unroll
         for (int i = 0; i < BATCH; i++)
-            if (first + i * step < count) terms[i] = read_terms<T>(op.sink, rows[first + i * step].row, column);
+            if (first + i * step < count)
+                terms[i] = read_terms<T>(op.sink, rows[first + i * step].row, column);
 #pragma unroll
         for (int i = 0, line = first; i < BATCH && line < count; i++, line += step) {
             const float *sums = passed + line * PASS_PITCH + own;
             if (paired) terms[i].gate = load_as<T>(sums + columns) * rows[line].scale;
-            write_sink(op.sink, rows[line].row, column, load_as<T>(sums) * rows[line].scale, terms[i], paired || op.sink.gate);
+            write_sink(op.sink, rows[line].row, column, load_as<T>(sums) * rows[line].scale, terms[i],
+                       paired || op.sink.gate);
         }
     }
 }
@@ -192,7 +201,8 @@ DEVICE void finish_rows(const Gemm &op, const float *passed, const OutputRow *ro
 /* The grid is the runs of input rows by the runs of tiles. Short runs repeat their last member. With a gate
  * matrix, half of the warps take that. */
 template <typename F, int TOKENS, bool WARPGROUPS>
-static __global__ void __launch_bounds__(GEMM_THREADS, TOKENS == NARROW_TOKENS && F::BITS < 8 ? 2 : 1) gemm(ARGUMENT Gemm op) {
+static __global__ void __launch_bounds__(GEMM_THREADS, TOKENS == NARROW_TOKENS && F::BITS < 8 ? 2 : 1)
+    gemm(ARGUMENT Gemm op) {
     extern __shared__ uint4 dynamic[];
     __shared__ OutputRow output_rows[TOKENS];
     await_inputs();
@@ -219,19 +229,22 @@ static __global__ void __launch_bounds__(GEMM_THREADS, TOKENS == NARROW_TOKENS &
     inputs.fetch(0);
     inputs.fetch(1);
     if (threadIdx.x < TOKENS) {
-        const uint8_t *scale = op.operand + (size_t)in_row(threadIdx.x) * op.stride + op.matrix.units * UNIT_OPERAND_BYTES;
+        const uint8_t *scale =
+            op.operand + (size_t)in_row(threadIdx.x) * op.stride + op.matrix.units * UNIT_OPERAND_BYTES;
         output_rows[threadIdx.x] = {out_row(threadIdx.x), load_as<UnitScale>(scale).scale};
     }
 
     uint32_t warp = warp_id(), block_tiles = op.gate.outputs ? GEMM_WARPS / 2 : GEMM_WARPS;
     uint32_t tile = blockIdx.y * block_tiles + (warp & (block_tiles - 1));
     weights += warp < block_tiles ? op.matrix.offset : op.gate.offset;
-    weights += (size_t)min(tile, op.matrix.tiles - 1) * op.matrix.planes * op.matrix.units * Span<F>::UNIT_BYTES;
+    weights +=
+        (size_t)min(tile, op.matrix.tiles - 1) * op.matrix.planes * op.matrix.units * Span<F>::UNIT_BYTES;
     float sums[TOKENS / 8][4] = {};
     multiply<F>(weights, tile < op.matrix.tiles, inputs, sums);
 
     enum { PASS_ROWS = TOKENS / PASSES };
-    float *passed = (float *)dynamic, *own = passed + lane_id() % 4 * 2 * PASS_PITCH + warp * TILE_ROWS + lane_id() / 4;
+    float *passed = (float *)dynamic,
+          *own = passed + lane_id() % 4 * 2 * PASS_PITCH + warp * TILE_ROWS + lane_id() / 4;
 #pragma unroll 1
     for (int pass = 0; pass < PASSES && pass * PASS_ROWS < run.count; pass++) {
         __syncthreads();
@@ -242,7 +255,8 @@ static __global__ void __launch_bounds__(GEMM_THREADS, TOKENS == NARROW_TOKENS &
         __syncthreads();
         int count = min(run.count - pass * PASS_ROWS, PASS_ROWS);
         if (op.sink.width % 4 == 0)
-            finish_rows<float4, TOKENS == WIDE_TOKENS ? 2 : 1>(op, passed, output_rows + pass * PASS_ROWS, count);
+            finish_rows<float4, TOKENS == WIDE_TOKENS ? 2 : 1>(op, passed, output_rows + pass * PASS_ROWS,
+                                                               count);
         else
             finish_rows<float, 1>(op, passed, output_rows + pass * PASS_ROWS, count);
     }
@@ -284,7 +298,8 @@ void launch_gemm(Gpu *gpu, const Gemm *op) {
 void launch_product_prefill(Gpu *gpu, const Product *op, Rows rows) {
     launch_stage_prefill(gpu, &op->source, rows);
     for (const Segment *s = op->segments; s < op->segments + op->segment_count; s++) {
-        uint32_t wide_blocks = parts_of(rows.count, WIDE_TOKENS) * parts_of(s->matrix.tiles + s->gate.tiles, GEMM_WARPS);
+        uint32_t wide_blocks =
+            parts_of(rows.count, WIDE_TOKENS) * parts_of(s->matrix.tiles + s->gate.tiles, GEMM_WARPS);
         bool narrow = rows.count <= NARROW_TOKENS || wide_blocks * 3 <= gpu->processors;
         Gemm gemm = {op->weights, s->matrix, s->gate, op->source.operand, op->source.stride, s->sink};
         gemm.tokens = narrow ? NARROW_TOKENS : WIDE_TOKENS, gemm.rows = rows;

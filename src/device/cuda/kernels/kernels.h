@@ -84,7 +84,7 @@ typedef struct BatchSequence {
     Rows rows;
     uint32_t index, slot;
     uint32_t first_tile; /* in Batch.query_tiles, if it is prefilled */
-    uint32_t history; /* which of the slot's two convolution histories is current */
+    uint32_t history;    /* which of the slot's two convolution histories is current */
 } BatchSequence;
 
 typedef struct Batch {
@@ -107,6 +107,7 @@ typedef struct Packed {
     uint32_t tiles, planes, units, unit_bytes;
 } Packed;
 
+bool format_has_kernels(Format format);
 Packed packed_shape(const Matrix *matrix);
 
 static inline uint64_t packed_bytes(const Packed *packed) {
@@ -233,7 +234,8 @@ typedef struct Attention {
     float *out;
     uint32_t heads, kv_heads, key_width, value_width;
     float scale;
-    uint16_t *keys, *values; /* halves, [page][kv head][PAGE_TOKENS][width] */
+    uint16_t *keys, *values; /* halves, [kv head][PAGE_TOKENS][width], of page 0 */
+    uint64_t page_stride;    /* in halves */
     uint16_t *queries;       /* scratch: halves, [row][head][key_width] */
     uint32_t splits;         /* the most parts that a decode row's context is cut into */
     float *parts;            /* scratch for them */
@@ -265,7 +267,7 @@ typedef struct Delta {
     const float *a, *b;
     float *out;
     DeltaOp op;
-    Recurrent state; /* [v head][value_width][key_width] */
+    Recurrent state;          /* [v head][value_width][key_width] */
     float *prepared, *chunks; /* scratch for prefill */
 } Delta;
 

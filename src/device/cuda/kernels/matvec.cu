@@ -37,7 +37,6 @@ struct Deals {
 template <int STEPS, bool LOCAL>
 static __global__ void __launch_bounds__(MATVEC_THREADS, LOCAL ? 2 : 1)
     matvec(ARGUMENT Product op, ARGUMENT Deals deals, ARGUMENT Room room, Rows rows) {
-    PROBE(0)
     uint32_t which = 0, block = blockIdx.x;
 #pragma unroll 1
     for (; block >= deals.of[which].blocks; which++) block -= deals.of[which].blocks;
@@ -48,19 +47,14 @@ static __global__ void __launch_bounds__(MATVEC_THREADS, LOCAL ? 2 : 1)
                                  min(rows.count - blockIdx.y * DECODE_TILE, DECODE_TILE));
     auto runs = [&](uint32_t run) { return Run{op.weights, run ? segment.gate : segment.matrix, 0}; };
     prefetch_source(op.source);
-    PROBE(1)
     product.start(runs);
-    PROBE(2)
     await_inputs();
-    PROBE(3)
 
     uint32_t first_column = product.first_tile * TILE_ROWS;
     uint32_t columns = min(product.tiles * TILE_ROWS, sink.width - first_column);
     if (threadIdx.x < columns) prefetch_terms(sink, first_row, first_column + threadIdx.x);
     product.load_operand(first_row, product.rows);
-    PROBE(4)
     product.multiply(runs);
-    PROBE(5)
 
 #pragma unroll 1
     for (uint32_t i = threadIdx.x; i < product.rows * columns; i += MATVEC_THREADS) {
@@ -70,7 +64,6 @@ static __global__ void __launch_bounds__(MATVEC_THREADS, LOCAL ? 2 : 1)
         write_sink(sink, first_row + row, first_column + column, product.result(0, row, column), terms,
                    segment.gate.outputs || sink.gate);
     }
-    PROBE_END(0)
 }
 
 /* Gives the blocks about equal bytes, and each processor the same number of blocks: one, if that is enough.
@@ -81,7 +74,8 @@ static uint32_t deal_segments(const Gpu *gpu, const Product *op, Deals *deals) {
     for (uint32_t i = 0; i < op->segment_count; i++) {
         const Segment &segment = op->segments[i];
         Deal &deal = deals->of[i];
-        deal = deal_warps(gpu, segment.gate.outputs ? 2 : 1, MAX(segment.matrix.unit_bytes, segment.gate.unit_bytes));
+        deal = deal_warps(gpu, segment.gate.outputs ? 2 : 1,
+                          MAX(segment.matrix.unit_bytes, segment.gate.unit_bytes));
         blocks += deal.blocks = segment.matrix.tiles;
         fewest += parts_of(segment.matrix.tiles, MOST_TILES / deal.runs);
     }
@@ -89,7 +83,8 @@ static uint32_t deal_segments(const Gpu *gpu, const Product *op, Deals *deals) {
         uint32_t lightest = 0, least = UINT32_MAX;
         for (uint32_t i = 0; i < op->segment_count; i++) {
             const Deal &deal = deals->of[i];
-            uint32_t tiles = (deal.tiles + 1) * deal.runs, bytes = tiles * op->segments[i].matrix.planes * deal.slot_bytes;
+            uint32_t tiles = (deal.tiles + 1) * deal.runs,
+                     bytes = tiles * op->segments[i].matrix.planes * deal.slot_bytes;
             if (tiles <= MOST_TILES && bytes < least) lightest = i, least = bytes;
         }
         Deal &deal = deals->of[lightest];
@@ -100,7 +95,8 @@ static uint32_t deal_segments(const Gpu *gpu, const Product *op, Deals *deals) {
 }
 
 void launch_product_decode(Gpu *gpu, const Product *op, Rows rows) {
-    for (uint32_t i = 0; i < op->segment_count; i++) mark_used(gpu, KERNEL_MATVEC, op->segments[i].matrix.format);
+    for (uint32_t i = 0; i < op->segment_count; i++)
+        mark_used(gpu, KERNEL_MATVEC, op->segments[i].matrix.format);
     Deals deals = {};
     dim3 grid(deal_segments(gpu, op, &deals), parts_of(rows.count, DECODE_TILE));
     uint32_t tile_rows = MIN(rows.count, DECODE_TILE);

@@ -1,20 +1,20 @@
 /* The core of every decode product: a block multiplies a few runs of weight tiles by up to DECODE_TILE rows.
  *
- * A run is consecutive tiles of one matrix, and is dealt to some of the warps in equal consecutive shares of its
- * units. Each warp streams its share through two slots of shared memory, and leaves a partial sum for each tile
- * that it touches. Streaming starts before the inputs exist, which is what hides the gap between two kernels.
+ * A run is consecutive tiles of one matrix, and is dealt to some of the warps in equal consecutive shares of
+ * its units. Each warp streams its share through two slots of shared memory, and leaves a partial sum for
+ * each tile that it touches. Streaming starts before the inputs exist, which is what hides the gap between
+ * two kernels.
  *
  * The shares depend on the matrices and the card only, and a row is one column of every tensor-core step. So
  * a row's bits are the same in any company. */
 #pragma once
 
 #include "device/cuda/kernels/product.cuh"
-#include "/tmp/k/probe.cuh"
 
 enum {
     MATVEC_WARPS = 16,
     MATVEC_THREADS = MATVEC_WARPS * WARP,
-    MMA_ROWS = 8,               /* input rows in one tensor-core step */
+    MMA_ROWS = 8,                /* input rows in one tensor-core step */
     MOST_BLOCK_TILES = MAX_PICKS /* in all its runs */
 };
 
@@ -32,7 +32,6 @@ struct Room {
     uint32_t sums, operand, bytes;
     bool staged; /* an earlier kernel has made the operand */
     bool local;  /* the operand lies in shared memory */
-    PROBE_FIELDS
 };
 
 /* Leaves the blocks and tiles to the caller. A large card keeps room for two kernels side by side. */
@@ -64,7 +63,6 @@ static inline Room plan_room(const Gpu *gpu, const Deal *deals, uint32_t deal_co
     room.local = with_operand + STATIC_BYTES <= gpu->shared_bytes;
     room.staged = !room.local || operand_rows * source.units > MOST_UNITS_STAGED_IN_PLACE;
     room.bytes = room.local ? (uint32_t)with_operand : room.operand;
-    PROBE_SETUP
     return room;
 }
 
@@ -83,7 +81,8 @@ DEVICE void stage_unit(const Source &source, size_t row, uint32_t unit, uint8_t 
     *(uint4 *)halves = to_halves(v, scaling.apply);
     if (source.remainders) *(uint4 *)(halves + source.remainders) = to_remainders(v, scaling.apply);
     if (norms_whole_row(source)) squares = lanes_sum(squares);
-    if (lane == 0) ((UnitScale *)(operand + source.units * UNIT_OPERAND_BYTES))[unit] = {scaling.undo, squares};
+    if (lane == 0)
+        ((UnitScale *)(operand + source.units * UNIT_OPERAND_BYTES))[unit] = {scaling.undo, squares};
 }
 
 template <typename F, int STEPS>
@@ -99,7 +98,8 @@ DEVICE void multiply_unit(const uint8_t *unit, const uint8_t *const inputs[STEPS
             uint4 even = span.fragment(j), odd = span.fragment(j + 1);
 #pragma unroll
             for (int i = 0; i < (F::BITS == 16 ? 2 : 1) * STEPS; i++) {
-                uint4 b = load_as<uint4>(inputs[i % STEPS] + i / STEPS * remainders + s * 2 * SPAN_WIDTH + j * 32);
+                uint4 b =
+                    load_as<uint4>(inputs[i % STEPS] + i / STEPS * remainders + s * 2 * SPAN_WIDTH + j * 32);
                 mma(sums[i % STEPS][0], even, b.x, b.y);
                 mma(sums[i % STEPS][1], odd, b.z, b.w);
             }
@@ -114,9 +114,9 @@ struct Run {
     uint32_t operand_row;
 };
 
-/* One block's product, for STEPS * MMA_ROWS rows at most. With LOCAL, the compiler knows that the operand is in
- * shared memory. Threads call, in this order: start, await_inputs, load_operand, multiply, and then result as
- * they need. `runs` is a function from a run's number to its Run. */
+/* One block's product, for STEPS * MMA_ROWS rows at most. With LOCAL, the compiler knows that the operand is
+ * in shared memory. Threads call, in this order: start, await_inputs, load_operand, multiply, and then result
+ * as they need. `runs` is a function from a run's number to its Run. */
 template <int STEPS, bool LOCAL> struct Matvec {
     const Source &source;
     const Deal &deal;
@@ -145,8 +145,8 @@ template <int STEPS, bool LOCAL> struct Matvec {
         return of_tiles;
     }
 
-    METHOD Matvec(const Source &source, const Deal &deal, const Room &room, uint32_t block, uint32_t matrix_tiles,
-                  uint32_t rows)
+    METHOD Matvec(const Source &source, const Deal &deal, const Room &room, uint32_t block,
+                  uint32_t matrix_tiles, uint32_t rows)
         : source(source), deal(deal), room(room), first_tile(block * deal.tiles),
           tiles(min(deal.tiles, matrix_tiles - first_tile)), rows(rows), warp(warp_id()),
           operand(shared(room.operand)), run(warp < deal.warps ? warp / deal.run_warps : deal.runs),
@@ -211,7 +211,8 @@ template <int STEPS, bool LOCAL> struct Matvec {
         if (norms_whole_row(source)) {
             float squares = 0;
 #pragma unroll 1
-            for (uint32_t unit = lane_id(); unit < source.units; unit += WARP) squares += unit_scales(row)[unit].squares;
+            for (uint32_t unit = lane_id(); unit < source.units; unit += WARP)
+                squares += unit_scales(row)[unit].squares;
             factor = norm_factor(lanes_sum(squares), source.norm);
         }
         if (lane_id() == 0) factors()[row] = factor;
@@ -219,7 +220,8 @@ template <int STEPS, bool LOCAL> struct Matvec {
 
     /* Adds `units` units of the current tile, from operand unit `unit` on, to `sum`. */
     template <typename F>
-    METHOD void multiply_units(uint32_t operand_row, uint32_t unit, uint32_t units, uint32_t &slot, float sum[STEPS][4]) {
+    METHOD void multiply_units(uint32_t operand_row, uint32_t unit, uint32_t units, uint32_t &slot,
+                               float sum[STEPS][4]) {
         enum { BYTES = Span<F>::UNIT_BYTES };
         uint32_t g = lane_id() / 4, t = lane_id() % 4, both_slots = (4 * warp + 1) * deal.slot_bytes;
         const uint8_t *inputs[STEPS]; /* columns beyond the last row repeat it */

@@ -89,11 +89,9 @@ DEVICE uint4 to_remainders(const float v[LANE_INPUTS], float scale) {
     return to_halves(rest, 1);
 }
 
-/* What a sink reads for one output, or for four in a float4. It is loaded apart from its use, so that the loads
- * overlap. */
-template <typename T> struct SinkTerms {
-    T bias, gate, add[2];
-};
+/* What a sink reads for one output, or for four in a float4. It is loaded apart from its use, so that the
+ * loads overlap. */
+template <typename T> struct SinkTerms { T bias, gate, add[2]; };
 
 template <typename T = float> DEVICE SinkTerms<T> read_terms(const Sink &sink, size_t row, uint32_t column) {
     size_t at = row * sink.width + column;

@@ -33,8 +33,7 @@ struct Share {
 
     METHOD void load(const float *row) {
 #pragma unroll
-        for (int i = 0; i < LANE_QUADS; i++)
-            quads[i] = load_as<float4>(row + column(i));
+        for (int i = 0; i < LANE_QUADS; i++) quads[i] = load_as<float4>(row + column(i));
     }
 
     /* May run before await_inputs, so it reads past the processor's own cache. */
@@ -114,7 +113,8 @@ static __global__ void __launch_bounds__(DECODE_THREADS)
     for (uint32_t r = 0; r < sequence.rows.count; r++) {
         size_t row = sequence.rows.first + r;
         float *own = inputs[r % 2];
-        if (thread < INPUT_THREADS) own[thread] = convolves ? conv_output<float>(conv, sequence, r, channel) : 0;
+        if (thread < INPUT_THREADS)
+            own[thread] = convolves ? conv_output<float>(conv, sequence, r, channel) : 0;
         if (thread == GATE_THREAD) gates[r % 2] = find_gates(delta, row, head);
         __syncthreads();
         if (thread >= STATE_THREADS) continue;

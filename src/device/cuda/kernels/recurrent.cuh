@@ -11,16 +11,20 @@ DEVICE float *history(const Conv &conv, const BatchSequence &sequence, uint32_t 
     return slot_floats(conv.state, sequence) + (size_t)which * (conv.taps - 1) * conv.width;
 }
 
-/* The input at the sequence's row r of this step, for one channel or four. Rows before the step are negative. */
-template <typename T> DEVICE T conv_input(const Conv &conv, const BatchSequence &sequence, int r, uint32_t channel) {
-    const float *row = r >= 0 ? conv.x + (size_t)(sequence.rows.first + r) * conv.width
-                              : history(conv, sequence, sequence.history) + (size_t)(conv.taps - 1 + r) * conv.width;
+/* The input at the sequence's row r of this step, for one channel or four. Rows before the step are negative.
+ */
+template <typename T>
+DEVICE T conv_input(const Conv &conv, const BatchSequence &sequence, int r, uint32_t channel) {
+    const float *row =
+        r >= 0 ? conv.x + (size_t)(sequence.rows.first + r) * conv.width
+               : history(conv, sequence, sequence.history) + (size_t)(conv.taps - 1 + r) * conv.width;
     return r >= 0 || sequence.index ? load_as<T>(row + channel) : T{};
 }
 
 enum { TAP_BATCH = 4 }; /* loads in flight */
 
-template <typename T> DEVICE T conv_output(const Conv &conv, const BatchSequence &sequence, int r, uint32_t channel) {
+template <typename T>
+DEVICE T conv_output(const Conv &conv, const BatchSequence &sequence, int r, uint32_t channel) {
     if (conv.taps == 0) return conv_input<T>(conv, sequence, r, channel);
     T sum = {};
 #pragma unroll 1
@@ -38,7 +42,8 @@ template <typename T> DEVICE T conv_output(const Conv &conv, const BatchSequence
     return activate(sum, ACTIVATION_SILU);
 }
 
-template <typename T> DEVICE void save_history(const Conv &conv, const BatchSequence &sequence, uint32_t channel) {
+template <typename T>
+DEVICE void save_history(const Conv &conv, const BatchSequence &sequence, uint32_t channel) {
     float *next = history(conv, sequence, 1 - sequence.history) + channel;
     int kept = (int)conv.taps - 1;
 #pragma unroll 1
@@ -46,15 +51,17 @@ template <typename T> DEVICE void save_history(const Conv &conv, const BatchSequ
         T inputs[TAP_BATCH];
 #pragma unroll
         for (int i = 0; i < TAP_BATCH; i++)
-            if (first + i < kept) inputs[i] = conv_input<T>(conv, sequence, (int)sequence.rows.count - kept + first + i, channel);
+            if (first + i < kept)
+                inputs[i] =
+                    conv_input<T>(conv, sequence, (int)sequence.rows.count - kept + first + i, channel);
 #pragma unroll
         for (int i = 0; i < TAP_BATCH; i++)
             if (first + i < kept) *(T *)(next + (size_t)(first + i) * conv.width) = inputs[i];
     }
 }
 
-/* The rows of a head's state evolve apart from each other. The fast kernels keep them in registers, padded with
- * zeros to this width. */
+/* The rows of a head's state evolve apart from each other. The fast kernels keep them in registers, padded
+ * with zeros to this width. */
 enum { KEY_WIDTH = 128 };
 
 DEVICE uint32_t k_head_of(const DeltaOp &op, uint32_t head) {

@@ -8,7 +8,8 @@ static __global__ void norm_groups(ARGUMENT Rowwise op) {
     __shared__ float sums[WARP];
     size_t start = (size_t)blockIdx.x * op.norm.group;
     const float *x = op.in[0] + start;
-    for (uint32_t i = threadIdx.x * 8; blockIdx.x == 0 && i < op.norm.group; i += blockDim.x * 8) prefetch(op.norm.weight + i);
+    for (uint32_t i = threadIdx.x * 8; blockIdx.x == 0 && i < op.norm.group; i += blockDim.x * 8)
+        prefetch(op.norm.weight + i);
     await_inputs();
     float squares = 0;
 #pragma unroll 4

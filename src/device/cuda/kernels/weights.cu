@@ -42,6 +42,12 @@ static __global__ void pack(const typename F::Block *blocks, uint32_t rows, uint
                         min(inputs - first_input, UNIT_WIDTH) / F::WEIGHTS, headers, threadIdx.x);
 }
 
+bool format_has_kernels(Format format) {
+    bool found = false;
+    with_format(format, [&](auto) { found = true; });
+    return found;
+}
+
 Packed packed_shape(const Matrix *matrix) {
     Packed packed = {0, matrix->format, matrix->inputs, matrix->outputs};
     packed.tiles = parts_of(matrix->outputs, TILE_ROWS);

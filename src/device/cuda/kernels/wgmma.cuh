@@ -34,7 +34,8 @@ struct SplitBarrier {
     METHOD void start(uint32_t warps) {
         __shared__ uint64_t state;
         address = shared_address(&state);
-        if (threadIdx.x == 0) asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address), "r"(warps) : "memory");
+        if (threadIdx.x == 0)
+            asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address), "r"(warps) : "memory");
         __syncthreads();
     }
 
@@ -45,9 +46,12 @@ struct SplitBarrier {
 
     /* Until every warp has made arrival number `round`. */
     METHOD void await(uint32_t round) const {
-        asm volatile("{\n\t.reg .pred done;\n"
-                     "again:\n\tmbarrier.try_wait.parity.shared.b64 done, [%0], %1;\n\t@!done bra again;\n}"
-                     ::"r"(address), "r"(round % 2) : "memory");
+        asm volatile(
+            "{\n\t.reg .pred done;\n"
+            "again:\n\tmbarrier.try_wait.parity.shared.b64 done, [%0], %1;\n\t@!done bra again;\n}" ::"r"(
+                address),
+            "r"(round % 2)
+            : "memory");
     }
 };
 
