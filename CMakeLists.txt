@@ -9,15 +9,18 @@ set(WEIR_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,und
 include(cmake/settings.cmake)
 
 # From the bottom up.
-set(layers base quant checkpoint program device device/cpu state models text/tokenizer text/jinja text decode hub
-           engine protocol)
+set(layers base quant checkpoint program tier device device/cpu state models text/tokenizer text/jinja text
+           decode/grammar decode hub engine protocol)
 if(WEIR_CUDA)
     list(APPEND layers device/cuda)
 endif()
 foreach(layer ${layers})
-    add_subdirectory(src/${layer})
+    if(EXISTS ${PROJECT_SOURCE_DIR}/src/${layer}/CMakeLists.txt)
+        add_subdirectory(src/${layer})
+    endif()
 endforeach()
 add_subdirectory(apps/cli)
+add_subdirectory(apps/server)
 add_subdirectory(bench)
 
 add_executable(example-chat examples/chat.c)

@@ -8,7 +8,8 @@
  *           Nothing that they point to is used after the call, except a callback's `user`.
  * Results   Structs that the library returns by pointer are its own, and may grow too.
  * Text      is UTF-8, as a pointer and a length. Paths and names end in NUL.
- * Threads   Any thread may use a model and its sessions, one thread to a session at a time. */
+ * Threads   Any thread may use a model and its sessions, one thread to a session at a time. Calls on a model
+ *           take turns in the order that they came, so one waits for at most a step of each before it. */
 #ifndef WEIR_H
 #define WEIR_H
 
@@ -36,6 +37,9 @@ typedef struct weir_text {
     const char *data;
     size_t size;
 } weir_text;
+
+/* For an amount whose default is not zero: none at all. */
+#define WEIR_NONE UINT64_MAX
 
 /* ---- Errors and logs ---- */
 
@@ -116,7 +120,7 @@ WEIR_API weir_status weir_store_remove(const weir_store_options *store, const ch
 typedef struct weir_model weir_model;
 
 typedef enum weir_device {
-    WEIR_DEVICE_AUTO, /* a GPU if the model fits on one, or else the CPU */
+    WEIR_DEVICE_AUTO, /* whichever weir_plan finds fastest */
     WEIR_DEVICE_CPU,
     WEIR_DEVICE_CUDA
 } weir_device;
@@ -126,6 +130,9 @@ typedef enum weir_numerics {
     WEIR_NUMERICS_REPRODUCIBLE, /* nor do any logits depend on how a prompt is cut up or reused */
     WEIR_NUMERICS_LOSSLESS      /* slow reference kernels on the CPU, with unrounded activations and cache */
 } weir_numerics;
+
+/* How weights are read when they do not all fit in memory: past the page cache, or through it. */
+typedef enum weir_io { WEIR_IO_AUTO, WEIR_IO_DIRECT, WEIR_IO_BUFFERED } weir_io;
 
 typedef struct weir_model_options {
     size_t size;
@@ -145,11 +152,25 @@ typedef struct weir_model_options {
     weir_text chat_template; /* Jinja source, in place of the model's */
     bool no_cuda_graph;
     bool tokenizer_only; /* loads no weights, and opens no sessions */
+
+    /* Placement, in bytes. Each choice that is made here leaves the others to the plan. */
+    uint64_t ram, vram;                   /* the most that the model may take; what is free */
+    uint64_t ram_headroom, vram_headroom; /* what to leave of the free memory, or WEIR_NONE */
+    uint64_t expert_ram;                  /* RAM for routed experts */
+    uint64_t expert_pin;                  /* the part of that which is locked for a GPU, or WEIR_NONE */
+    uint32_t cpu_expert_layers;           /* this many first layers keep their experts off the GPU */
+    weir_io io;
+    const char *expert_state; /* a file that keeps the set of popular experts from one run to the next */
+
+    /* The prefix cache. */
+    uint64_t kv_capacity;          /* tokens that the device holds for all sessions together */
+    uint64_t host_context;         /* bytes of RAM for the state that has left the device, or WEIR_NONE */
+    const char *prefix_cache_file; /* keeps the cache from one run to the next */
 } weir_model_options;
 
 /* `name` is a GGUF file (the first, if it is split), a Hugging Face folder, or a name in the store. */
 WEIR_API weir_status weir_model_open(const char *name, const weir_model_options *options, weir_model **model);
-/* Close its sessions first. */
+/* Close its sessions first. It saves the files that the options name. */
 WEIR_API void weir_model_close(weir_model *model);
 
 typedef struct weir_model_info {
@@ -164,12 +185,37 @@ typedef struct weir_model_info {
     bool has_chat_template;
     uint64_t weight_bytes;
     uint64_t weight_bytes_per_token; /* what decoding one token reads */
+    uint64_t parameters;
+    const char *format;                                  /* of most of the weights, such as "Q4_K" */
+    uint64_t ram_bytes, vram_bytes;                      /* the most that it will take */
+    bool has_reasoning, has_tools;                       /* as far as its chat template shows */
+    int32_t reasoning_open_token, reasoning_close_token; /* -1 unless each is one token */
 } weir_model_info;
 
 WEIR_API const weir_model_info *weir_model_get_info(const weir_model *model);
 
+/* Counts since the model was opened, and levels. */
+typedef struct weir_model_stats {
+    size_t size;
+    uint64_t prefilled_tokens, cached_tokens, generated_tokens;
+    uint64_t running_sessions, waiting_sessions; /* with a reply under way; the latter wait for KV pages */
+    uint64_t kv_capacity, kv_used;               /* tokens; the used ones belong to running sessions */
+    uint64_t host_context_used;                  /* bytes */
+    uint64_t expert_hits, expert_misses;         /* in the fastest tier */
+    uint64_t disk_bytes;                         /* of weights, read after loading */
+} weir_model_stats;
+
+/* Set `size` first. It never waits for a step. */
+WEIR_API void weir_model_get_stats(weir_model *model, weir_model_stats *stats);
+
+/* Writes what is new in the prefix cache to its file now, rather than at closing. */
+WEIR_API weir_status weir_model_save_cache(weir_model *model);
+
 /* Adds no special tokens, not even `first_token`. A control token's text becomes that token. */
 WEIR_API weir_status weir_tokenize(const weir_model *model, weir_text text, int32_t **tokens, size_t *count);
+
+/* The bytes that a token stands for, which may be part of a character. They last as long as the model. */
+WEIR_API weir_text weir_token_text(const weir_model *model, int32_t token);
 
 /* ---- Looking before loading ----
  *
@@ -180,29 +226,68 @@ WEIR_API weir_status weir_tokenize(const weir_model *model, weir_text text, int3
 WEIR_API weir_status weir_probe(const weir_store_options *store, char **json);
 /* What a file, folder or repository holds. Of the options, only `store`, `file` and the log apply. */
 WEIR_API weir_status weir_describe(const char *name, const weir_model_options *options, char **json);
+/* Every way to run the model with these options, and which one weir_model_open would take. If there is none,
+ * it fails as that would, and still gives the JSON. */
+WEIR_API weir_status weir_plan(const char *name, const weir_model_options *options, char **json);
 
 /* ---- Conversations ---- */
 
 typedef struct weir_conversation weir_conversation;
 
-typedef enum weir_role { WEIR_ROLE_SYSTEM, WEIR_ROLE_USER, WEIR_ROLE_ASSISTANT } weir_role;
+/* A system message may stand anywhere: Weir fits it to what the template allows. */
+typedef enum weir_role { WEIR_ROLE_SYSTEM, WEIR_ROLE_USER, WEIR_ROLE_ASSISTANT, WEIR_ROLE_TOOL } weir_role;
 
 typedef struct weir_message {
     size_t size;
     weir_role role;
     weir_text text;      /* always plain text: only the template makes control tokens */
     weir_text reasoning; /* what an assistant thought first, for models that read it again */
+    weir_text call_id;   /* the call that a tool's message answers, if known */
+    weir_text name;      /* the tool's or the speaker's, if known */
 } weir_message;
 
-typedef enum weir_thinking { WEIR_THINKING_DEFAULT, WEIR_THINKING_ON, WEIR_THINKING_OFF } weir_thinking;
+typedef struct weir_call {
+    size_t size;
+    weir_text id, name;
+    weir_text arguments; /* a JSON object. Text that is not, such as a cut reply's, is still shown */
+} weir_call;
 
+typedef struct weir_tool {
+    size_t size;
+    weir_text name, description;
+    weir_text parameters; /* the JSON Schema of its arguments, if it has any */
+    bool strict;          /* the arguments keep to it even when the model chooses freely whether to call */
+} weir_tool;
+
+typedef enum weir_thinking { WEIR_THINKING_DEFAULT, WEIR_THINKING_ON, WEIR_THINKING_OFF } weir_thinking;
+typedef enum weir_effort {
+    WEIR_EFFORT_DEFAULT,
+    WEIR_EFFORT_LOW,
+    WEIR_EFFORT_MEDIUM,
+    WEIR_EFFORT_HIGH
+} weir_effort;
+
+typedef struct weir_conversation_options {
+    size_t size;
+    weir_thinking thinking;
+    weir_effort effort;           /* for the templates that have levels */
+    bool preserve_thinking;       /* earlier turns keep their reasoning, where the template can */
+    bool continue_last;           /* the reply goes on from the last message, which is the assistant's */
+    weir_text template_arguments; /* a JSON object of further variables for the template */
+} weir_conversation_options;
+
+/* The calls that add to a conversation copy what they are given. */
 WEIR_API weir_status weir_conversation_open(weir_conversation **conversation);
 WEIR_API void weir_conversation_close(weir_conversation *conversation);
-/* Copies the message. */
 WEIR_API weir_status weir_conversation_add(weir_conversation *conversation, const weir_message *message);
+/* Adds to the last message, which must be the assistant's. */
+WEIR_API weir_status weir_conversation_add_call(weir_conversation *conversation, const weir_call *call);
+WEIR_API weir_status weir_conversation_add_tool(weir_conversation *conversation, const weir_tool *tool);
 /* Keeps the first `count` messages. */
 WEIR_API void weir_conversation_truncate(weir_conversation *conversation, size_t count);
-WEIR_API void weir_conversation_set_thinking(weir_conversation *conversation, weir_thinking thinking);
+/* Replaces all of the options. */
+WEIR_API weir_status weir_conversation_configure(weir_conversation *conversation,
+                                                 const weir_conversation_options *options);
 
 /* The prompt that weir_session_chat would read. */
 WEIR_API weir_status weir_tokenize_chat(const weir_model *model, const weir_conversation *conversation,
@@ -225,6 +310,31 @@ typedef struct weir_sampling {
 /* Fills in what the model's makers recommend. Set `size` first. */
 WEIR_API void weir_model_get_sampling(const weir_model *model, weir_sampling *sampling);
 
+typedef enum weir_tool_choice {
+    WEIR_TOOLS_AUTO,
+    WEIR_TOOLS_NONE,
+    WEIR_TOOLS_REQUIRED /* a call of `tool_name`, or without one of any tool */
+} weir_tool_choice;
+
+/* What the answer must be. Reasoning stays free, and tools may still be called. */
+typedef enum weir_output {
+    WEIR_OUTPUT_TEXT,
+    WEIR_OUTPUT_JSON,   /* any object */
+    WEIR_OUTPUT_SCHEMA, /* an instance of the JSON Schema in `constraint` */
+    WEIR_OUTPUT_REGEX   /* a whole match of `constraint` */
+} weir_output;
+
+/* What to do when reasoning keeps repeating itself: nothing, end the reply, or move on to the answer. */
+typedef enum weir_loop_guard { WEIR_LOOP_OFF, WEIR_LOOP_STOP, WEIR_LOOP_CONCLUDE } weir_loop_guard;
+
+/* A token with a log-probability or a bias. */
+typedef struct weir_scored_token {
+    int32_t token;
+    float score;
+} weir_scored_token;
+
+enum { WEIR_MAX_TOP_LOGPROBS = 20 };
+
 typedef struct weir_generate_options {
     size_t size;
     const weir_sampling *sampling; /* the model's */
@@ -234,9 +344,25 @@ typedef struct weir_generate_options {
     uint64_t seed;
     const weir_text *stop; /* the answer ends before the first of these; they do not apply to reasoning */
     size_t stop_count;
+    const weir_scored_token *bias; /* added to these tokens' logits */
+    size_t bias_count;
+    bool logprobs;         /* see weir_event */
+    uint32_t top_logprobs; /* up to WEIR_MAX_TOP_LOGPROBS */
+    weir_output output;    /* a constraint that cannot be enforced is WEIR_UNSUPPORTED, naming the part */
+    weir_text constraint;
+
+    /* For conversations only. */
+    uint64_t
+        thinking_budget; /* tokens of reasoning, or WEIR_NONE, after which the answer follows; no limit */
+    weir_loop_guard loop_guard;
+    weir_tool_choice tool_choice;
+    weir_text tool_name;
+    bool single_call;    /* at most one in a reply */
+    bool tolerant_calls; /* recovers calls that are cut short or slightly malformed */
 } weir_generate_options;
 
-/* One sequence's state. Give it the whole prompt each time: it works out what it can keep. */
+/* One reply at a time. Give it the whole prompt each time: whatever start of it the model has read before, in
+ * any session, comes from the prefix cache. Sessions are cheap to open and close. */
 typedef struct weir_session weir_session;
 
 WEIR_API weir_status weir_session_open(weir_model *model, weir_session **session);
@@ -250,11 +376,18 @@ WEIR_API weir_status weir_session_chat(weir_session *session, const weir_convers
 WEIR_API weir_status weir_session_complete(weir_session *session, const int32_t *tokens, size_t count,
                                            const weir_generate_options *options);
 
+/* Reads the start of conversations to come, usually a system message and tools, into the prefix cache. Pull
+ * its events like a reply's: it generates nothing. */
+WEIR_API weir_status weir_session_prime(weir_session *session, const weir_conversation *conversation);
+
 typedef enum weir_event_kind {
     WEIR_EVENT_PROGRESS, /* nothing to show yet. Treat kinds that you do not know the same way */
     WEIR_EVENT_REASONING,
     WEIR_EVENT_TEXT,
-    WEIR_EVENT_DONE
+    WEIR_EVENT_DONE,
+    WEIR_EVENT_CALL,     /* a tool call begins, and `text` is the tool's whole name */
+    WEIR_EVENT_ARGUMENTS /* more of the latest call's. The parts join to a JSON object, unless it is cut off
+                          */
 } weir_event_kind;
 
 typedef enum weir_finish {
@@ -263,7 +396,9 @@ typedef enum weir_finish {
     WEIR_FINISH_STOP,
     WEIR_FINISH_MAX_TOKENS,
     WEIR_FINISH_CONTEXT,
-    WEIR_FINISH_CANCELLED
+    WEIR_FINISH_CANCELLED,
+    WEIR_FINISH_CALLS, /* the model ended its turn, and waits for its calls' results */
+    WEIR_FINISH_LOOP   /* WEIR_LOOP_STOP */
 } weir_finish;
 
 typedef struct weir_event {
@@ -277,6 +412,12 @@ typedef struct weir_event {
     uint32_t generated_tokens;
     const int32_t *tokens;                  /* [generated_tokens] */
     double prefill_seconds, decode_seconds; /* up to the first generated token, and from it */
+    uint32_t reasoning_tokens;              /* of the generated ones, tags included */
+    uint32_t calls;                         /* that events have begun */
+    uint32_t stop_index;                    /* with WEIR_FINISH_STOP, which string it was */
+    /* If asked for, [generated_tokens][1 + top_logprobs]: the token, then the likeliest. They are the model's
+     * own log-probabilities, before any sampling option or constraint. */
+    const weir_scored_token *logprobs;
 } weir_event;
 
 /* Gives the reply's next event, running at most one step. That step also advances the model's other
@@ -289,9 +430,10 @@ WEIR_API void weir_session_cancel(weir_session *session);
 
 /* ---- Scoring ---- */
 
-/* Forgets everything that the session has read. */
+/* Drops the session's reply and what it has been fed. */
 WEIR_API void weir_session_reset(weir_session *session);
-/* Appends tokens to what the session has read, and writes a row of `vocabulary` logits for each. */
+/* Appends tokens to those fed since the last reset or reply, and writes a row of `vocabulary` logits for
+ * each. */
 WEIR_API weir_status weir_session_feed(weir_session *session, const int32_t *tokens, size_t count,
                                        float *logits);
 
@@ -309,6 +451,7 @@ typedef struct weir_bench_result {
     double prefill_tok_s, decode_tok_s; /* medians, over all sequences together */
     uint64_t disk_bytes_per_token;
     uint64_t peak_rss_bytes;
+    double expert_hit_rate; /* in decode; 1 if nothing is paged */
 } weir_bench_result;
 
 /* Warms up, then times sessions as they generate, sampling included, feeding them seeded random tokens. */

@@ -30,7 +30,7 @@ build_tree() {
     local tree=$1 log
     shift
     install_packages build-essential ca-certificates cmake ninja-build pkg-config \
-        libcurl4-openssl-dev libedit-dev libpcre2-dev libssl-dev libutf8proc-dev
+        libcurl4-openssl-dev libedit-dev libmicrohttpd-dev libpcre2-dev libssl-dev libutf8proc-dev
     log=$(cmake -S "$root" -B "$tree" -G Ninja "$@" 2>&1) || { say "$log"; return 1; }
     cmake --build "$tree" </dev/null >&2
 }
@@ -39,9 +39,9 @@ build_tree() {
 # in the user's cache. conda-forge has them all; PyPI lacks llama.cpp, whose tests are then skipped.
 use_test_tools() {
     local libraries=(transformers==5.17.0 gguf jinja2 numpy protobuf pytest sentencepiece)
-    local linters=(ruff==0.17.8 mypy==2.5.0)
+    local from_pypi=(anthropic jsonschema ollama openai ruff==0.17.8 mypy==2.5.0)
     local tools=${XDG_CACHE_HOME:-$HOME/.cache}/weir/test-tools
-    local wanted="${libraries[*]} ${linters[*]}"
+    local wanted="${libraries[*]} ${from_pypi[*]}"
     if [[ $(cat "$tools/installed" 2>/dev/null) != "$wanted" ]]; then
         say "Installing in $tools: PyTorch $wanted"
         rm -rf "$tools"
@@ -52,7 +52,7 @@ use_test_tools() {
             python3 -m venv "$tools"
             "$tools/bin/python" -m pip install -q torch "${libraries[@]}" >&2
         fi
-        "$tools/bin/python" -m pip install -q "${linters[@]}" >&2
+        "$tools/bin/python" -m pip install -q "${from_pypi[@]}" >&2
         echo "$wanted" >"$tools/installed"
     fi
     export PATH=$tools/bin:$PATH

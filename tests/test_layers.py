@@ -28,7 +28,9 @@ def test_includes_point_down():
 
 def test_programs_use_the_public_header():
     for path, text in sources("apps") + sources("src/protocol"):
-        assert included(text) <= {"weir.h", "base", "protocol", path.parts[1]}, path
+        assert included(text) <= {"weir.h", "base", "protocol", path.parts[1]} | (
+            {"server"} if path.parts[1] == "cli" else set()
+        ), path
 
 
 def test_families_name_no_device_or_format():

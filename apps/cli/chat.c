@@ -44,7 +44,9 @@ static bool obey(Chat *chat, Str line) {
     else if (str_is(line, "/undo"))
         keep_messages(chat, chat->messages > chat->opening ? chat->messages - 2 : chat->opening);
     else if (think || str_is(line, "/think off"))
-        weir_conversation_set_thinking(chat->conversation, think ? WEIR_THINKING_ON : WEIR_THINKING_OFF);
+        weir_conversation_configure(
+            chat->conversation, &(weir_conversation_options){sizeof(weir_conversation_options),
+                                                             think ? WEIR_THINKING_ON : WEIR_THINKING_OFF});
     else if (str_is(line, "/help") || str_is(line, "/?"))
         fputs(chat_help, stderr);
     else

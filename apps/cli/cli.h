@@ -10,6 +10,8 @@
 enum { EXIT_WRONG_CALL = 2 };
 
 int command_run(const Call *call);
+int command_serve(const Call *call);
+int command_plan(const Call *call);
 int command_probe(const Call *call);
 int command_describe(const Call *call);
 int command_pull(const Call *call);

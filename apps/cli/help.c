@@ -20,13 +20,13 @@ static bool has_range(const Option *option) {
 }
 
 static void print_details(const Option *option) {
-    printf("%28s", "");
+    printf("%32s", "");
     if (has_range(option)) printf("%.10g to %.10g; ", option->low, option->high);
     printf("for");
     for (int i = 0; i < COMMAND_COUNT; i++)
         if (option->commands >> i & 1) printf(" %s", commands[i].name);
     for (int i = 0; i < OPTION_COUNT; i++)
-        if (option->excludes >> i & 1) printf("; not with --%s", options[i].name);
+        if (option_excludes(option, &options[i])) printf("; not with --%s", options[i].name);
     if (option->alias) printf("; also --%s", option->alias);
     putchar('\n');
 }
@@ -37,7 +37,7 @@ static void print_options(CommandId command) {
     for (const Option *option = options; option < options + OPTION_COUNT; option++) {
         if (command != COMMAND_COUNT && !(option->commands >> command & 1)) continue;
         if (strcmp(group, option->group) != 0) printf("\n%s\n", group = option->group);
-        printf("  --%s %-*s %s", option->name, 22 - (int)strlen(option->name),
+        printf("  --%s %-*s %s", option->name, 26 - (int)strlen(option->name),
                option->value ? option->value : "", option->help);
         if (option->usual) printf(" [%.*s]", STR_ARG(default_text(option)));
         puts(option->required_by >> command & 1 ? " (required)" : "");
@@ -50,8 +50,9 @@ void help_print(CommandId command) {
         print_commands();
         return;
     }
+    static const char *const models[] = {"", "MODEL ", "[MODEL...] "};
     const Command *c = &commands[command];
-    printf("%s.\n\nUsage: weir %s %s[OPTIONS]\n", c->help, c->name, c->takes_model ? "MODEL " : "");
+    printf("%s.\n\nUsage: weir %s %s[OPTIONS]\n", c->help, c->name, models[c->models]);
     print_options(command);
 }
 
@@ -63,7 +64,8 @@ static void report_commands(Buffer *out, const char *key, unsigned bits) {
 }
 
 static void report_option(Buffer *out, const Option *option) {
-    static const char *const types[] = {"flag", "switch", "integer", "number", "choice", "text", "texts"};
+    static const char *const types[] = {"flag",   "switch", "integer", "size",
+                                        "number", "choice", "text",    "texts"};
     report_open(out, NULL, '{');
     report_key(out, "name");
     buffer_printf(out, "\"--%s\"", option->name);
@@ -87,7 +89,7 @@ static void report_option(Buffer *out, const Option *option) {
     report_commands(out, "required_by", option->required_by);
     report_open(out, "excludes", '[');
     for (int i = 0; i < OPTION_COUNT; i++) {
-        if (!(option->excludes >> i & 1)) continue;
+        if (!option_excludes(option, &options[i])) continue;
         report_key(out, NULL);
         buffer_printf(out, "\"--%s\"", options[i].name);
     }

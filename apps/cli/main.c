@@ -10,11 +10,13 @@ static int command_options(const Call *call) {
 }
 
 static int (*const handlers[COMMAND_COUNT])(const Call *) = {
-    [COMMAND_RUN] = command_run,         [COMMAND_PULL] = command_pull,
-    [COMMAND_LIST] = command_list,       [COMMAND_RM] = command_rm,
-    [COMMAND_CONVERT] = command_convert, [COMMAND_TOKENIZE] = command_tokenize,
-    [COMMAND_LOGITS] = command_logits,   [COMMAND_PERPLEXITY] = command_perplexity,
-    [COMMAND_BENCH] = command_bench,     [COMMAND_OPTIONS] = command_options,
+    [COMMAND_RUN] = command_run,           [COMMAND_SERVE] = command_serve,
+    [COMMAND_PLAN] = command_plan,         [COMMAND_PROBE] = command_probe,
+    [COMMAND_DESCRIBE] = command_describe, [COMMAND_PULL] = command_pull,
+    [COMMAND_LIST] = command_list,         [COMMAND_RM] = command_rm,
+    [COMMAND_CONVERT] = command_convert,   [COMMAND_TOKENIZE] = command_tokenize,
+    [COMMAND_LOGITS] = command_logits,     [COMMAND_PERPLEXITY] = command_perplexity,
+    [COMMAND_BENCH] = command_bench,       [COMMAND_OPTIONS] = command_options,
 };
 
 static int dispatch(int argc, char **argv) {
@@ -26,10 +28,13 @@ static int dispatch(int argc, char **argv) {
     Error error;
     bool parsed = call_parse(argc, argv, &call, &error);
     console_start(&call);
-    if (!parsed) return report_error(&error);
-    if (!is_on(&call, OPTION_HELP)) return handlers[call.command](&call);
-    help_print(call.command);
-    return EXIT_SUCCESS;
+    int status = parsed ? EXIT_SUCCESS : report_error(&error);
+    if (parsed && is_on(&call, OPTION_HELP))
+        help_print(call.command);
+    else if (parsed)
+        status = handlers[call.command](&call);
+    call_free(&call);
+    return status;
 }
 
 int main(int argc, char **argv) {

@@ -1,10 +1,13 @@
 /* The one table of commands and options. Parsing, --help and `weir options` all come from it. */
 #pragma once
 
+#include "base/memory.h"
 #include "base/str.h"
 
 typedef enum CommandId {
     COMMAND_RUN,
+    COMMAND_SERVE,
+    COMMAND_PLAN,
     COMMAND_PROBE,
     COMMAND_DESCRIBE,
     COMMAND_PULL,
@@ -24,8 +27,16 @@ typedef enum OptionId {
     OPTION_INPUT,
     OPTION_SYSTEM,
     OPTION_RAW,
-    OPTION_THINK,
     OPTION_CHAT_TEMPLATE,
+    OPTION_THINK,
+    OPTION_DEFAULT_THINKING_BUDGET,
+    OPTION_PRESERVE_THINKING,
+    OPTION_REASONING_LOOP,
+    OPTION_TOOLS,
+    OPTION_TOOL_CHOICE,
+    OPTION_TOLERANT_TOOL_CALLS,
+    OPTION_JSON_SCHEMA,
+    OPTION_REGEX,
     OPTION_MAX_TOKENS,
     OPTION_IGNORE_EOS,
     OPTION_TEMPERATURE,
@@ -40,12 +51,33 @@ typedef enum OptionId {
     OPTION_DEVICE,
     OPTION_THREADS,
     OPTION_FILE,
+    OPTION_RAM,
+    OPTION_VRAM,
+    OPTION_RAM_HEADROOM_MIB,
+    OPTION_VRAM_HEADROOM_MIB,
+    OPTION_EXPERT_RAM_MIB,
+    OPTION_EXPERT_PIN_MIB,
+    OPTION_CPU_MOE,
+    OPTION_N_CPU_MOE,
+    OPTION_IO,
+    OPTION_EXPERT_STATE,
     OPTION_MAX_CONTEXT,
     OPTION_PREFILL_CHUNK,
     OPTION_REPRODUCIBLE,
     OPTION_LOSSLESS,
     OPTION_KERNELS,
     OPTION_NO_CUDA_GRAPH,
+    OPTION_KV_CAPACITY,
+    OPTION_HOST_CONTEXT_MIB,
+    OPTION_PREFIX_CACHE_FILE,
+    OPTION_HOST,
+    OPTION_PORT,
+    OPTION_API_KEY,
+    OPTION_ALLOW_HOST,
+    OPTION_ALLOW_ORIGIN,
+    OPTION_MAX_CONCURRENCY,
+    OPTION_MAX_PENDING_REQUESTS,
+    OPTION_DEFAULT_MAX_TOKENS,
     OPTION_QUANT,
     OPTION_OUT,
     OPTION_TOKENS,
@@ -68,6 +100,7 @@ typedef enum OptionType {
     TYPE_FLAG,
     TYPE_SWITCH, /* a flag that can also be turned off: --think, --think off, --no-think */
     TYPE_INTEGER,
+    TYPE_SIZE, /* bytes, or with K, M, G or T after it */
     TYPE_NUMBER,
     TYPE_CHOICE,
     TYPE_TEXT,
@@ -85,18 +118,16 @@ typedef struct Option {
     double low, high;
     const char *alias;    /* the name that other engines use */
     unsigned required_by; /* commands again */
-    uint64_t excludes;    /* a bit for each option that it cannot be given with */
+    const char *excludes; /* the options that it cannot be given with, between bars */
 } Option;
 
 typedef struct Command {
     const char *name, *help;
-    bool takes_model;
+    enum { MODELS_NONE, MODELS_ONE, MODELS_ANY } models;
 } Command;
 
 extern const Option options[OPTION_COUNT];
 extern const Command commands[COMMAND_COUNT];
-
-enum { MAX_TEXTS = 64 };
 
 typedef struct Setting {
     bool given;
@@ -104,19 +135,24 @@ typedef struct Setting {
     uint64_t integer; /* or a choice's index */
     double number;
     const char *text;
+    const char **texts; /* each time that it was given, for TYPE_TEXTS */
+    size_t count;
 } Setting;
 
 /* A parsed command line. Its texts point into argv. */
 typedef struct Call {
     CommandId command; /* COMMAND_COUNT if none is named */
-    const char *model;
+    const char *model; /* the first of `models` */
+    const char **models;
+    size_t model_count;
     Setting settings[OPTION_COUNT];
-    const char *stops[MAX_TEXTS];
-    size_t stop_count;
+    Arena arena;
 } Call;
 
 /* parse.c. Even when it fails it has seen --json, so that the failure can be reported that way. */
 bool call_parse(int argc, char **argv, Call *call, Error *error);
+void call_free(Call *call);
+bool option_excludes(const Option *option, const Option *other);
 
 /* help.c */
 void help_print(CommandId command);

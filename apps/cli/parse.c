@@ -1,6 +1,9 @@
 /* The command line, checked against the table. */
+#include <ctype.h>
 #include <errno.h>
+#include <math.h>
 #include <stdlib.h>
+#include <strings.h>
 
 #include "base/json.h"
 #include "base/size.h"
@@ -81,6 +84,25 @@ static int choice_index(const char *choices, const char *word) {
 
 static const char switch_words[] = "off|on|false|true";
 
+bool option_excludes(const Option *option, const Option *other) {
+    return option->excludes && choice_index(option->excludes, other->name) >= 0;
+}
+
+/* "4G", "1.5GiB" and "4gb" all count in powers of 1024. */
+static bool parse_size(const Option *option, const char *text, Setting *setting, Error *error) {
+    static const char units[] = "KMGT";
+    size_t digits = strspn(text, "0123456789.");
+    const char *rest = text + digits, *unit = *rest ? strchr(units, toupper((unsigned char)*rest)) : NULL;
+    bool ok = parse_double((Str){text, digits}, &setting->number);
+    if (unit) setting->number = ldexp(setting->number, 10 * (int)(unit - units + 1));
+    rest += unit != NULL;
+    ok = ok && (!*rest || !strcasecmp(rest, "B") || (unit && !strcasecmp(rest, "iB"))) &&
+         setting->number >= option->low && setting->number <= option->high;
+    setting->integer = ok ? (uint64_t)setting->number : 0;
+    return ok || fail(error, ERROR_INVALID_ARGUMENT,
+                      "--%s takes a size such as 4G, 512M or 1000000, not \"%s\"", option->name, text);
+}
+
 static bool parse_value(const Option *option, const char *text, Setting *setting, Error *error) {
     setting->text = text;
     if (option->type == TYPE_CHOICE || option->type == TYPE_SWITCH) {
@@ -90,6 +112,7 @@ static bool parse_value(const Option *option, const char *text, Setting *setting
         return index >= 0 || fail(error, ERROR_INVALID_ARGUMENT, "--%s takes %s, not \"%s\"", option->name,
                                   option->value, text);
     }
+    if (option->type == TYPE_SIZE) return parse_size(option, text, setting, error);
     if (option->type != TYPE_INTEGER && option->type != TYPE_NUMBER) return true;
     bool ok = parse_double(str_from(text), &setting->number) && setting->number >= option->low &&
               setting->number <= option->high;
@@ -123,17 +146,17 @@ static bool parse_option(int argc, char **argv, int *at, Call *call, Error *erro
         return fail(error, ERROR_INVALID_ARGUMENT, "--%s needs a value: %s", option->name, option->value);
     if (!value) value = argv[++*at];
     if (option->type == TYPE_TEXTS) {
-        if (call->stop_count == MAX_TEXTS || !value[0])
-            return fail(error, ERROR_INVALID_ARGUMENT, "--%s takes up to %d texts, none of them empty",
-                        option->name, MAX_TEXTS);
-        call->stops[call->stop_count++] = value;
+        if (!value[0]) return fail(error, ERROR_INVALID_ARGUMENT, "--%s cannot be empty", option->name);
+        if (!setting->texts && !(setting->texts = ARENA_NEW(&call->arena, const char *, argc)))
+            return fail_memory(error);
+        setting->texts[setting->count++] = value;
     }
     return parse_value(option, value, setting, error);
 }
 
 static bool complete(Call *call, Error *error) {
     const Command *command = &commands[call->command];
-    if (command->takes_model && !call->model) {
+    if (command->models == MODELS_ONE && !call->model) {
         error_set(error, ERROR_INVALID_ARGUMENT, "weir %s needs a model", command->name);
         return fail_remedy(error,
                            "Name a GGUF file, a checkpoint folder, or a repository as owner/repo[:QUANT].");
@@ -142,7 +165,7 @@ static bool complete(Call *call, Error *error) {
         const Option *option = &options[i];
         Setting *setting = &call->settings[i];
         for (int other = 0; setting->given && other < OPTION_COUNT; other++) {
-            if (!(option->excludes >> other & 1) || !call->settings[other].given) continue;
+            if (!call->settings[other].given || !option_excludes(option, &options[other])) continue;
             error_set(error, ERROR_INVALID_ARGUMENT, "--%s cannot apply together with --%s",
                       options[other].name, option->name);
             return fail_remedy(error, "Leave one of them out.");
@@ -172,13 +195,14 @@ static bool parse_words(int argc, char **argv, Call *call, Error *error) {
     for (bool options_ended = false; ++at < argc;) {
         const char *word = argv[at];
         if (options_ended || word[0] != '-' || !word[1]) {
-            if (call->model || !commands[call->command].takes_model) {
+            if (commands[call->command].models < (call->model ? MODELS_ANY : MODELS_ONE)) {
                 error_set(error, ERROR_INVALID_ARGUMENT, "unexpected argument \"%s\"", word);
                 if (call->command == COMMAND_RUN)
                     error_set_remedy(error, "A prompt goes after --prompt, in quotes.");
                 return false;
             }
-            call->model = word;
+            call->models[call->model_count++] = word;
+            call->model = call->models[0];
         } else if (strcmp(word, "--") == 0) {
             options_ended = true;
         } else if (strcmp(word, "-h") == 0) {
@@ -192,7 +216,12 @@ static bool parse_words(int argc, char **argv, Call *call, Error *error) {
 
 bool call_parse(int argc, char **argv, Call *call, Error *error) {
     *call = (Call){.command = COMMAND_COUNT};
-    if (parse_words(argc, argv, call, error)) return true;
+    call->models = ARENA_NEW(&call->arena, const char *, argc);
+    if (call->models ? parse_words(argc, argv, call, error) : fail_memory(error)) return true;
     for (int i = 1; i < argc; i++) call->settings[OPTION_JSON].on |= strcmp(argv[i], "--json") == 0;
     return false;
+}
+
+void call_free(Call *call) {
+    arena_free(&call->arena);
 }

@@ -93,9 +93,10 @@ static void summarise(const Call *call, const weir_model *model, const Answer *a
 int generate(const Call *call, weir_model *model, weir_session *session,
              const weir_conversation *conversation, const int32_t *tokens, size_t count, Answer *answer) {
     weir_sampling sampling = chosen_sampling(call, model);
-    weir_text stops[MAX_TEXTS];
-    for (size_t i = 0; i < call->stop_count; i++)
-        stops[i] = (weir_text){call->stops[i], strlen(call->stops[i])};
+    const Setting *stop = &call->settings[OPTION_STOP];
+    weir_text *stops = mem_alloc(stop->count, sizeof *stops);
+    if (!stops) return report_out_of_memory();
+    for (size_t i = 0; i < stop->count; i++) stops[i] = (weir_text){stop->texts[i], strlen(stop->texts[i])};
     weir_generate_options how = {.size = sizeof how,
                                  .sampling = &sampling,
                                  .max_tokens = call->settings[OPTION_MAX_TOKENS].integer,
@@ -103,9 +104,10 @@ int generate(const Call *call, weir_model *model, weir_session *session,
                                  .seed = call->settings[OPTION_SEED].integer,
                                  .ignore_eos = is_on(call, OPTION_IGNORE_EOS),
                                  .stop = stops,
-                                 .stop_count = call->stop_count};
+                                 .stop_count = stop->count};
     weir_status status = conversation ? weir_session_chat(session, conversation, &how)
                                       : weir_session_complete(session, tokens, count, &how);
+    mem_free(stops);
 
     catch_interrupts(session);
     const weir_event *event = NULL;

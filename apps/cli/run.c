@@ -61,8 +61,8 @@ int command_run(const Call *call) {
     if (!status &&
         (weir_session_open(model, &session) != WEIR_OK || weir_conversation_open(&conversation) != WEIR_OK))
         status = report_library_error();
-    if (!status && think->given)
-        weir_conversation_set_thinking(conversation, think->on ? WEIR_THINKING_ON : WEIR_THINKING_OFF);
+    weir_conversation_options how = {sizeof how, think->on ? WEIR_THINKING_ON : WEIR_THINKING_OFF};
+    if (!status && think->given) weir_conversation_configure(conversation, &how);
     if (!status && system->given)
         status = add_message(conversation, WEIR_ROLE_SYSTEM, str_from(system->text), STR(""));
     if (!status)

@@ -62,6 +62,11 @@ const weir_store_options *store_from_environment(void) {
     return &store;
 }
 
+/* The library's zero is the default, so a zero that was asked for has another spelling. */
+static uint64_t mebibytes(const Setting *setting) {
+    return setting->given && setting->integer == 0 ? WEIR_NONE : setting->integer << 20;
+}
+
 weir_model_options model_options(const Call *call) {
     const Setting *s = call->settings;
     return (weir_model_options){
@@ -78,6 +83,19 @@ weir_model_options model_options(const Call *call) {
         .prefill_chunk = s[OPTION_PREFILL_CHUNK].integer,
         .kernels = s[OPTION_KERNELS].text,
         .no_cuda_graph = s[OPTION_NO_CUDA_GRAPH].on,
+        .max_sessions = s[OPTION_MAX_CONCURRENCY].integer,
+        .ram = s[OPTION_RAM].integer,
+        .vram = s[OPTION_VRAM].integer,
+        .ram_headroom = mebibytes(&s[OPTION_RAM_HEADROOM_MIB]),
+        .vram_headroom = mebibytes(&s[OPTION_VRAM_HEADROOM_MIB]),
+        .expert_ram = mebibytes(&s[OPTION_EXPERT_RAM_MIB]),
+        .expert_pin = mebibytes(&s[OPTION_EXPERT_PIN_MIB]),
+        .cpu_expert_layers = s[OPTION_CPU_MOE].on ? UINT32_MAX : s[OPTION_N_CPU_MOE].integer,
+        .io = (weir_io)s[OPTION_IO].integer,
+        .expert_state = s[OPTION_EXPERT_STATE].text,
+        .kv_capacity = s[OPTION_KV_CAPACITY].integer,
+        .host_context = mebibytes(&s[OPTION_HOST_CONTEXT_MIB]),
+        .prefix_cache_file = s[OPTION_PREFIX_CACHE_FILE].text,
     };
 }
 

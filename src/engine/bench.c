@@ -25,13 +25,13 @@ static weir_status run_round(Bench *b, uint32_t kept, uint32_t fresh, uint32_t g
         if (kept == 0) weir_session_reset(session);
         memcpy(b->tokens, session->sequence.tokens, kept * sizeof *b->tokens);
         for (uint32_t j = kept; j < kept + fresh; j++)
-            b->tokens[j] = (int32_t)random_below(&b->random, b->model->live_tokens);
+            b->tokens[j] = (int32_t)random_below(&b->random, b->model->voice.live_tokens);
         /* Never the token that stood there, or the session would keep more than it is meant to. */
         if (b->tokens[kept] == session->sequence.tokens[kept])
-            b->tokens[kept] = (b->tokens[kept] + 1) % (int32_t)b->model->live_tokens;
+            b->tokens[kept] = (b->tokens[kept] + 1) % (int32_t)b->model->voice.live_tokens;
         Error error;
         Prompt prompt = {{b->tokens, kept + fresh}, .history_tokens = b->options.depth};
-        if (!session_start(session, &prompt, false, &options, &error)) return api_result(false, &error);
+        if (!session_start(session, &prompt, NULL, &options, &error)) return api_result(false, &error);
     }
     double start = system_seconds();
     for (uint32_t done = 0; done < count;) {

@@ -4,11 +4,9 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "decode/sampler.h"
-#include "engine/api.h"
-#include "engine/plan.h"
+#include "engine/placement/pager.h"
+#include "engine/reply/generation.h"
 #include "state/sequence.h"
-#include "text/chat.h"
 
 /* The step in the making. Its arrays are as long as the plan's limits. */
 typedef struct Batch {
@@ -25,22 +23,16 @@ struct weir_model {
     Arena arena;
     Checkpoint *checkpoint;
     Model model;
-    Tokenizer *tokenizer; /* NULL if the checkpoint has none, which leaves bare tokens */
-    Chat chat;
-    Sampling sampling;
-    uint32_t live_tokens; /* the vocabulary without its padding */
+    Voice voice;
 
     Plan plan;
     pthread_mutex_t lock; /* held for all below, and for every session's fields but `cancelled` and `shown` */
+    Pager *pager;
     Device *device;
     PagePool pages;
     weir_session **sessions; /* [plan.config.max_sequences]; NULL where free */
     Batch batch;
     float *logits; /* one row */
-};
-
-struct weir_conversation {
-    Conversation conversation;
 };
 
 typedef enum Phase {
@@ -55,31 +47,22 @@ struct weir_session {
     weir_model *model;
     uint32_t index; /* in the model's list */
     Sequence sequence;
-    Sampler sampler;
-    Reply reply;
+    Generation *generation;
 
     Phase phase;
     Error error;
     atomic_bool cancelled;
-    uint32_t max_tokens;
-    bool ignore_eos;
     uint32_t snapshot_at; /* prefill pauses here to take one */
     uint32_t unread;      /* tokens generated since its owner last pulled */
     Random *forced;       /* a benchmark's tokens, which replace the sampled ones */
     weir_event progress;  /* the counts and times so far */
 
     weir_event shown; /* what the caller holds */
-    Buffer shown_text;
 };
-
-/* model.c */
-
-bool model_prompt(const weir_model *model, const weir_conversation *conversation, Prompt *prompt,
-                  Error *error);
 
 /* session.c */
 
-bool session_start(weir_session *session, const Prompt *prompt, bool chat,
+bool session_start(weir_session *session, const Prompt *prompt, const weir_conversation *conversation,
                    const weir_generate_options *options, Error *error);
 /* These three are called with the lock held. */
 void session_take_token(weir_session *session, int32_t token);

@@ -1,43 +1,8 @@
 /* Opening a model, and the calls that need no session. */
 #include "base/size.h"
 #include "base/system.h"
-#include "device/loader.h"
 #include "engine/advice.h"
 #include "engine/engine.h"
-
-static bool open_text(weir_model *m, const weir_model_options *o, const Log *log, Error *error) {
-    m->info.first_token = -1;
-    m->tokenizer = tokenizer_open(m->checkpoint, log, error);
-    if (!m->tokenizer) return error->code == ERROR_NOT_FOUND && !o->tokenizer_only;
-    const TokenizerInfo *info = tokenizer_info(m->tokenizer);
-    if (info->add_bos) m->info.first_token = info->bos;
-
-    Arena scratch = {0};
-    Str source = str_of_text(o->chat_template);
-    bool ok = source.data || chat_template_source(m->checkpoint, &scratch, &source, error);
-    if (ok) chat_open(&m->chat, m->tokenizer, source);
-    m->info.has_chat_template = source.data != NULL;
-    arena_free(&scratch);
-    return ok;
-}
-
-/* Models round their vocabulary up, and the extra rows of the head are not zero. */
-static uint32_t count_live_tokens(const weir_model *m) {
-    uint32_t count = m->model.vocabulary;
-    while (m->tokenizer && count > 1 && tokenizer_piece(m->tokenizer, (int32_t)count - 1).size == 0) count--;
-    return count;
-}
-
-static bool check_tokenizer_fits(const weir_model *m, Error *error) {
-    /* Added tokens past the embedding are common, and harmless until one is used. */
-    uint32_t size = m->tokenizer ? tokenizer_size(m->tokenizer) : 0;
-    while (size > m->model.vocabulary &&
-           tokenizer_find(m->tokenizer, tokenizer_piece(m->tokenizer, (int32_t)size - 1)) >= 0)
-        size--;
-    return size <= m->model.vocabulary ||
-           fail(error, ERROR_BAD_MODEL, "%s: the tokenizer has %u tokens, but the model's vocabulary only %u",
-                m->checkpoint->path, tokenizer_size(m->tokenizer), m->model.vocabulary);
-}
 
 static void describe(weir_model *m) {
     ProgramSizes sizes = program_sizes(&m->model.program);
@@ -52,6 +17,9 @@ static void describe(weir_model *m) {
     info->max_context = m->plan.config.max_context;
     info->prefill_chunk = m->plan.prefill_chunk;
     info->threads = m->plan.config.threads;
+    info->ram_bytes = m->plan.ram_bytes;
+    info->vram_bytes = m->plan.vram_bytes;
+    info->format = "";
     info->weight_bytes = sizes.dense_bytes + sizes.table_bytes + sizes.expert_bytes;
     info->weight_bytes_per_token = sizes.dense_bytes + sizes.routed_bytes;
 }
@@ -60,8 +28,8 @@ static bool open_device(weir_model *m, const weir_model_options *o, const Log *l
     double start = system_seconds();
     if (!plan_make(&m->model, o, &m->plan, error)) return false;
     describe(m);
-    m->device = m->plan.api->open(&m->model.program, &m->plan.config, error);
-    if (!m->device || !device_place_all_experts(m->device, &m->model.program, error)) return false;
+    if (!(m->pager = pager_open(&m->model, &m->plan, error))) return false;
+    m->device = pager_device(m->pager);
     const weir_model_info *info = &m->info;
     log_line(log, LOG_INFO, "%s, %.2f GB, on %s (%s), context %u; loaded in %.1f s", info->architecture,
              (double)info->weight_bytes / 1e9, info->device, o->kernels ? o->kernels : info->device_name,
@@ -73,14 +41,11 @@ static bool open_model(weir_model *m, const char *name, const weir_model_options
     Log log = {o->log, o->user};
     if (!(m->checkpoint = api_open_checkpoint(name, o->store, o->file, error))) return false;
     m->info = (weir_model_info){m->checkpoint->path, "", "", ""};
-    if (o->tokenizer_only) return open_text(m, o, &log, error);
-
-    if (!model_build(m->checkpoint, NULL, &m->model, error) || !open_text(m, o, &log, error) ||
-        !check_tokenizer_fits(m, error) ||
-        !advice_read(m->checkpoint, m->model.family, &log, &m->sampling, error))
-        return false;
-    m->live_tokens = count_live_tokens(m);
-    return open_device(m, o, &log, error);
+    if (o->tokenizer_only) return voice_open(&m->voice, m->checkpoint, 0, o, &m->info, error);
+    return model_build(m->checkpoint, NULL, &m->model, error) &&
+           voice_open(&m->voice, m->checkpoint, m->model.vocabulary, o, &m->info, error) &&
+           advice_read(m->checkpoint, m->model.family, &log, &m->voice.sampling, error) &&
+           open_device(m, o, &log, error);
 }
 
 weir_status weir_model_open(const char *name, const weir_model_options *options, weir_model **model) {
@@ -98,9 +63,8 @@ weir_status weir_model_open(const char *name, const weir_model_options *options,
 void weir_model_close(weir_model *m) {
     if (!m) return;
     page_pool_close(&m->pages);
-    if (m->device) m->device->api->close(m->device);
-    chat_close(&m->chat);
-    if (m->tokenizer) tokenizer_close(m->tokenizer);
+    pager_close(m->pager);
+    voice_close(&m->voice);
     model_free(&m->model);
     checkpoint_close(m->checkpoint);
     arena_free(&m->arena);
@@ -113,24 +77,11 @@ const weir_model_info *weir_model_get_info(const weir_model *model) {
 }
 
 void weir_model_get_sampling(const weir_model *model, weir_sampling *sampling) {
-    const Sampling *s = &model->sampling;
+    const Sampling *s = &model->voice.sampling;
     weir_sampling ours = {
         sizeof ours,         s->temperature,      s->top_k, s->top_p, s->min_p, s->repeat_penalty,
         s->presence_penalty, s->frequency_penalty};
     api_give_result(sampling, &ours, sizeof ours);
-}
-
-static bool has_tokenizer(const weir_model *model, Error *error) {
-    if (model->tokenizer) return true;
-    error_set(error, ERROR_NOT_FOUND, "%s has no tokenizer", model->checkpoint->path);
-    return fail_remedy(error, "Add the model's tokenizer.json, or give token ids.");
-}
-
-bool model_prompt(const weir_model *model, const weir_conversation *conversation, Prompt *prompt,
-                  Error *error) {
-    *prompt = (Prompt){0};
-    return has_tokenizer(model, error) &&
-           chat_prompt(&model->chat, &conversation->conversation, prompt, error);
 }
 
 static weir_status give_tokens(bool ok, TokenList *list, int32_t **tokens, size_t *count,
@@ -144,8 +95,7 @@ static weir_status give_tokens(bool ok, TokenList *list, int32_t **tokens, size_
 weir_status weir_tokenize(const weir_model *model, weir_text text, int32_t **tokens, size_t *count) {
     Error error;
     TokenList list = {0};
-    bool ok = has_tokenizer(model, &error) &&
-              tokenizer_encode(model->tokenizer, str_of_text(text), NULL, 0, &list, &error);
+    bool ok = voice_encode(&model->voice, str_of_text(text), &list, &error);
     return give_tokens(ok, &list, tokens, count, &error);
 }
 
@@ -153,6 +103,20 @@ weir_status weir_tokenize_chat(const weir_model *model, const weir_conversation 
                                int32_t **tokens, size_t *count) {
     Error error;
     Prompt prompt;
-    bool ok = model_prompt(model, conversation, &prompt, &error);
+    bool ok = voice_prompt(&model->voice, conversation, &prompt, &error);
     return give_tokens(ok, &prompt.tokens, tokens, count, &error);
+}
+
+weir_text weir_token_text(const weir_model *model, int32_t token) {
+    Str piece = model->voice.tokenizer ? tokenizer_piece(model->voice.tokenizer, token) : STR("");
+    return (weir_text){piece.data, piece.size};
+}
+
+void weir_model_get_stats(weir_model *model, weir_model_stats *stats) {
+    pthread_mutex_lock(&model->lock);
+    PagerCounts counts = model->pager ? pager_counts(model->pager) : (PagerCounts){0};
+    pthread_mutex_unlock(&model->lock);
+    weir_model_stats ours = {sizeof ours, .expert_hits = counts.expert_hits,
+                             .expert_misses = counts.expert_misses, .disk_bytes = counts.disk_bytes};
+    api_give_result(stats, &ours, sizeof ours);
 }

@@ -45,22 +45,17 @@ static bool batch_add(Batch *b, weir_session *owner, uint32_t rows, uint32_t fir
 
 static bool run_segments(weir_model *m, Error *error) {
     const Step *step = &m->batch.step;
-    Device *device = m->device;
     uint32_t layers = m->model.program.layers;
     /* A chunk can take many seconds, so it goes a layer at a time, and one that nobody shares can be dropped.
      */
     bool long_step = step->rows > step->decode_rows || step->rows > DECODE_TILE * step->sequence_count;
-    if (!device->api->begin(device, step, error)) return false;
+    if (!pager_begin(m->pager, step, error)) return false;
     for (uint32_t end = long_step ? 1 : layers; end <= layers; end++) {
         if (long_step && step->sequence_count == 1 && atomic_load(&m->batch.owners[0]->cancelled))
             return fail(error, ERROR_CANCELLED, "cancelled");
-        MissingExperts missing;
-        RunStatus status = device->api->run(device, end, &missing, error);
-        if (status == RUN_PENDING)
-            return fail(error, ERROR_DEVICE, "expert bank %u is not resident", missing.bank);
-        if (status == RUN_FAILED) return false;
+        if (!pager_run(m->pager, end, error)) return false;
     }
-    return device->api->finish(device, error);
+    return pager_finish(m->pager, error);
 }
 
 /* Leaves each sequence after its rows, or where its state is still whole. */
@@ -77,20 +72,10 @@ static bool batch_run(weir_model *m, Error *error) {
     return ok;
 }
 
-/* Reads the whole row of logits only when the device's few candidates do not settle the draw. */
 static bool sample(weir_model *m, weir_session *s, uint32_t row, Error *error) {
-    const Model *model = &m->model;
-    Pick candidates[MAX_PICKS];
-    if (!m->device->api->read(m->device, model->candidates, row, 1, candidates, error)) return false;
-    int32_t token =
-        sampler_from_candidates(&s->sampler, candidates, value_width(&model->program, model->candidates));
-    if (token == SAMPLE_UNDECIDED) {
-        if (!m->device->api->read(m->device, model->logits, row, 1, m->logits, error)) return false;
-        token = sampler_from_logits(&s->sampler, m->logits);
-    }
-    if (token == SAMPLE_NOT_FINITE)
-        return fail(error, ERROR_BAD_MODEL,
-                    "%s gave logits that are not numbers: its weights are probably damaged", m->info.path);
+    int32_t token;
+    if (!generation_choose(s->generation, &(LogitRow){m->device, &m->model, row, m->logits}, &token, error))
+        return false;
     session_take_token(s, token);
     return true;
 }

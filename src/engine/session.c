@@ -5,9 +5,7 @@
 
 static void session_free(weir_session *s) {
     sequence_close(&s->sequence);
-    sampler_close(&s->sampler);
-    reply_free(&s->reply);
-    buffer_free(&s->shown_text);
+    generation_close(s->generation);
     mem_free(s);
 }
 
@@ -26,8 +24,7 @@ static weir_session *session_new(weir_model *m, Error *error) {
     s->index = index;
     uint32_t slot = m->plan.recurrent ? 2 * index : index;
     if (sequence_open(&s->sequence, m->device, &m->pages, m->info.max_context, slot, m->plan.recurrent,
-                      error) &&
-        sampler_open(&s->sampler, m->live_tokens, error))
+                      error))
         return m->sessions[index] = s;
     session_free(s);
     return NULL;
@@ -71,55 +68,23 @@ static bool check_tokens(const weir_model *m, const int32_t *tokens, size_t coun
     return true;
 }
 
-static bool take_sampling(const weir_model *model, const weir_sampling *given, Sampling *sampling,
-                          Error *error) {
-    weir_sampling s;
-    *sampling = model->sampling;
-    if (!given) return true;
-    if (!api_take_options(&s, sizeof s, given, error)) return false;
-    *sampling = (Sampling){
-        s.temperature, s.top_k, s.top_p, s.min_p, s.repeat_penalty, s.presence_penalty, s.frequency_penalty};
-    return sampling_check(sampling, error);
-}
-
-static bool start_reply(weir_session *s, const Prompt *prompt, bool chat, const weir_generate_options *o,
-                        Error *error) {
-    const weir_model *m = s->model;
-    Str *stops = mem_alloc(o->stop_count, sizeof *stops);
-    if (!stops) return fail_memory(error);
-    for (size_t i = 0; i < o->stop_count; i++) stops[i] = str_of_text(o->stop[i]);
-    ReplyOptions options = {.stops = stops, .stop_count = o->stop_count};
-    if (chat) {
-        options.format = m->chat.format;
-        options.in_reasoning = prompt->in_reasoning;
-        options.drop_first_space = tokenizer_info(m->tokenizer)->strips_first_space;
-    }
-    bool ok = reply_start(&s->reply, options, error);
-    mem_free(stops);
-    return ok;
-}
-
-bool session_start(weir_session *s, const Prompt *prompt, bool chat, const weir_generate_options *options,
-                   Error *error) {
+bool session_start(weir_session *s, const Prompt *prompt, const weir_conversation *conversation,
+                   const weir_generate_options *options, Error *error) {
     weir_model *m = s->model;
     const int32_t *tokens = prompt->tokens.ids;
     size_t count = prompt->tokens.count;
-    weir_generate_options o;
-    Sampling sampling;
     if (count == 0) return fail(error, ERROR_INVALID_ARGUMENT, "the prompt is empty");
-    if (!api_take_options(&o, sizeof o, options, error) || !take_sampling(m, o.sampling, &sampling, error) ||
-        !check_tokens(m, tokens, count, count + 1, error))
-        return false;
+    if (!check_tokens(m, tokens, count, count + 1, error)) return false;
+    Generation *generation = generation_open(&m->voice, conversation, prompt, options, error);
+    if (!generation) return false;
 
     pthread_mutex_lock(&m->lock);
-    bool ok = start_reply(s, prompt, chat, &o, error) && sequence_set(&s->sequence, tokens, count, error);
+    generation_close(s->generation);
+    s->generation = generation;
+    bool ok = sequence_set(&s->sequence, tokens, count, error);
     s->phase = ok ? PHASE_PREFILL : PHASE_IDLE;
     if (ok) {
-        sampler_start(&s->sampler, sampling, o.has_seed ? o.seed : system_entropy(), s->sequence.tokens,
-                      count);
         atomic_store(&s->cancelled, false);
-        s->max_tokens = o.max_tokens ? o.max_tokens : UINT32_MAX;
-        s->ignore_eos = o.ignore_eos;
         s->unread = 0;
         s->snapshot_at = m->plan.recurrent ? MIN(prompt->history_tokens, count - 1) : 0;
         s->progress = (weir_event){.prompt_tokens = count, .cached_tokens = s->sequence.computed};
@@ -132,8 +97,8 @@ weir_status weir_session_chat(weir_session *session, const weir_conversation *co
                               const weir_generate_options *options) {
     Error error;
     Prompt prompt;
-    bool ok = model_prompt(session->model, conversation, &prompt, &error) &&
-              session_start(session, &prompt, true, options, &error);
+    bool ok = voice_prompt(&session->model->voice, conversation, &prompt, &error) &&
+              session_start(session, &prompt, conversation, options, &error);
     token_list_free(&prompt.tokens);
     return api_result(ok, &error);
 }
@@ -142,7 +107,7 @@ weir_status weir_session_complete(weir_session *session, const int32_t *tokens, 
                                   const weir_generate_options *options) {
     Error error;
     Prompt prompt = {{(int32_t *)tokens, count}};
-    return api_result(session_start(session, &prompt, false, options, &error), &error);
+    return api_result(session_start(session, &prompt, NULL, options, &error), &error);
 }
 
 void session_fail(weir_session *s, const Error *error) {
@@ -153,31 +118,22 @@ void session_fail(weir_session *s, const Error *error) {
 void session_finish(weir_session *s, weir_finish finish) {
     Error error;
     s->phase = PHASE_DONE;
-    if (!reply_finish(&s->reply, &error)) session_fail(s, &error);
-    s->progress.finish = s->reply.stopped ? WEIR_FINISH_STOP : finish;
+    if (!generation_end(s->generation, finish, &error)) session_fail(s, &error);
 }
 
 void session_take_token(weir_session *s, int32_t token) {
-    const Tokenizer *tokenizer = s->model->tokenizer;
     Sequence *sequence = &s->sequence;
-    if (s->forced) token = (int32_t)random_below(s->forced, s->model->live_tokens);
-    sampler_accept(&s->sampler, token);
+    if (s->forced) token = (int32_t)random_below(s->forced, s->model->voice.live_tokens);
     sequence->tokens[sequence->count++] = token;
     s->progress.generated_tokens++;
     s->unread++;
     s->phase = PHASE_DECODE;
 
     Error error;
-    Str piece = tokenizer ? tokenizer_piece(tokenizer, token) : STR("");
-    bool ends = tokenizer && tokenizer_is_end(tokenizer, token);
-    bool hidden =
-        ends || (tokenizer && tokenizer_is_control(tokenizer, token) && !reply_knows_tag(&s->reply, piece));
-    if (!hidden && !reply_add(&s->reply, piece, &error))
+    if (!generation_accept(s->generation, token, &error))
         session_fail(s, &error);
-    else if (s->reply.stopped || (ends && !s->ignore_eos))
-        session_finish(s, WEIR_FINISH_END);
-    else if (s->progress.generated_tokens == s->max_tokens)
-        session_finish(s, WEIR_FINISH_MAX_TOKENS);
+    else if (generation_finish(s->generation))
+        s->phase = PHASE_DONE;
     else if (sequence->count == sequence->capacity)
         session_finish(s, WEIR_FINISH_CONTEXT);
 }
@@ -186,21 +142,10 @@ static bool is_generating(const weir_session *s) {
     return s->phase == PHASE_PREFILL || s->phase == PHASE_DECODE;
 }
 
-/* Hands the decided text to the caller by exchanging buffers, so that no event allocates. */
 static void show_next(weir_session *s) {
-    Reply *reply = &s->reply;
-    Buffer *decided = reply->reasoning.size ? &reply->reasoning : &reply->answer, spare = s->shown_text;
     weir_event *event = &s->shown;
     *event = s->progress;
-    event->kind = reply->reasoning.size ? WEIR_EVENT_REASONING
-                  : reply->answer.size  ? WEIR_EVENT_TEXT
-                  : is_generating(s)    ? WEIR_EVENT_PROGRESS
-                                        : WEIR_EVENT_DONE;
-    s->shown_text = *decided;
-    *decided = spare;
-    buffer_truncate(decided, 0);
-    event->text = (weir_text){buffer_str(&s->shown_text).data, s->shown_text.size};
-    if (event->kind != WEIR_EVENT_DONE) event->finish = WEIR_FINISH_NONE;
+    generation_next_event(s->generation, event);
     event->prefilled_tokens = MIN(s->sequence.computed, event->prompt_tokens);
     event->tokens = s->sequence.tokens + event->prompt_tokens;
 }
@@ -208,8 +153,8 @@ static void show_next(weir_session *s) {
 weir_status weir_session_next(weir_session *s, const weir_event **event) {
     Error error;
     pthread_mutex_lock(&s->model->lock);
-    bool caught_up = !s->unread && !s->reply.reasoning.size && !s->reply.answer.size;
-    if (is_generating(s) && caught_up && !atomic_load(&s->cancelled)) scheduler_step(s->model, s);
+    if (is_generating(s) && !s->unread && !generation_has_event(s->generation) && !atomic_load(&s->cancelled))
+        scheduler_step(s->model, s);
     if (is_generating(s) && atomic_load(&s->cancelled)) session_finish(s, WEIR_FINISH_CANCELLED);
     s->unread = 0;
 

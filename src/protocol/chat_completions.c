@@ -66,9 +66,8 @@ bool chat_request_read(const Json *body, weir_conversation *conversation, Error 
 
     const Json *thinking = json_get(json_get(body, "chat_template_kwargs"), "enable_thinking");
     Str effort = json_str(json_get(body, "reasoning_effort"));
-    if (thinking || effort.data)
-        weir_conversation_set_thinking(conversation, json_bool(thinking, !str_is(effort, "none"))
-                                                         ? WEIR_THINKING_ON
-                                                         : WEIR_THINKING_OFF);
+    weir_conversation_options how = {
+        sizeof how, json_bool(thinking, !str_is(effort, "none")) ? WEIR_THINKING_ON : WEIR_THINKING_OFF};
+    if (thinking || effort.data) weir_conversation_configure(conversation, &how);
     return true;
 }

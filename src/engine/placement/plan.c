@@ -1,4 +1,4 @@
-#include "engine/plan.h"
+#include "engine/placement/plan.h"
 
 #include "base/size.h"
 #include "base/system.h"
@@ -93,8 +93,8 @@ static void set_limits(const weir_model_options *o, uint32_t context, bool gpu, 
         .max_rows = plan->prefill_chunk + sessions - 1, /* a chunk, beside everyone else's decode rows */
         .max_sequences = sessions,
         .max_context = context,
-        .pages = sessions * (uint32_t)ceil_div(context, PAGE_TOKENS),
-        .slots = sessions * (plan->recurrent ? 2 : 1),
+        .pages = ceil_div(MAX(o->kv_capacity, context), PAGE_TOKENS) * (o->kv_capacity ? 1 : sessions) + 1,
+        .slots = sessions + (plan->recurrent ? sessions + 2 : 0),
         .threads = o->threads ? o->threads : system_cores(),
         .variant = o->kernels,
         .no_graph = o->no_cuda_graph,
@@ -116,6 +116,10 @@ static bool plan_on(const DeviceApi *api, bool gpu, const Model *model, const we
          context /= 2) {
         set_limits(o, context, gpu, plan);
         need = bytes_needed(model, plan, gpu);
+        *(gpu ? &plan->vram_bytes : &plan->ram_bytes) = need;
+        plan->host_context = o->host_context == WEIR_NONE ? 0
+                             : o->host_context            ? o->host_context
+                                                          : 1024 * MEBIBYTE;
         if (need <= plan->machine.free_bytes) return true;
         if (o->max_context || context / 2 < SHORTEST_USEFUL_CONTEXT) break;
     }

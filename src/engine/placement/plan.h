@@ -10,8 +10,10 @@ typedef struct Plan {
     DeviceInfo machine;
     DeviceConfig config;
     uint32_t prefill_chunk;
-    bool recurrent;     /* each session then takes two slots: its state and its snapshot */
-    bool decode_always; /* prompts take the decode kernels too */
+    bool recurrent;        /* the slots past one for each sequence then hold the prefix cache's snapshots */
+    bool decode_always;    /* prompts take the decode kernels too */
+    uint64_t host_context; /* the RAM that the prefix cache may take beside the device's */
+    uint64_t ram_bytes, vram_bytes; /* the most that the open model takes, all told */
 } Plan;
 
 /* `plan->config` borrows `options->kernels`. */

@@ -28,6 +28,11 @@ void weir_conversation_truncate(weir_conversation *conversation, size_t count) {
     conversation_truncate(&conversation->conversation, count);
 }
 
-void weir_conversation_set_thinking(weir_conversation *conversation, weir_thinking thinking) {
-    conversation->conversation.thinking = (Thinking)thinking;
+weir_status weir_conversation_configure(weir_conversation *conversation,
+                                        const weir_conversation_options *options) {
+    Error error;
+    weir_conversation_options o;
+    bool ok = api_take_options(&o, sizeof o, options, &error);
+    if (ok) conversation->conversation.thinking = (Thinking)o.thinking;
+    return api_result(ok, &error);
 }

@@ -1,0 +1,1 @@
+# The HTTP server is part of the weir program.

@@ -1,0 +1,1 @@
+target_sources(weir PRIVATE pager.c plan.c)

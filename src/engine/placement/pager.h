@@ -1,0 +1,27 @@
+/* A device with its weights where the plan puts them. Its steps are never pending: it fetches what they need.
+ */
+#pragma once
+
+#include "engine/placement/plan.h"
+
+typedef struct Pager Pager;
+
+/* `model` and `plan` outlive it. */
+Pager *pager_open(Model *model, const Plan *plan, Error *error);
+void pager_close(Pager *pager);
+
+/* For reading a step's results, and for moving state between steps. */
+Device *pager_device(const Pager *pager);
+
+/* As the device's calls of these names. After a failure, the next step starts afresh. */
+bool pager_begin(Pager *pager, const Step *step, Error *error);
+bool pager_run(Pager *pager, uint32_t end_layer, Error *error);
+bool pager_finish(Pager *pager, Error *error);
+
+/* Since loading. */
+typedef struct PagerCounts {
+    uint64_t expert_hits, expert_misses; /* in the fastest tier */
+    uint64_t disk_bytes;
+} PagerCounts;
+
+PagerCounts pager_counts(const Pager *pager);

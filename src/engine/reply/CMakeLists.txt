@@ -1,0 +1,1 @@
+target_sources(weir PRIVATE conversation.c generation.c voice.c)

@@ -1,0 +1,64 @@
+#include "engine/reply/voice.h"
+
+/* Models round their vocabulary up, and the extra rows of the head are not zero. */
+static uint32_t count_live_tokens(const Tokenizer *tokenizer, uint32_t count) {
+    while (count > 1 && tokenizer_piece(tokenizer, (int32_t)count - 1).size == 0) count--;
+    return count;
+}
+
+static bool check_tokenizer_fits(const Voice *voice, uint32_t vocabulary, Error *error) {
+    /* Added tokens past the embedding are common, and harmless until one is used. */
+    const Tokenizer *tokenizer = voice->tokenizer;
+    uint32_t size = tokenizer_size(tokenizer);
+    while (size > vocabulary && tokenizer_find(tokenizer, tokenizer_piece(tokenizer, (int32_t)size - 1)) >= 0)
+        size--;
+    return size <= vocabulary ||
+           fail(error, ERROR_BAD_MODEL, "%s: the tokenizer has %u tokens, but the model's vocabulary only %u",
+                voice->path, tokenizer_size(tokenizer), vocabulary);
+}
+
+bool voice_open(Voice *voice, const Checkpoint *checkpoint, uint32_t vocabulary,
+                const weir_model_options *options, weir_model_info *info, Error *error) {
+    *voice = (Voice){checkpoint->path, .live_tokens = vocabulary};
+    info->first_token = info->reasoning_open_token = info->reasoning_close_token = -1;
+    voice->tokenizer = tokenizer_open(checkpoint, &(Log){options->log, options->user}, error);
+    if (!voice->tokenizer) return error->code == ERROR_NOT_FOUND && vocabulary;
+    if (vocabulary && !check_tokenizer_fits(voice, vocabulary, error)) return false;
+    voice->live_tokens = count_live_tokens(voice->tokenizer, vocabulary);
+    if (tokenizer_info(voice->tokenizer)->add_bos) info->first_token = tokenizer_info(voice->tokenizer)->bos;
+
+    Arena scratch = {0};
+    Str source = str_of_text(options->chat_template);
+    bool ok = source.data || chat_template_source(checkpoint, &scratch, &source, error);
+    if (ok) chat_open(&voice->chat, voice->tokenizer, source);
+    info->has_chat_template = source.data != NULL;
+    arena_free(&scratch);
+    return ok;
+}
+
+void voice_close(Voice *voice) {
+    chat_close(&voice->chat);
+    if (voice->tokenizer) tokenizer_close(voice->tokenizer);
+}
+
+static bool has_tokenizer(const Voice *voice, Error *error) {
+    if (voice->tokenizer) return true;
+    error_set(error, ERROR_NOT_FOUND, "%s has no tokenizer", voice->path);
+    return fail_remedy(error, "Add the model's tokenizer.json, or give token ids.");
+}
+
+bool voice_encode(const Voice *voice, Str text, TokenList *tokens, Error *error) {
+    return has_tokenizer(voice, error) && tokenizer_encode(voice->tokenizer, text, NULL, 0, tokens, error);
+}
+
+bool voice_prompt(const Voice *voice, const weir_conversation *conversation, Prompt *prompt, Error *error) {
+    *prompt = (Prompt){0};
+    return has_tokenizer(voice, error) &&
+           chat_prompt(&voice->chat, &conversation->conversation, prompt, error);
+}
+
+bool voice_prefix(const Voice *voice, const weir_conversation *conversation, Prompt *prompt, Error *error) {
+    if (!voice_prompt(voice, conversation, prompt, error)) return false;
+    prompt->tokens.count = prompt->history_tokens;
+    return true;
+}

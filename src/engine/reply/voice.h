@@ -1,0 +1,30 @@
+/* All that a model has for reading and writing text. Any thread may use it once it is open. */
+#pragma once
+
+#include "decode/sampler.h"
+#include "engine/api.h"
+#include "text/chat.h"
+
+struct weir_conversation {
+    Conversation conversation;
+};
+
+typedef struct Voice {
+    const char *path;     /* the checkpoint's, for messages */
+    Tokenizer *tokenizer; /* NULL if the checkpoint has none, which leaves bare tokens */
+    Chat chat;
+    Sampling sampling;    /* the defaults; the caller sets them */
+    uint32_t live_tokens; /* the vocabulary without its padding */
+} Voice;
+
+/* `vocabulary` is the model's, or 0 to open the tokenizer alone. Fills in the members of `info` that are
+ * about text. */
+bool voice_open(Voice *voice, const Checkpoint *checkpoint, uint32_t vocabulary,
+                const weir_model_options *options, weir_model_info *info, Error *error);
+void voice_close(Voice *voice);
+
+bool voice_encode(const Voice *voice, Str text, TokenList *tokens, Error *error);
+/* For both, the caller frees `prompt->tokens`, whatever the outcome. */
+bool voice_prompt(const Voice *voice, const weir_conversation *conversation, Prompt *prompt, Error *error);
+/* The tokens that the prompt will start with once a user has added any message. */
+bool voice_prefix(const Voice *voice, const weir_conversation *conversation, Prompt *prompt, Error *error);
