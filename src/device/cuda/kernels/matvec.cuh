@@ -241,10 +241,11 @@ template <int STEPS, bool LOCAL> struct Matvec {
             multiply_unit<F, STEPS>(shared(slot), inputs, source.remainders, parts);
             __syncwarp();
             if (count > 2) {
+                uint32_t to = __shfl_sync(ALL_LANES, shared_address(shared(slot)) + lane_id() * 16, lane_id());
 #pragma unroll
                 for (int at = 0; at < BYTES; at += WARP * 16)
                     if (at + WARP * 16 <= BYTES || at + lane_id() * 16 < BYTES)
-                        copy_async_once(shared_address(shared(slot)) + lane_id() * 16 + at, next + at);
+                        copy_async_once(to + at, next + at);
             }
             commit_copies();
 #pragma unroll
