@@ -67,6 +67,11 @@ static uint64_t mebibytes(const Setting *setting) {
     return setting->given && setting->integer == 0 ? WEIR_NONE : setting->integer << 20;
 }
 
+/* The other commands never read a prompt twice, so cached state would only take memory. */
+static bool has_later_turns(const Call *call) {
+    return options[OPTION_HOST_CONTEXT_MIB].commands >> call->command & 1;
+}
+
 weir_model_options model_options(const Call *call) {
     const Setting *s = call->settings;
     return (weir_model_options){
@@ -94,7 +99,7 @@ weir_model_options model_options(const Call *call) {
         .io = (weir_io)s[OPTION_IO].integer,
         .expert_state = s[OPTION_EXPERT_STATE].text,
         .kv_capacity = s[OPTION_KV_CAPACITY].integer,
-        .host_context = mebibytes(&s[OPTION_HOST_CONTEXT_MIB]),
+        .host_context = has_later_turns(call) ? mebibytes(&s[OPTION_HOST_CONTEXT_MIB]) : WEIR_NONE,
         .prefix_cache_file = s[OPTION_PREFIX_CACHE_FILE].text,
     };
 }

@@ -22,7 +22,6 @@ static weir_status run_round(Bench *b, uint32_t kept, uint32_t fresh, uint32_t g
     uint32_t count = b->options.sequences;
     for (uint32_t i = 0; i < count; i++) {
         weir_session *session = b->sessions[i];
-        if (kept == 0) weir_session_reset(session);
         memcpy(b->tokens, session->sequence.tokens, kept * sizeof *b->tokens);
         for (uint32_t j = kept; j < kept + fresh; j++)
             b->tokens[j] = (int32_t)random_below(&b->random, b->model->voice.live_tokens);
@@ -65,6 +64,19 @@ static weir_status measure(Bench *b, uint32_t fresh, uint32_t generated, double 
     return WEIR_OK;
 }
 
+static weir_status measure_decode(Bench *b, weir_bench_result *result) {
+    weir_model_stats before = {sizeof before}, after = before;
+    weir_model_get_stats(b->model, &before);
+    weir_status status = measure(b, 1, b->options.gen_tokens, &result->decode_tok_s);
+    weir_model_get_stats(b->model, &after);
+    uint64_t hits = after.expert_hits - before.expert_hits,
+             misses = after.expert_misses - before.expert_misses;
+    if (misses) result->expert_hit_rate = (double)hits / (double)(hits + misses);
+    result->disk_bytes_per_token =
+        (after.disk_bytes - before.disk_bytes) / MAX(after.generated_tokens - before.generated_tokens, 1);
+    return status;
+}
+
 static weir_status run_bench(Bench *b, weir_bench_result *result) {
     const weir_bench_options *o = &b->options;
     weir_status status = WEIR_OK;
@@ -76,7 +88,7 @@ static weir_status run_bench(Bench *b, weir_bench_result *result) {
     if (status == WEIR_OK) status = run_round(b, 0, o->depth + warm_prompt, WARM_UP_TOKENS, &seconds);
     if (status == WEIR_OK && o->prompt_tokens)
         status = measure(b, o->prompt_tokens, 1, &result->prefill_tok_s);
-    if (status == WEIR_OK && o->gen_tokens) status = measure(b, 1, o->gen_tokens, &result->decode_tok_s);
+    if (status == WEIR_OK && o->gen_tokens) status = measure_decode(b, result);
     result->peak_rss_bytes = system_peak_rss();
     return status;
 }
@@ -101,7 +113,7 @@ weir_status weir_bench(weir_model *model, const weir_bench_options *options, wei
         return api_result(false, &error);
     b.sessions = mem_alloc(b.options.sequences, sizeof *b.sessions);
     b.tokens = mem_alloc(model->info.max_context, sizeof *b.tokens);
-    weir_bench_result ours = {sizeof ours};
+    weir_bench_result ours = {sizeof ours, .expert_hit_rate = 1};
     weir_status status =
         b.sessions && b.tokens ? run_bench(&b, &ours) : api_result(fail_memory(&error), &error);
     api_give_result(result, &ours, sizeof ours);

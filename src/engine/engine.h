@@ -1,11 +1,11 @@
 /* The objects behind weir.h. */
 #pragma once
 
-#include <pthread.h>
 #include <stdatomic.h>
 
 #include "engine/placement/pager.h"
 #include "engine/reply/generation.h"
+#include "engine/turns.h"
 #include "state/sequence.h"
 
 /* The step in the making. Its arrays are as long as the plan's limits. */
@@ -20,59 +20,114 @@ typedef struct Batch {
 
 struct weir_model {
     weir_model_info info;
+    Log log;
     Arena arena;
     Checkpoint *checkpoint;
     Model model;
     Voice voice;
-
     Plan plan;
-    pthread_mutex_t lock; /* held for all below, and for every session's fields but `cancelled` and `shown` */
+
+    pthread_mutex_t stats_lock;
+    weir_model_stats stats; /* a copy that can be read during a step */
+
+    Turns lock; /* held for all below, and for every session's fields but `cancelled` and `shown` */
     Pager *pager;
     Device *device;
-    PagePool pages;
-    weir_session **sessions; /* [plan.config.max_sequences]; NULL where free */
+    Cache cache;
+    weir_session **sessions; /* the open ones, in the order that their replies started */
+    uint32_t session_count;
+    bool *slot_taken; /* [plan.config.max_sequences] */
     Batch batch;
     float *logits; /* one row */
+    uint64_t steps;
+    uint64_t prefilled_tokens, cached_tokens, generated_tokens;
 };
 
 typedef enum Phase {
     PHASE_IDLE,
-    PHASE_PREFILL,
-    PHASE_DECODE,
+    PHASE_RUNNING, /* it waits for pages while its sequence is not attached */
     PHASE_DONE,
     PHASE_FAILED /* `error` has yet to be reported */
 } Phase;
 
+/* The places in a prompt where recurrent state is worth a snapshot. Zero is none. */
+typedef struct Landmarks {
+    uint32_t history;    /* before the assistant's header: the next turn starts with this much */
+    uint32_t system_end; /* before the second turn */
+    uint32_t parting;    /* where another prompt, cached or waiting, goes a different way */
+    int32_t turn_token;  /* the token that starts every turn, or -1 */
+} Landmarks;
+
 struct weir_session {
     weir_model *model;
-    uint32_t index; /* in the model's list */
     Sequence sequence;
-    Generation *generation;
+    Generation *generation; /* of the latest reply, unless it has been fed since */
 
     Phase phase;
     Error error;
     atomic_bool cancelled;
-    uint32_t snapshot_at; /* prefill pauses here to take one */
-    uint32_t unread;      /* tokens generated since its owner last pulled */
-    Random *forced;       /* a benchmark's tokens, which replace the sampled ones */
-    weir_event progress;  /* the counts and times so far */
+    bool priming;  /* it ends with the prompt */
+    bool admitted; /* this reply has been attached before */
+    Landmarks landmarks;
+    uint64_t served_at;  /* the last step that read part of its prompt */
+    uint32_t unread;     /* tokens generated since its owner last pulled */
+    Random *forced;      /* a benchmark's tokens, which replace the sampled ones */
+    weir_event progress; /* the counts and times so far */
 
     weir_event shown; /* what the caller holds */
 };
+
+/* A session whose owner has stopped pulling gets no further ahead than this. */
+enum { MAX_UNREAD_TOKENS = 32 };
+
+static inline bool session_wants_rows(const weir_session *s) {
+    return s->phase == PHASE_RUNNING && s->unread < MAX_UNREAD_TOKENS && !atomic_load(&s->cancelled);
+}
+
+/* model.c */
+
+void model_lock(weir_model *model);
+void model_unlock(weir_model *model);
+/* Updates `stats`, as unlocking does. */
+void model_publish_stats(weir_model *model);
+
+/* prefix_cache.c */
+
+bool prefix_cache_open(weir_model *model, const char *file, Error *error);
+void prefix_cache_close(weir_model *model);
 
 /* session.c */
 
 bool session_start(weir_session *session, const Prompt *prompt, const weir_conversation *conversation,
                    const weir_generate_options *options, Error *error);
-/* These three are called with the lock held. */
+
+/* The rest are called with the lock held. */
+
 void session_take_token(weir_session *session, int32_t token);
 void session_finish(weir_session *session, weir_finish finish);
 void session_fail(weir_session *session, const Error *error);
+/* Leaves its state to the cache, with a snapshot to go on from. */
+void session_release(weir_session *session);
 
-/* scheduler.c: all but the first are called with the lock held. */
+/* landmarks.c */
+
+Landmarks landmarks_of(const Voice *voice, const Prompt *prompt);
+/* How many of its next `rows` tokens a session can compute before it pauses for a snapshot. */
+uint32_t landmarks_rows(const weir_session *session, uint32_t rows);
+/* Takes a snapshot if the session has reached a place for one. */
+void landmarks_visit(weir_session *session);
+
+/* admission.c */
+
+/* Leaves every attached session with room for its tokens, and attaches the waiting ones that fit. */
+void admission_update(weir_model *model);
+/* The same for one session, at the cost of any other. It restores no more than `limit` tokens. */
+bool admission_force(weir_session *session, uint32_t limit, Error *error);
+
+/* scheduler.c */
 
 bool scheduler_open(weir_model *model, Error *error);
-/* Runs one step for `leader` and every other session that has work. Failures end up in the sessions. */
-void scheduler_step(weir_model *model, weir_session *leader);
+/* Runs one step for every session that has work. Failures end up in the sessions. */
+void scheduler_step(weir_model *model);
 /* Computes the session's outstanding tokens alone, and writes the logits of those from `first` on. */
 bool scheduler_score(weir_model *model, weir_session *session, uint32_t first, float *logits, Error *error);

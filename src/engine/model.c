@@ -1,8 +1,20 @@
 /* Opening a model, and the calls that need no session. */
 #include "base/size.h"
-#include "base/system.h"
 #include "engine/advice.h"
 #include "engine/engine.h"
+
+/* Counts the weights, and names the format that most of their bytes have. */
+static void describe_weights(const Checkpoint *checkpoint, weir_model_info *info) {
+    uint64_t bytes[FORMAT_COUNT] = {0};
+    Format commonest = 0;
+    for (const Tensor *t = checkpoint->tensors; t < checkpoint->tensors + checkpoint->tensor_count; t++) {
+        uint64_t count = 1;
+        for (int i = 0; i < TENSOR_MAX_RANK; i++) count *= t->dims[i];
+        info->parameters += count;
+        if (!t->unsupported && (bytes[t->format] += t->bytes) > bytes[commonest]) commonest = t->format;
+    }
+    info->format = format_traits(commonest)->name;
+}
 
 static void describe(weir_model *m) {
     ProgramSizes sizes = program_sizes(&m->model.program);
@@ -19,56 +31,95 @@ static void describe(weir_model *m) {
     info->threads = m->plan.config.threads;
     info->ram_bytes = m->plan.ram_bytes;
     info->vram_bytes = m->plan.vram_bytes;
-    info->format = "";
     info->weight_bytes = sizes.dense_bytes + sizes.table_bytes + sizes.expert_bytes;
     info->weight_bytes_per_token = sizes.dense_bytes + sizes.routed_bytes;
 }
 
-static bool open_device(weir_model *m, const weir_model_options *o, const Log *log, Error *error) {
-    double start = system_seconds();
-    if (!plan_make(&m->model, o, &m->plan, error)) return false;
-    describe(m);
-    if (!(m->pager = pager_open(&m->model, &m->plan, error))) return false;
+static bool open_device(weir_model *m, const weir_model_options *o, Error *error) {
+    if (!plan_make(&m->model, o, &m->plan, error) || !(m->pager = pager_open(&m->model, &m->plan, error)))
+        return false;
     m->device = pager_device(m->pager);
-    const weir_model_info *info = &m->info;
-    log_line(log, LOG_INFO, "%s, %.2f GB, on %s (%s), context %u; loaded in %.1f s", info->architecture,
-             (double)info->weight_bytes / 1e9, info->device, o->kernels ? o->kernels : info->device_name,
-             info->max_context, system_seconds() - start);
-    return page_pool_open(&m->pages, m->plan.config.pages, error) && scheduler_open(m, error);
+    describe(m);
+    return scheduler_open(m, error) && prefix_cache_open(m, o->prefix_cache_file, error);
 }
 
 static bool open_model(weir_model *m, const char *name, const weir_model_options *o, Error *error) {
-    Log log = {o->log, o->user};
+    m->log = (Log){o->log, o->user};
     if (!(m->checkpoint = api_open_checkpoint(name, o->store, o->file, error))) return false;
     m->info = (weir_model_info){m->checkpoint->path, "", "", ""};
+    describe_weights(m->checkpoint, &m->info);
     if (o->tokenizer_only) return voice_open(&m->voice, m->checkpoint, 0, o, &m->info, error);
     return model_build(m->checkpoint, NULL, &m->model, error) &&
            voice_open(&m->voice, m->checkpoint, m->model.vocabulary, o, &m->info, error) &&
-           advice_read(m->checkpoint, m->model.family, &log, &m->voice.sampling, error) &&
-           open_device(m, o, &log, error);
+           advice_read(m->checkpoint, m->model.family, &m->log, &m->voice.sampling, error) &&
+           open_device(m, o, error);
+}
+
+void model_publish_stats(weir_model *m) {
+    if (!m->pager) return;
+    PagerCounts counts = pager_counts(m->pager);
+    weir_model_stats stats = {.prefilled_tokens = m->prefilled_tokens,
+                              .cached_tokens = m->cached_tokens,
+                              .generated_tokens = m->generated_tokens,
+                              .kv_capacity = (uint64_t)cache_page_limit(&m->cache) * PAGE_TOKENS,
+                              .kv_used = (uint64_t)m->cache.pinned_pages * PAGE_TOKENS,
+                              .host_context_used = m->cache.host_used,
+                              .expert_hits = counts.expert_hits,
+                              .expert_misses = counts.expert_misses,
+                              .disk_bytes = counts.disk_bytes};
+    for (uint32_t i = 0; i < m->session_count; i++) {
+        const weir_session *s = m->sessions[i];
+        if (s->phase == PHASE_RUNNING)
+            ++*(s->sequence.attached ? &stats.running_sessions : &stats.waiting_sessions);
+    }
+    pthread_mutex_lock(&m->stats_lock);
+    m->stats = stats;
+    pthread_mutex_unlock(&m->stats_lock);
+}
+
+void weir_model_get_stats(weir_model *model, weir_model_stats *stats) {
+    pthread_mutex_lock(&model->stats_lock);
+    api_give_result(stats, &model->stats, sizeof model->stats);
+    pthread_mutex_unlock(&model->stats_lock);
+}
+
+void model_lock(weir_model *model) {
+    turns_take(&model->lock);
+}
+
+void model_unlock(weir_model *model) {
+    model_publish_stats(model);
+    turns_pass(&model->lock);
 }
 
 weir_status weir_model_open(const char *name, const weir_model_options *options, weir_model **model) {
     Error error;
     weir_model_options o;
     weir_model *m = mem_alloc(1, sizeof *m);
-    if (m) pthread_mutex_init(&m->lock, NULL);
+    if (m) {
+        turns_open(&m->lock);
+        pthread_mutex_init(&m->stats_lock, NULL);
+    }
     bool ok = (m || fail_memory(&error)) && api_take_options(&o, sizeof o, options, &error) &&
               open_model(m, name, &o, &error);
-    if (!ok) weir_model_close(m);
+    if (ok)
+        model_publish_stats(m);
+    else
+        weir_model_close(m);
     *model = ok ? m : NULL;
     return api_result(ok, &error);
 }
 
 void weir_model_close(weir_model *m) {
     if (!m) return;
-    page_pool_close(&m->pages);
+    prefix_cache_close(m);
     pager_close(m->pager);
     voice_close(&m->voice);
     model_free(&m->model);
     checkpoint_close(m->checkpoint);
     arena_free(&m->arena);
-    pthread_mutex_destroy(&m->lock);
+    turns_close(&m->lock);
+    pthread_mutex_destroy(&m->stats_lock);
     mem_free(m);
 }
 
@@ -110,13 +161,4 @@ weir_status weir_tokenize_chat(const weir_model *model, const weir_conversation 
 weir_text weir_token_text(const weir_model *model, int32_t token) {
     Str piece = model->voice.tokenizer ? tokenizer_piece(model->voice.tokenizer, token) : STR("");
     return (weir_text){piece.data, piece.size};
-}
-
-void weir_model_get_stats(weir_model *model, weir_model_stats *stats) {
-    pthread_mutex_lock(&model->lock);
-    PagerCounts counts = model->pager ? pager_counts(model->pager) : (PagerCounts){0};
-    pthread_mutex_unlock(&model->lock);
-    weir_model_stats ours = {sizeof ours, .expert_hits = counts.expert_hits,
-                             .expert_misses = counts.expert_misses, .disk_bytes = counts.disk_bytes};
-    api_give_result(stats, &ours, sizeof ours);
 }

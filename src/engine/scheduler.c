@@ -3,9 +3,6 @@
 #include "base/system.h"
 #include "engine/engine.h"
 
-/* A session whose owner has stopped pulling gets no further ahead than this. */
-enum { MAX_UNREAD_TOKENS = 32 };
-
 bool scheduler_open(weir_model *m, Error *error) {
     const DeviceConfig *c = &m->plan.config;
     Batch *b = &m->batch;
@@ -15,9 +12,10 @@ bool scheduler_open(weir_model *m, Error *error) {
     b->owners = ARENA_NEW(&m->arena, weir_session *, c->max_sequences);
     b->selected = ARENA_NEW(&m->arena, uint32_t, c->max_selected);
     m->sessions = ARENA_NEW(&m->arena, weir_session *, c->max_sequences);
+    m->slot_taken = ARENA_NEW(&m->arena, bool, c->max_sequences);
     m->logits = ARENA_NEW(&m->arena, float, m->model.vocabulary);
     return (b->tokens && b->positions && b->sequences && b->owners && b->selected && m->sessions &&
-            m->logits) ||
+            m->slot_taken && m->logits) ||
            fail_memory(error);
 }
 
@@ -58,63 +56,97 @@ static bool run_segments(weir_model *m, Error *error) {
     return pager_finish(m->pager, error);
 }
 
-/* Leaves each sequence after its rows, or where its state is still whole. */
+/* A step that stops half way leaves recurrent state that is of no use, but the pages before it are whole. */
 static bool batch_run(weir_model *m, Error *error) {
     Batch *b = &m->batch;
     if (m->plan.decode_always) b->step.decode_rows = b->step.rows;
     bool ok = run_segments(m, error);
     for (uint32_t i = 0; i < b->step.sequence_count; i++) {
         if (ok)
-            b->owners[i]->sequence.computed += b->sequences[i].rows;
+            sequence_advance(&b->owners[i]->sequence, b->sequences[i].rows);
         else
-            sequence_recover(&b->owners[i]->sequence);
+            sequence_detach(&b->owners[i]->sequence);
     }
     return ok;
 }
 
-static bool sample(weir_model *m, weir_session *s, uint32_t row, Error *error) {
-    int32_t token;
-    if (!generation_choose(s->generation, &(LogitRow){m->device, &m->model, row, m->logits}, &token, error))
-        return false;
-    session_take_token(s, token);
-    return true;
+static bool can_run(const weir_session *s) {
+    return s->sequence.attached && session_wants_rows(s);
 }
 
-static void gather(weir_model *m, uint32_t first, Phase phase) {
-    Batch *b = &m->batch;
-    uint32_t room = phase == PHASE_DECODE ? UINT32_MAX : m->plan.prefill_chunk,
-             count = m->plan.config.max_sequences;
-    for (uint32_t i = 0; i < count && room > 0; i++) {
-        weir_session *s = m->sessions[(first + i) % count];
-        if (!s || s->phase != phase || s->unread >= MAX_UNREAD_TOKENS || atomic_load(&s->cancelled)) continue;
-        Sequence *sequence = &s->sequence;
-        uint32_t end = s->snapshot_at > sequence->computed ? s->snapshot_at : sequence->count;
-        uint32_t rows = MIN(end - sequence->computed, room);
-        Error error;
-        bool ready = sequence->computed == 0 || sequence->computed != s->snapshot_at ||
-                     sequence_snapshot(sequence, &error);
-        if (ready && batch_add(b, s, rows, sequence->count - 1, &error))
-            room -= rows;
-        else
-            session_fail(s, &error);
+static bool is_decoding(const weir_session *s) {
+    return s->progress.generated_tokens && s->sequence.computed + 1 == s->sequence.count;
+}
+
+/* Returns the rows that it has added. */
+static uint32_t add_rows(weir_model *m, weir_session *s, uint32_t most) {
+    Error error;
+    const Sequence *sequence = &s->sequence;
+    uint32_t rows = landmarks_rows(s, MIN(sequence->count - sequence->computed, most));
+    if (batch_add(&m->batch, s, rows, sequence->count - !s->priming, &error)) return rows;
+    session_fail(s, &error);
+    return 0;
+}
+
+/* Prompts take turns at the chunk, so that a long one holds up a short one by a step at most. */
+static weir_session *next_to_prefill(const weir_model *m) {
+    weir_session *next = NULL;
+    for (uint32_t i = 0; i < m->session_count; i++) {
+        weir_session *s = m->sessions[i];
+        if (can_run(s) && !is_decoding(s) && s->served_at < (next ? next->served_at : m->steps)) next = s;
+    }
+    return next;
+}
+
+static void gather(weir_model *m) {
+    Step *step = &m->batch.step;
+    batch_clear(&m->batch);
+    m->steps++;
+    for (uint32_t i = 0; i < m->session_count; i++)
+        if (can_run(m->sessions[i]) && is_decoding(m->sessions[i])) add_rows(m, m->sessions[i], 1);
+    step->decode_rows = step->rows;
+    weir_session *s;
+    for (uint32_t room = m->plan.prefill_chunk; room > 0 && (s = next_to_prefill(m));) {
+        s->served_at = m->steps;
+        room -= add_rows(m, s, room);
     }
 }
 
-void scheduler_step(weir_model *m, weir_session *leader) {
+/* Gives a session what the step has made for it. `*row` counts the selected rows. */
+static void deliver(weir_model *m, weir_session *s, uint32_t *row) {
+    Error error;
+    int32_t token;
+    landmarks_visit(s);
+    if (s->sequence.computed < s->sequence.count) return;
+    if (s->priming)
+        session_finish(s, WEIR_FINISH_END);
+    else if (generation_choose(s->generation, &(LogitRow){m->device, &m->model, (*row)++, m->logits}, &token,
+                               &error))
+        session_take_token(s, token);
+    else
+        session_fail(s, &error);
+}
+
+void scheduler_step(weir_model *m) {
     double start = system_seconds();
     Batch *b = &m->batch;
-    batch_clear(b);
-    gather(m, leader->index, PHASE_DECODE);
-    uint32_t decoding = b->step.decode_rows = b->step.rows;
-    gather(m, leader->index, PHASE_PREFILL);
+    admission_update(m);
+    gather(m);
     if (b->step.rows == 0) return;
+    model_publish_stats(m);
 
     Error error;
+    uint32_t decoding = b->step.decode_rows;
     bool ran = batch_run(m, &error);
+    if (ran) m->prefilled_tokens += b->step.rows - decoding;
     for (uint32_t i = 0, row = 0; i < b->step.sequence_count; i++) {
         weir_session *s = b->owners[i];
-        bool ok = ran && (s->sequence.computed < s->sequence.count || sample(m, s, row++, &error));
-        if (!ok && error.code != ERROR_CANCELLED) session_fail(s, &error);
+        if (ran) {
+            s->progress.prefilled_tokens = MIN(s->sequence.computed, s->progress.prompt_tokens);
+            deliver(m, s, &row);
+        } else if (error.code != ERROR_CANCELLED) {
+            session_fail(s, &error);
+        }
     }
     double seconds = system_seconds() - start;
     for (uint32_t i = 0; i < b->step.sequence_count; i++) {
@@ -126,16 +158,15 @@ void scheduler_step(weir_model *m, weir_session *leader) {
 bool scheduler_score(weir_model *m, weir_session *session, uint32_t first, float *logits, Error *error) {
     Sequence *sequence = &session->sequence;
     Batch *b = &m->batch;
+    if (!admission_force(session, first, error)) return false;
     while (sequence->computed < sequence->count) {
         uint32_t rows = MIN(sequence->count - sequence->computed,
                             MIN(m->plan.prefill_chunk, m->plan.config.max_selected));
         batch_clear(b);
         if (!batch_add(b, session, rows, first, error) || !batch_run(m, error) ||
             (b->step.selected_count &&
-             !m->device->api->read(m->device, m->model.logits, 0, b->step.selected_count, logits, error))) {
-            sequence_clear(sequence);
+             !m->device->api->read(m->device, m->model.logits, 0, b->step.selected_count, logits, error)))
             return false;
-        }
         logits += (size_t)b->step.selected_count * m->model.vocabulary;
     }
     return true;

@@ -1,50 +1,69 @@
 /* A session's life: its prompt, the tokens that the scheduler gives it, and the events that it gives out. */
 #include "base/size.h"
-#include "base/system.h"
 #include "engine/engine.h"
 
 static void session_free(weir_session *s) {
     sequence_close(&s->sequence);
-    generation_close(s->generation);
     mem_free(s);
 }
 
 static weir_session *session_new(weir_model *m, Error *error) {
-    uint32_t index = 0, most = m->plan.config.max_sequences;
-    while (index < most && m->sessions[index]) index++;
     weir_session *s = NULL;
     if (!m->device)
         error_set(error, ERROR_INVALID_ARGUMENT, "the model was opened for its tokenizer only");
-    else if (index == most)
-        error_set(error, ERROR_BUSY, "all %u of the model's sessions are open", most);
+    else if (m->session_count == m->plan.config.max_sequences)
+        error_set(error, ERROR_BUSY, "all %u of the model's sessions are open", m->session_count);
     else if (!(s = mem_alloc(1, sizeof *s)))
         (void)fail_memory(error);
     if (!s) return NULL;
     s->model = m;
-    s->index = index;
-    uint32_t slot = m->plan.recurrent ? 2 * index : index;
-    if (sequence_open(&s->sequence, m->device, &m->pages, m->info.max_context, slot, m->plan.recurrent,
-                      error))
-        return m->sessions[index] = s;
-    session_free(s);
-    return NULL;
+    uint32_t slot = 0;
+    while (m->slot_taken[slot]) slot++;
+    if (!sequence_open(&s->sequence, &m->cache, m->info.max_context, slot, error)) {
+        session_free(s);
+        return NULL;
+    }
+    m->slot_taken[slot] = true;
+    return m->sessions[m->session_count++] = s;
 }
 
 weir_status weir_session_open(weir_model *model, weir_session **session) {
     Error error;
-    pthread_mutex_lock(&model->lock);
+    model_lock(model);
     *session = session_new(model, &error);
-    pthread_mutex_unlock(&model->lock);
+    model_unlock(model);
     return api_result(*session != NULL, &error);
+}
+
+void session_release(weir_session *s) {
+    if (s->sequence.attached && s->generation && !s->forced)
+        sequence_snapshot(&s->sequence, s->priming ? SNAPSHOT_FORK : SNAPSHOT_TIP);
+    sequence_detach(&s->sequence);
+}
+
+/* Drops its reply and its tokens, and moves it to the back of the model's list. */
+static void clear(weir_session *s) {
+    weir_model *m = s->model;
+    session_release(s);
+    generation_close(s->generation);
+    s->generation = NULL;
+    s->phase = PHASE_IDLE;
+    s->sequence.count = 0;
+    uint32_t at = 0;
+    while (m->sessions[at] != s) at++;
+    for (; at + 1 < m->session_count; at++) m->sessions[at] = m->sessions[at + 1];
+    m->sessions[at] = s;
 }
 
 void weir_session_close(weir_session *session) {
     if (!session) return;
     weir_model *model = session->model;
-    pthread_mutex_lock(&model->lock);
-    model->sessions[session->index] = NULL;
+    model_lock(model);
+    clear(session);
+    model->session_count--;
+    model->slot_taken[session->sequence.slot] = false;
     session_free(session);
-    pthread_mutex_unlock(&model->lock);
+    model_unlock(model);
 }
 
 /* `need` is the context that the call takes in all. */
@@ -68,8 +87,8 @@ static bool check_tokens(const weir_model *m, const int32_t *tokens, size_t coun
     return true;
 }
 
-bool session_start(weir_session *s, const Prompt *prompt, const weir_conversation *conversation,
-                   const weir_generate_options *options, Error *error) {
+static bool start(weir_session *s, const Prompt *prompt, const weir_conversation *conversation,
+                  const weir_generate_options *options, bool priming, Error *error) {
     weir_model *m = s->model;
     const int32_t *tokens = prompt->tokens.ids;
     size_t count = prompt->tokens.count;
@@ -78,19 +97,37 @@ bool session_start(weir_session *s, const Prompt *prompt, const weir_conversatio
     Generation *generation = generation_open(&m->voice, conversation, prompt, options, error);
     if (!generation) return false;
 
-    pthread_mutex_lock(&m->lock);
-    generation_close(s->generation);
+    Landmarks landmarks = landmarks_of(&m->voice, prompt);
+    if (priming) landmarks.history = 0;
+
+    model_lock(m);
+    clear(s);
+    memmove(s->sequence.tokens, tokens, count * sizeof *tokens);
+    s->sequence.count = count;
     s->generation = generation;
-    bool ok = sequence_set(&s->sequence, tokens, count, error);
-    s->phase = ok ? PHASE_PREFILL : PHASE_IDLE;
-    if (ok) {
-        atomic_store(&s->cancelled, false);
-        s->unread = 0;
-        s->snapshot_at = m->plan.recurrent ? MIN(prompt->history_tokens, count - 1) : 0;
-        s->progress = (weir_event){.prompt_tokens = count, .cached_tokens = s->sequence.computed};
-    }
-    pthread_mutex_unlock(&m->lock);
-    return ok;
+    s->phase = PHASE_RUNNING;
+    atomic_store(&s->cancelled, false);
+    s->priming = priming;
+    s->admitted = false;
+    s->landmarks = landmarks;
+    s->served_at = s->unread = 0;
+    s->progress = (weir_event){.prompt_tokens = count};
+    model_unlock(m);
+    return true;
+}
+
+bool session_start(weir_session *s, const Prompt *prompt, const weir_conversation *conversation,
+                   const weir_generate_options *options, Error *error) {
+    return start(s, prompt, conversation, options, false, error);
+}
+
+weir_status weir_session_prime(weir_session *session, const weir_conversation *conversation) {
+    Error error;
+    Prompt prompt;
+    bool ok = voice_prefix(&session->model->voice, conversation, &prompt, &error) &&
+              start(session, &prompt, NULL, NULL, true, &error);
+    token_list_free(&prompt.tokens);
+    return api_result(ok, &error);
 }
 
 weir_status weir_session_chat(weir_session *session, const weir_conversation *conversation,
@@ -106,18 +143,21 @@ weir_status weir_session_chat(weir_session *session, const weir_conversation *co
 weir_status weir_session_complete(weir_session *session, const int32_t *tokens, size_t count,
                                   const weir_generate_options *options) {
     Error error;
-    Prompt prompt = {{(int32_t *)tokens, count}};
+    /* With no header to go by, a long prompt is snapshotted as late as a repeat of it can use. */
+    Prompt prompt = {{(int32_t *)tokens, count}, .history_tokens = count > PAGE_TOKENS ? count - 1 : 0};
     return api_result(session_start(session, &prompt, NULL, options, &error), &error);
 }
 
 void session_fail(weir_session *s, const Error *error) {
     s->error = *error;
     s->phase = PHASE_FAILED;
+    sequence_detach(&s->sequence);
 }
 
 void session_finish(weir_session *s, weir_finish finish) {
     Error error;
     s->phase = PHASE_DONE;
+    session_release(s);
     if (!generation_end(s->generation, finish, &error)) session_fail(s, &error);
 }
 
@@ -127,35 +167,31 @@ void session_take_token(weir_session *s, int32_t token) {
     sequence->tokens[sequence->count++] = token;
     s->progress.generated_tokens++;
     s->unread++;
-    s->phase = PHASE_DECODE;
+    s->model->generated_tokens++;
 
     Error error;
-    if (!generation_accept(s->generation, token, &error))
+    if (!generation_accept(s->generation, token, &error)) {
         session_fail(s, &error);
-    else if (generation_finish(s->generation))
+    } else if (generation_finish(s->generation)) {
         s->phase = PHASE_DONE;
-    else if (sequence->count == sequence->capacity)
+        session_release(s);
+    } else if (sequence->count == sequence->capacity) {
         session_finish(s, WEIR_FINISH_CONTEXT);
-}
-
-static bool is_generating(const weir_session *s) {
-    return s->phase == PHASE_PREFILL || s->phase == PHASE_DECODE;
+    }
 }
 
 static void show_next(weir_session *s) {
     weir_event *event = &s->shown;
     *event = s->progress;
     generation_next_event(s->generation, event);
-    event->prefilled_tokens = MIN(s->sequence.computed, event->prompt_tokens);
     event->tokens = s->sequence.tokens + event->prompt_tokens;
 }
 
 weir_status weir_session_next(weir_session *s, const weir_event **event) {
     Error error;
-    pthread_mutex_lock(&s->model->lock);
-    if (is_generating(s) && !s->unread && !generation_has_event(s->generation) && !atomic_load(&s->cancelled))
-        scheduler_step(s->model, s);
-    if (is_generating(s) && atomic_load(&s->cancelled)) session_finish(s, WEIR_FINISH_CANCELLED);
+    model_lock(s->model);
+    if (session_wants_rows(s) && !s->unread && !generation_has_event(s->generation)) scheduler_step(s->model);
+    if (s->phase == PHASE_RUNNING && atomic_load(&s->cancelled)) session_finish(s, WEIR_FINISH_CANCELLED);
     s->unread = 0;
 
     bool ok =
@@ -166,7 +202,7 @@ weir_status weir_session_next(weir_session *s, const weir_event **event) {
         ok = false;
     }
     if (ok) show_next(s);
-    pthread_mutex_unlock(&s->model->lock);
+    model_unlock(s->model);
     *event = ok ? &s->shown : NULL;
     return api_result(ok, &error);
 }
@@ -176,26 +212,26 @@ void weir_session_cancel(weir_session *session) {
 }
 
 void weir_session_reset(weir_session *session) {
-    pthread_mutex_lock(&session->model->lock);
-    session->phase = PHASE_IDLE;
-    sequence_clear(&session->sequence);
-    pthread_mutex_unlock(&session->model->lock);
+    model_lock(session->model);
+    clear(session);
+    model_unlock(session->model);
 }
 
 weir_status weir_session_feed(weir_session *session, const int32_t *tokens, size_t count, float *logits) {
     Error error;
     weir_model *model = session->model;
     Sequence *sequence = &session->sequence;
-    pthread_mutex_lock(&model->lock);
-    bool ok = check_tokens(model, tokens, count, sequence->count + count, &error);
+    model_lock(model);
+    uint32_t before = session->generation ? 0 : sequence->count;
+    bool ok = check_tokens(model, tokens, count, before + count, &error);
     if (ok && count) {
-        session->phase = PHASE_IDLE;
+        if (before == 0) clear(session);
         atomic_store(&session->cancelled, false);
-        uint32_t before = sequence->count;
         memmove(sequence->tokens + before, tokens, count * sizeof *tokens);
         sequence->count += count;
         ok = scheduler_score(model, session, before, logits, &error);
+        if (!ok) clear(session);
     }
-    pthread_mutex_unlock(&model->lock);
+    model_unlock(model);
     return api_result(ok, &error);
 }

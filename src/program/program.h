@@ -148,8 +148,9 @@ typedef struct ExpertBank {
 } ExpertBank;
 
 typedef enum StateKind {
-    STATE_PAGED,    /* an entry per token, in pages; it rewinds by forgetting */
-    STATE_RECURRENT /* `floats` per sequence, in a slot; it rewinds only to a copy */
+    STATE_PAGED,     /* an entry per token, in pages; it rewinds by forgetting */
+    STATE_RECURRENT, /* `floats` per sequence, in a slot; it rewinds only to a copy */
+    STATE_KINDS
 } StateKind;
 
 /* What one op remembers between steps. The layout in memory is the device's own. */

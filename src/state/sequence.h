@@ -1,42 +1,38 @@
-/* What a device remembers of one sequence, and how much of it a new prompt can keep. */
+/* One sequence's tokens, and its hold on the state that the device has for them. */
 #pragma once
 
-#include "device/device.h"
-
-/* The device's KV pages. */
-typedef struct PagePool {
-    uint32_t *free_pages, free_count;
-} PagePool;
-
-bool page_pool_open(PagePool *pool, uint32_t pages, Error *error);
-void page_pool_close(PagePool *pool);
+#include "state/cache.h"
 
 typedef struct Sequence {
-    Device *device;
-    PagePool *pool;
-    int32_t *tokens; /* [capacity] */
+    Cache *cache;
+    uint32_t slot;   /* of its recurrent state */
+    int32_t *tokens; /* [capacity]; while it is attached, those that are computed stay as they are */
     uint32_t capacity, count;
-    uint32_t computed; /* the device holds the state after this many of them */
-    uint32_t *pages, page_count;
 
-    /* Paged state rewinds to any token. Recurrent state rewinds only to the snapshot, or to the start. */
-    bool recurrent;
-    uint32_t slot, snapshot_slot;
-    uint32_t snapshot_at; /* 0 if there is none */
+    bool attached;
+    uint32_t computed; /* the device holds the state after this many tokens */
+    uint32_t saved_at; /* its latest snapshot, or the one that it came from */
+    uint32_t page_count;
+    Entry **entries; /* its pages, pinned */
+    uint32_t *pages; /* their units */
 } Sequence;
 
-/* A recurrent sequence takes `slot` and the one after it. */
-bool sequence_open(Sequence *sequence, Device *device, PagePool *pool, uint32_t capacity, uint32_t slot,
-                   bool recurrent, Error *error);
+bool sequence_open(Sequence *sequence, Cache *cache, uint32_t capacity, uint32_t slot, Error *error);
 void sequence_close(Sequence *sequence);
 
-/* Replaces the tokens, 1 to `capacity` of them, and keeps what state it can. The last token is always left
- * to compute, since its logits are wanted. */
-bool sequence_set(Sequence *sequence, const int32_t *tokens, uint32_t count, Error *error);
-void sequence_clear(Sequence *sequence);
-/* Takes the pages for `rows` more tokens. */
+/* The pages that attaching at `match` and computing every token would add to those pinned now. */
+uint32_t sequence_pages_needed(const Sequence *sequence, const Match *match);
+/* Restores as many as it can of the first `limit` tokens. The cache must have the pages for them to spare. */
+bool sequence_attach(Sequence *sequence, uint32_t limit, Error *error);
+/* Leaves its state to the cache. The tokens stay. */
+void sequence_detach(Sequence *sequence);
+
+/* Takes the pages for `rows` more tokens, which a step then computes; and notes that it has. */
 bool sequence_reserve(Sequence *sequence, uint32_t rows, Error *error);
-/* Keeps the state as it stands, in place of the earlier snapshot. */
-bool sequence_snapshot(Sequence *sequence, Error *error);
-/* After a step that was dropped half way, goes back to the last state that is whole. */
-void sequence_recover(Sequence *sequence);
+void sequence_advance(Sequence *sequence, uint32_t rows);
+
+/* Gives the cache the recurrent state as it stands, if there is any. One that cannot be kept is only a later
+ * miss. */
+void sequence_snapshot(Sequence *sequence, SnapshotRole role);
+/* Tells the cache that the tips on its way are now behind it. */
+void sequence_pass_tips(Sequence *sequence);

@@ -1,5 +1,5 @@
 /* sessions_tool MODEL: sessions that share a model, reuse their state or are cancelled must generate what a
- * fresh one does alone. That fresh path is checked against transformers elsewhere. */
+ * freshly opened model does. That fresh path is checked against transformers elsewhere. */
 #include <pthread.h>
 
 #include "base/random.h"
@@ -7,9 +7,11 @@
 #include "support/check.h"
 #include "weir.h"
 
-enum { SESSIONS = 4, CONTEXT = 400, REPLY = 12, ROUNDS = 25 };
+enum { SESSIONS = 4, CONTEXT = 400, REPLY = 40, ROUNDS = 12 };
 
 #define MUST(call) REQUIRE_OK((call) == WEIR_OK, *weir_last_error())
+
+static const char *model_path;
 
 typedef struct Talk {
     weir_session *session;
@@ -18,11 +20,12 @@ typedef struct Talk {
     weir_finish finish;
 } Talk;
 
+/* Hot, so that the least change in the logits changes the reply. */
+static const weir_sampling sampling = {sizeof sampling, .temperature = 1, .top_p = 1, .repeat_penalty = 1};
+static const weir_generate_options how = {sizeof how, &sampling, REPLY, .has_seed = true, .ignore_eos = true};
+
 static void start(Talk *talk) {
-    /* Hot, so that the least change in the logits changes the reply. */
-    weir_sampling sampling = {sizeof sampling, .temperature = 1, .top_p = 1, .repeat_penalty = 1};
-    weir_generate_options options = {sizeof options, &sampling, REPLY, .has_seed = true, .ignore_eos = true};
-    MUST(weir_session_complete(talk->session, talk->tokens, talk->prompt, &options));
+    MUST(weir_session_complete(talk->session, talk->tokens, talk->prompt, &how));
     talk->finish = WEIR_FINISH_NONE;
 }
 
@@ -40,14 +43,26 @@ static void *pull_to_end(void *talk) {
     return NULL;
 }
 
-static void check_against_fresh(const Talk *talk, weir_session *fresh) {
+static weir_model *open_model(weir_model_options options) {
+    weir_model *model;
+    options.size = sizeof options;
+    options.numerics = WEIR_NUMERICS_REPRODUCIBLE;
+    options.max_context = CONTEXT;
+    options.threads = 1;
+    MUST(weir_model_open(model_path, &options, &model));
+    return model;
+}
+
+static void check_against_fresh(const Talk *talk) {
+    weir_model *model = open_model((weir_model_options){0});
     Talk alone = *talk;
-    alone.session = fresh;
-    weir_session_reset(fresh);
+    MUST(weir_session_open(model, &alone.session));
     start(&alone);
     pull_to_end(&alone);
     CHECK(alone.cached == 0 && (talk->generated == REPLY || talk->finish == WEIR_FINISH_CANCELLED));
     CHECK(memcmp(alone.tokens, talk->tokens, (talk->prompt + talk->generated) * sizeof(int32_t)) == 0);
+    weir_session_close(alone.session);
+    weir_model_close(model);
 }
 
 /* Goes on from the whole exchange, or edits it somewhere. Returns the tokens that need not be read again. */
@@ -57,11 +72,17 @@ static uint32_t next_prompt(Talk *talk, Random *random) {
     uint32_t kept = extend ? whole : random_below(random, MIN(whole, CONTEXT - 150) + 1);
     talk->prompt = kept + 1 + random_below(random, 100);
     for (uint32_t i = kept; i < talk->prompt; i++) talk->tokens[i] = (int32_t)random_below(random, 300);
-    return extend && talk->generated ? whole - 1 : 0;
+    return extend && talk->finish == WEIR_FINISH_MAX_TOKENS && whole > 256 ? whole - 1 : 0;
 }
 
-static void check_mixed_traffic(weir_model *model, weir_session *fresh) {
-    static Talk talks[SESSIONS];
+/* With `tight`, the pool holds one context and nothing else is kept, so sessions wait and lose their pages.
+ */
+static void check_mixed_traffic(bool tight) {
+    weir_model *model = open_model((weir_model_options){.max_sessions = SESSIONS,
+                                                        .prefill_chunk = 40,
+                                                        .kv_capacity = tight ? CONTEXT : 16 * CONTEXT,
+                                                        .host_context = tight ? WEIR_NONE : 0});
+    Talk talks[SESSIONS] = {0};
     Random random = {1};
     for (int i = 0; i < SESSIONS; i++) MUST(weir_session_open(model, &talks[i].session));
     weir_session *extra;
@@ -81,45 +102,80 @@ static void check_mixed_traffic(weir_model *model, weir_session *fresh) {
         if (round % 2) weir_session_cancel(talks[random_below(&random, SESSIONS)].session);
         for (int i = 0; i < SESSIONS; i++) pthread_join(threads[i], NULL);
         for (int i = 0; i < SESSIONS; i++) {
-            CHECK(talks[i].cached >= reusable[i]);
-            check_against_fresh(&talks[i], fresh);
+            CHECK(tight || talks[i].cached >= reusable[i] || talks[i].finish == WEIR_FINISH_CANCELLED);
+            check_against_fresh(&talks[i]);
         }
     }
     for (int i = 0; i < SESSIONS; i++) weir_session_close(talks[i].session);
+    weir_model_close(model);
+}
+
+/* Requests that arrive together read their common start once, and one that nobody pulls holds up no other. */
+static void check_shared_start(void) {
+    weir_model *model = open_model(
+        (weir_model_options){.max_sessions = SESSIONS, .prefill_chunk = 40, .kv_capacity = CONTEXT});
+    Talk talks[SESSIONS] = {0};
+    for (int i = 0; i < SESSIONS; i++) {
+        for (int32_t at = 0; at < 300; at++) talks[i].tokens[talks[i].prompt++] = at < 270 ? at : i;
+        MUST(weir_session_open(model, &talks[i].session));
+        start(&talks[i]);
+    }
+    for (int i = SESSIONS; i-- > 0;) {
+        pull_to_end(&talks[i]);
+        CHECK(talks[i].cached == (i ? 270 : 0));
+        check_against_fresh(&talks[i]);
+    }
+    weir_model_stats stats = {sizeof stats};
+    weir_model_get_stats(model, &stats);
+    CHECK(stats.generated_tokens == (uint64_t)SESSIONS * REPLY && stats.kv_used == 0 &&
+          stats.running_sessions == 0);
+    for (int i = 0; i < SESSIONS; i++) weir_session_close(talks[i].session);
+    weir_model_close(model);
+}
+
+static void add(weir_conversation *conversation, weir_role role, const char *text) {
+    MUST(weir_conversation_add(conversation,
+                               &(weir_message){sizeof(weir_message), role, {text, strlen(text)}}));
+}
+
+/* Replies to the conversation, and checks the reply. */
+static void chat(Talk *talk, const weir_model *model, const weir_conversation *conversation) {
+    int32_t *tokens;
+    size_t count;
+    MUST(weir_tokenize_chat(model, conversation, &tokens, &count));
+    memcpy(talk->tokens, tokens, count * sizeof *tokens);
+    weir_free(tokens);
+    talk->prompt = count;
+    talk->finish = WEIR_FINISH_NONE;
+    MUST(weir_session_chat(talk->session, conversation, &how));
+    pull_to_end(talk);
+    check_against_fresh(talk);
 }
 
 /* A later turn never starts with the earlier one's whole state, as templates rewrite the reply. */
-static void check_chat_reuse(weir_model *model, weir_session *fresh) {
+static void check_chat_reuse(void) {
+    static const char system[] = "You keep the weir, and you answer in few words.";
+    weir_model *model = open_model((weir_model_options){0});
     weir_conversation *conversation;
     Talk talk = {0};
     MUST(weir_conversation_open(&conversation));
     MUST(weir_session_open(model, &talk.session));
-    weir_sampling sampling = {sizeof sampling, .temperature = 1, .top_p = 1, .repeat_penalty = 1};
-    weir_generate_options options = {sizeof options, &sampling, REPLY, .has_seed = true, .ignore_eos = true};
+    add(conversation, WEIR_ROLE_SYSTEM, system);
+    MUST(weir_session_prime(talk.session, conversation));
+    pull_to_end(&talk);
+    CHECK(talk.generated == 0 && talk.finish == WEIR_FINISH_END);
     for (int turn = 0; turn < 6; turn++) {
-        uint32_t earlier = talk.prompt;
+        size_t reusable =
+            turn ? talk.prompt - strlen("_assistant\n") : strlen("_system\n_\n") + strlen(system);
         bool again = turn == 3; /* the user asks for another reply to the same message */
-        if (turn && !again)
-            MUST(weir_conversation_add(
-                conversation, &(weir_message){sizeof(weir_message), WEIR_ROLE_ASSISTANT, {"Yes.", 4}}));
-        if (!again)
-            MUST(weir_conversation_add(
-                conversation,
-                &(weir_message){sizeof(weir_message), WEIR_ROLE_USER, {"Is the river high today?", 24}}));
-        int32_t *tokens;
-        size_t count;
-        MUST(weir_tokenize_chat(model, conversation, &tokens, &count));
-        memcpy(talk.tokens, tokens, count * sizeof *tokens);
-        weir_free(tokens);
-        talk.prompt = count;
-        talk.finish = WEIR_FINISH_NONE;
-        MUST(weir_session_chat(talk.session, conversation, &options));
-        pull_to_end(&talk);
-        CHECK(talk.cached + strlen("_assistant\n") >= earlier);
-        check_against_fresh(&talk, fresh);
+        if (turn && !again) add(conversation, WEIR_ROLE_ASSISTANT, "Yes.");
+        if (!again) add(conversation, WEIR_ROLE_USER, "Is the river high today?");
+        chat(&talk, model, conversation);
+        CHECK(talk.cached >= reusable);
     }
     weir_session_close(talk.session);
     weir_conversation_close(conversation);
+    weir_model_close(model);
 }
 
 static void check_struct_versions(const char *path) {
@@ -139,16 +195,11 @@ static void check_struct_versions(const char *path) {
 
 int main(int argc, char **argv) {
     REQUIRE(argc == 2);
-    weir_model_options options = {sizeof options, .numerics = WEIR_NUMERICS_REPRODUCIBLE,
-                                  .max_context = CONTEXT, .max_sessions = SESSIONS + 1, .prefill_chunk = 40};
-    weir_model *model;
-    weir_session *fresh;
-    MUST(weir_model_open(argv[1], &options, &model));
-    MUST(weir_session_open(model, &fresh));
-    check_mixed_traffic(model, fresh);
-    check_chat_reuse(model, fresh);
-    weir_session_close(fresh);
-    weir_model_close(model);
+    model_path = argv[1];
+    check_mixed_traffic(false);
+    check_mixed_traffic(true);
+    check_shared_start();
+    check_chat_reuse();
     check_struct_versions(argv[1]);
     return check_result();
 }
