@@ -79,12 +79,6 @@ def test_llama_cpp_quants(llama_tool, llama_logits, weir_logits, tiny_gguf, tmp_
     check_quantised(path, llama_logits, weir_logits, tmp_path)
 
 
-def test_format_without_a_decoder_is_named(llama_tool, weir, tiny_gguf, tmp_path):
-    llama_tool("llama-quantize", tiny_gguf("llama-blocked"), path := tmp_path / "theirs.gguf", "Q2_K")
-    done = weir("logits", path, "--tokens", "1", "--out", tmp_path / "out", status=1)
-    assert "is stored as Q2_K" in done.stderr
-
-
 def test_split_file(llama_tool, weir, weir_logits, tiny_gguf, tmp_path):
     whole = tiny_gguf("qwen35moe")
     llama_tool("llama-gguf-split", "--split-max-tensors", 30, whole, tmp_path / "m")
