@@ -269,9 +269,8 @@ static bool encode_block(Format format, const float *x, void *block) {
     case FORMAT_Q4_K: return encode_q4_k(x, block);
     case FORMAT_Q5_K: return encode_q5_k(x, block);
     case FORMAT_Q6_K: return encode_q6_k(x, block);
-    case FORMAT_COUNT: break;
+    default: return false;
     }
-    return false;
 }
 
 bool format_encode(Format format, const float *in, void *blocks, size_t count) {

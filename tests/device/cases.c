@@ -55,7 +55,8 @@ static ExpertBank bank(Fixture *f, Format format, Format down_format, uint32_t c
 /* A second format of the same kind, to mix with the first as real files do. */
 static Format partner(Format format) {
     uint32_t block = format_traits(format)->block_weights;
-    do format = (format + 1) % FORMAT_COUNT;
+    if ((int)format >= BASIC_FORMATS) return FORMAT_Q8_0;
+    do format = (format + 1) % BASIC_FORMATS;
     while (format_traits(format)->block_weights != block);
     return format;
 }
@@ -223,7 +224,7 @@ static void moe_block_case(Fixture *f, Format format, const uint32_t *sizes) {
 // clang-format on
 
 const Case cases[] = {
-    {"embed", embed_case, {512}, FLOAT, FORMATS_ALL},
+    {"embed", embed_case, {512}, FLOAT, FORMATS_EVERY},
     {"embed odd", embed_case, {37}, FLOAT, FORMATS_FLOAT},
     {"elementwise", elementwise_case, {2560, 2560}, FLOAT},
     {"elementwise heads", elementwise_case, {768, 128}, FLOAT},
@@ -231,10 +232,11 @@ const Case cases[] = {
     {"rope partial", rope_case, {3, 256, 32, false}, FLOAT},
     {"rope adjacent", rope_case, {5, 64, 32, true}, FLOAT},
     {"rope odd", rope_case, {3, 22, 7, false}, FLOAT},
-    {"project", project_case, {1280, 272, 1}, PRODUCT, FORMATS_ALL},
-    {"project deep", project_case, {9216, 48, 1}, PRODUCT, FORMATS_ALL},
-    {"project large values", project_case, {256, 37, 100000}, PRODUCT, FORMATS_ALL},
-    {"project one output", project_case, {512, 1, 1}, PRODUCT, FORMATS_ALL},
+    {"project", project_case, {1280, 272, 1}, PRODUCT, FORMATS_BASIC},
+    {"project small", project_case, {768, 70, 1}, PRODUCT, FORMATS_EVERY, 70},
+    {"project deep", project_case, {9216, 48, 1}, PRODUCT, FORMATS_BASIC},
+    {"project large values", project_case, {256, 37, 100000}, PRODUCT, FORMATS_BASIC},
+    {"project one output", project_case, {512, 1, 1}, PRODUCT, FORMATS_BASIC},
     {"project wide", project_case, {160, 11500, 1}, PRODUCT, FORMATS_NONE},
     {"project very deep", project_case, {28672, 16, 1}, PRODUCT, FORMATS_NONE},
     {"project narrow", project_case, {96, 200, 1}, PRODUCT, FORMATS_SMALL_BLOCK},
@@ -256,19 +258,20 @@ const Case cases[] = {
     {"picks", picks_case, {256, 8}, FLOAT},
     {"picks all", picks_case, {5, 5}, FLOAT},
     {"picks vocabulary", picks_case, {50021, 64}, FLOAT},
-    {"experts", experts_case, {512, 256, 11, 3}, CHAIN, FORMATS_ALL},
-    {"experts crowded", experts_case, {768, 256, 3, 2}, CHAIN, FORMATS_ALL},
+    {"experts", experts_case, {512, 256, 11, 3}, CHAIN, FORMATS_BASIC},
+    {"experts small", experts_case, {256, 256, 3, 1}, CHAIN, FORMATS_EVERY, 12},
+    {"experts crowded", experts_case, {768, 256, 3, 2}, CHAIN, FORMATS_BASIC},
     {"experts many", experts_case, {32, 32, 300, 10}, CHAIN, FORMATS_NONE},
     {"experts narrow", experts_case, {96, 32, 40, 8}, CHAIN, FORMATS_SMALL_BLOCK},
     {"experts odd", experts_case, {41, 19, 5, 2}, CHAIN, FORMATS_FLOAT},
-    {"dense block", dense_block_case, {512, 768, 1003}, CHAIN, FORMATS_ALL},
+    {"dense block", dense_block_case, {512, 768, 1003}, CHAIN, FORMATS_BASIC},
     {"dense block odd", dense_block_case, {41, 75, 99}, CHAIN, FORMATS_FLOAT},
-    {"attention block gated", attention_block_case, {256, 4, 2, 256, 32, true}, CACHED_CHAIN, FORMATS_ALL},
+    {"attention block gated", attention_block_case, {256, 4, 2, 256, 32, true}, CACHED_CHAIN, FORMATS_BASIC},
     {"attention block", attention_block_case, {192, 3, 1, 64, 32, false}, CACHED_CHAIN, FORMATS_SMALL_BLOCK},
     {"attention block odd", attention_block_case, {41, 6, 2, 24, 3, true}, CACHED_CHAIN, FORMATS_FLOAT},
-    {"delta block", delta_block_case, {2, 4, 128, 128, true, 256}, CHAIN, FORMATS_ALL},
+    {"delta block", delta_block_case, {2, 4, 128, 128, true, 256}, CHAIN, FORMATS_BASIC},
     {"delta block odd", delta_block_case, {2, 6, 12, 20, false, 41}, CHAIN, FORMATS_FLOAT},
-    {"moe block", moe_block_case, {256, 256, 16, 4}, CHAIN, FORMATS_ALL},
+    {"moe block", moe_block_case, {256, 256, 16, 4}, CHAIN, FORMATS_BASIC},
     {"moe block odd", moe_block_case, {41, 19, 7, 2}, CHAIN, FORMATS_FLOAT},
 };
 const size_t case_count = COUNT_OF(cases);

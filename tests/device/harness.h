@@ -7,6 +7,9 @@
 
 enum { TABLE_ROWS = 301, SEQUENCES = 3 };
 
+/* Every device has the formats below this one. */
+enum { BASIC_FORMATS = FORMAT_Q6_K + 1 };
+
 /* One case's program, and the memory that stands in for its checkpoint. */
 typedef struct Fixture {
     Builder builder;
@@ -36,8 +39,9 @@ typedef struct Case {
     void (*build)(Fixture *f, Format format, const uint32_t *sizes); /* taps what is to be compared */
     uint32_t sizes[6];
     Tolerance tolerance; /* for float weights; quantised ones add their own */
-    enum { FORMATS_NONE, FORMATS_FLOAT, FORMATS_SMALL_BLOCK, FORMATS_ALL } formats;
-    uint32_t length; /* of the longest sequence, if the usual one is too short */
+    /* A format changes only how a product unpacks, so only FORMATS_EVERY goes beyond the basic ones. */
+    enum { FORMATS_NONE, FORMATS_FLOAT, FORMATS_SMALL_BLOCK, FORMATS_BASIC, FORMATS_EVERY } formats;
+    uint32_t length; /* of the longest sequence, in place of the usual one */
 } Case;
 
 extern const Case cases[];

@@ -19,7 +19,7 @@ typedef struct Harness {
     const DeviceApi *api;
     const char *variant, *only;
     uint64_t seed;
-    bool quick, time;
+    bool quick, time, missing[FORMAT_COUNT];
     KernelSlot slots[MAX_SLOTS]; /* `used` gathers over all cases */
     size_t slot_count;
 } Harness;
@@ -177,7 +177,38 @@ static void run_case(Harness *h, const Case *c, Format format, const char *name)
 static bool case_takes(const Case *c, Format format) {
     uint32_t block = format_traits(format)->block_weights;
     if (c->formats == FORMATS_NONE) return format == FORMAT_F32;
-    return block == 1 || c->formats == FORMATS_ALL || (block <= 32 && c->formats == FORMATS_SMALL_BLOCK);
+    if ((int)format >= BASIC_FORMATS) return c->formats == FORMATS_EVERY;
+    return block == 1 || c->formats >= FORMATS_BASIC || (block <= 32 && c->formats == FORMATS_SMALL_BLOCK);
+}
+
+/* Whether the device refuses a projection in this format as unsupported. It may list no slots for such a one.
+ */
+static bool lacks_format(const Harness *h, Format format) {
+    enum { WIDTH = 256 };
+    Fixture f = {0};
+    Error error;
+    builder_start(&f.builder, &error);
+    ValueId x = op_embed(&f.builder, random_matrix(&f, FORMAT_F32, WIDTH, TABLE_ROWS, 1));
+    builder_tap(&f.builder, op_project(&f.builder, x, random_matrix(&f, format, WIDTH, WIDTH, 1), NULL));
+    REQUIRE_OK(builder_finish(&f.builder, &f.program), error);
+    Script script = script_make(&f, (uint32_t[SEQUENCES]){1, 1, 1});
+    DeviceConfig config = script_config(&script);
+    Device *device = h->api->open(&f.program, &config, &error);
+    REQUIRE_OK(device || (error.code == ERROR_UNSUPPORTED && h->api != cpu_device()), error);
+    if (device) h->api->close(device);
+    fixture_free(&f);
+    return !device;
+}
+
+static void find_missing_formats(Harness *h) {
+    Buffer names = {0};
+    for (Format format = (Format)BASIC_FORMATS; format < FORMAT_COUNT; format++) {
+        h->missing[format] = lacks_format(h, format);
+        if (h->missing[format]) buffer_printf(&names, " %s", format_traits(format)->name);
+    }
+    if (names.size)
+        printf("not checked, since the device has no kernels for them:%s\n", buffer_str(&names).data);
+    buffer_free(&names);
 }
 
 static void run_variant(Harness *h) {
@@ -188,7 +219,7 @@ static void run_variant(Harness *h) {
             char name[96];
             snprintf(name, sizeof name, "%s%s%s", c->name, c->formats ? " " : "",
                      c->formats ? format_traits(format)->name : "");
-            if (!case_takes(c, format) || (h->only && !strstr(name, h->only))) continue;
+            if (h->missing[format] || !case_takes(c, format) || (h->only && !strstr(name, h->only))) continue;
             run_case(h, c, format, name);
             ran++;
         }
@@ -231,6 +262,7 @@ int main(int argc, char **argv) {
         return CHECK_SKIPPED;
     }
     printf("%s, seed %llu\n", info.description, (unsigned long long)h.seed);
+    find_missing_formats(&h);
     size_t count = h.api->variants(variants, MAX_VARIANTS);
     for (size_t i = 0; i < count; i++) {
         if (wanted && strcmp(wanted, variants[i]) != 0) continue;

@@ -1,7 +1,9 @@
 """Decoders against the gguf package, halves against numpy and torch, and encoders against llama-quantize."""
 
+import ctypes
 import shutil
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +12,20 @@ gguf = pytest.importorskip("gguf")
 
 PLAIN = ["F32", "F16", "BF16"]
 QUANTISED = ["Q8_0", "Q4_0", "Q4_K", "Q5_K", "Q6_K"]
+READ_ONLY = [
+    "Q4_1",
+    "Q5_0",
+    "Q5_1",
+    "Q2_K",
+    "Q3_K",
+    "IQ4_NL",
+    "IQ4_XS",
+    "IQ3_S",
+    "IQ3_XXS",
+    "IQ2_S",
+    "IQ2_XS",
+]
+READ_ONLY += ["IQ2_XXS", "IQ1_S", "IQ1_M", "TQ1_0", "TQ2_0"]
 REFUSED = 3
 
 
@@ -36,11 +52,52 @@ def assert_same_floats(got, want):
     np.testing.assert_array_equal(got.view("u4")[~nan], want.view("u4")[~nan])
 
 
-@pytest.mark.parametrize("name", PLAIN + QUANTISED)
+@pytest.mark.parametrize("name", PLAIN + QUANTISED + READ_ONLY)
 def test_decoder_matches_gguf_on_random_blocks(tool, name):
     _, block_bytes = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[name]]
     blocks = np.random.default_rng(1).integers(0, 256, 5001 * block_bytes, dtype="u1")
     assert_same_floats(tool("decode", name, blocks), reference_decode(name, blocks))
+
+
+@pytest.mark.parametrize(
+    ("name", "weights", "block_bytes"), [("MXFP4", 32, 17), ("NVFP4", 64, 36), ("Q1_0", 128, 18)]
+)
+def test_decoder_matches_ggml_on_random_blocks(tool, name, weights, block_bytes):
+    """Formats that the gguf package may be too old for."""
+    library = Path(shutil.which("llama-quantize") or "/nowhere/bin/x").parent.parent / "lib/libggml-base.so"
+    if not library.exists():
+        pytest.skip("llama.cpp is not installed")
+    blocks = np.random.default_rng(1).integers(0, 256, 5001 * block_bytes, dtype="u1")
+    want = np.empty(5001 * weights, "f4")
+    decode = ctypes.CDLL(str(library))[f"dequantize_row_{name.lower()}"]
+    decode(blocks.ctypes, want.ctypes, ctypes.c_int64(want.size))
+    assert_same_floats(tool("decode", name, blocks), want)
+
+
+def two_bit_bytes(codes):
+    return (codes.reshape(len(codes), -1, 4) @ [1, 4, 16, 64]).astype("u1")
+
+
+def ptq1_0_bytes(codes):
+    runs = [
+        codes[:, :80].reshape(-1, 5, 16),
+        codes[:, 80:120].reshape(-1, 5, 8),
+        codes[:, 120:].reshape(-1, 4, 2),
+    ]
+    numbers = np.hstack([[81, 27, 9, 3, 1][: run.shape[1]] @ run for run in runs])
+    return np.ceil(256 * numbers / 243).astype("u1")
+
+
+@pytest.mark.parametrize(
+    ("name", "weights", "levels"), [("Q2_0", 64, 4), ("PQ2_0", 128, 4), ("PTQ1_0", 128, 3)]
+)
+def test_decoder_recovers_what_the_published_layout_encodes(tool, name, weights, levels):
+    """Neither oracle has these types, so the blocks are encoded here."""
+    rng = np.random.default_rng(8)
+    codes, d = rng.integers(0, levels, (2001, weights)), rng.normal(size=(2001, 1)).astype("<f2")
+    parts = [ptq1_0_bytes(codes), d.view("u1")] if levels == 3 else [d.view("u1"), two_bit_bytes(codes)]
+    want = d.astype("f4") * (codes - 1).astype("f4")
+    assert_same_floats(tool("decode", name, np.hstack(parts)), want.reshape(-1))
 
 
 def widen(name, halves):

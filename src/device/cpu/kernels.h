@@ -31,13 +31,13 @@ static inline size_t row_stride(size_t width) {
 typedef struct QuantGroup {
     int32_t words[GROUP_WORDS];
     float scale;
-    float sum;           /* of the bytes */
-    int32_t centring[2]; /* for each half, the instruction set's running dot product with -CODE_CENTRE */
+    float sum, half_sums[2]; /* of the bytes */
+    int32_t centring[2];     /* for each half, the instruction set's running dot product with -CODE_CENTRE */
     float outlier;
     int32_t outlier_at; /* or NO_OUTLIER */
 } QuantGroup;
 
-enum { NO_OUTLIER = -1 };
+enum { NO_OUTLIER = -1, CODE_CENTRE = 32 };
 
 /* out[row][output] = weights x[row], for whole panels. */
 typedef struct Product {

@@ -1,159 +1,173 @@
 #include "device/cpu/packing.h"
 
-#include <string.h>
-
-#include "quant/blocks.h"
-
-/* One row's block, with nothing squeezed. `scales` holds eight scales and eight mins, or sixteen scales. */
-typedef struct SplitBlock {
-    uint8_t codes[MAX_BLOCK_GROUPS * GROUP_WEIGHTS];
-    uint8_t scales[16];
-    uint16_t d, dmin;
-} SplitBlock;
-
-static inline void split_nibbles(const uint8_t *restrict bytes, size_t count, uint8_t *restrict codes) {
-    for (size_t j = 0; j < count; j++) {
-        codes[j] = bytes[j] & 15;
-        codes[count + j] = bytes[j] >> 4;
-    }
-}
-
-static inline void split_k_block(const uint8_t *scales, const uint8_t *nibbles, SplitBlock *restrict out) {
-    for (unsigned group = 0; group < 8; group++) {
-        ScaleAndMin pair = k_scale_and_min(scales, group);
-        out->scales[group] = pair.scale;
-        out->scales[8 + group] = pair.min;
-    }
-    for (size_t pair = 0; pair < 4; pair++) split_nibbles(nibbles + 32 * pair, 32, out->codes + 64 * pair);
-}
-
-static inline void split_q8_0(const BlockQ8_0 *block, SplitBlock *restrict out) {
-    out->d = block->d;
-    for (size_t j = 0; j < 32; j++) out->codes[j] = (uint8_t)(block->q[j] + 128);
-}
-
-static inline void split_q4_0(const BlockQ4_0 *block, SplitBlock *restrict out) {
-    out->d = block->d;
-    split_nibbles(block->q, 16, out->codes);
-}
-
-static inline void split_q4_k(const BlockQ4_K *block, SplitBlock *restrict out) {
-    out->d = block->d;
-    out->dmin = block->dmin;
-    split_k_block(block->scales, block->q, out);
-}
-
-static inline void split_q5_k(const BlockQ5_K *block, SplitBlock *restrict out) {
-    out->d = block->d;
-    out->dmin = block->dmin;
-    split_k_block(block->scales, block->q, out);
-    for (size_t group = 0; group < 8; group++) {
-        uint8_t bit = (uint8_t)(1 << group);
-        for (size_t j = 0; j < 32; j++) out->codes[32 * group + j] |= block->high[j] & bit ? 16 : 0;
-    }
-}
-
-static inline void split_q6_k(const BlockQ6_K *block, SplitBlock *restrict out) {
-    out->d = block->d;
-    memcpy(out->scales, block->scales, sizeof out->scales);
-    for (size_t half = 0; half < 2; half++) {
-        uint8_t *codes = out->codes + 128 * half;
-        split_nibbles(block->low + 64 * half, 64, codes);
-        for (size_t j = 0; j < 32; j++) {
-            uint8_t high = block->high[32 * half + j];
-            codes[j] |= (high << 4) & 48;
-            codes[32 + j] |= (high << 2) & 48;
-            codes[64 + j] |= high & 48;
-            codes[96 + j] |= (high >> 2) & 48;
-        }
-    }
-}
+#include "base/size.h"
+#include "quant/split.h"
 
 /* Writes one lane's fields, one after another. */
 typedef struct LaneWriter {
     uint8_t *at;
     size_t lane, lanes;
+    uint64_t stream; /* bits that do not yet fill a word */
+    uint32_t stream_bits;
 } LaneWriter;
 
-static inline void put(LaneWriter *writer, const void *field, size_t size) {
+SCHEME_INLINE void put(LaneWriter *writer, const void *field, size_t size) {
     memcpy(writer->at + writer->lane * size, field, size);
     writer->at += writer->lanes * size;
 }
 
-static inline void put_word(LaneWriter *writer, uint32_t word) {
+SCHEME_INLINE void put_word(LaneWriter *writer, uint32_t word) {
     put(writer, &word, sizeof word);
 }
 
-static inline uint32_t code_word(const uint8_t *codes, size_t index) {
+SCHEME_INLINE void put_bits(LaneWriter *writer, uint32_t field, uint32_t bits) {
+    writer->stream |= (uint64_t)field << writer->stream_bits;
+    writer->stream_bits += bits;
+    if (writer->stream_bits < 32) return;
+    put_word(writer, (uint32_t)writer->stream);
+    writer->stream >>= 32;
+    writer->stream_bits -= 32;
+}
+
+SCHEME_INLINE void end_stream(LaneWriter *writer, const Scheme *scheme) {
+    uint32_t rest = (uint32_t)writer->stream;
+    put(writer, &rest, stream_bytes(scheme) % 4);
+    writer->stream = writer->stream_bits = 0;
+}
+
+SCHEME_INLINE uint32_t code_word(const uint8_t *codes, size_t index) {
     uint32_t word;
     memcpy(&word, codes + 4 * index, sizeof word);
     return word;
 }
 
-/* Sixteen six-bit codes. */
-static inline void put_sixes(LaneWriter *writer, const uint8_t *codes) {
+/* `bits` bits of each of `count` code words, from bit `first` up, squeezed into one word. */
+SCHEME_INLINE uint32_t squeeze(const uint8_t *codes, size_t count, uint32_t first, uint32_t bits) {
+    uint32_t word = 0, mask = ((1u << bits) - 1) * 0x01010101;
+    for (size_t i = 0; i < count; i++) word |= (code_word(codes, i) >> first & mask) << i * bits;
+    return word;
+}
+
+/* Four words of six bits a byte, each made of 6 / bits code words. */
+SCHEME_INLINE void put_sixes(LaneWriter *writer, const uint8_t *codes, uint32_t bits) {
+    size_t each = 6 / bits;
+    uint32_t last = squeeze(codes + 12 * each, each, 0, bits);
     for (size_t j = 0; j < 3; j++)
-        put_word(writer, code_word(codes, j) | ((code_word(codes, 3) << (6 - 2 * j)) & 0xC0C0C0C0));
+        put_word(writer, squeeze(codes + 4 * j * each, each, 0, bits) | (last << (6 - 2 * j) & 0xC0C0C0C0));
 }
 
-static inline void put_group(LaneWriter *writer, uint32_t bits, const uint8_t *codes) {
-    if (bits == 8) {
-        for (size_t j = 0; j < GROUP_WORDS; j++) put_word(writer, code_word(codes, j));
-    } else if (bits == 6) {
-        put_sixes(writer, codes);
-        put_sixes(writer, codes + 16);
-    } else {
-        for (size_t j = 0; j < GROUP_WORDS; j += 2)
-            put_word(writer, (code_word(codes, j) & 0x0F0F0F0F) | (code_word(codes, j + 1) & 0x0F0F0F0F)
-                                                                      << 4);
+SCHEME_INLINE void put_group(LaneWriter *writer, uint32_t bits, const uint8_t *codes) {
+    if (bits % 3 == 0) {
+        for (size_t i = 0; i < bits / 3; i++) put_sixes(writer, codes + 16 * i, bits);
+        return;
     }
-    if (bits == 5) {
-        uint32_t top = 0;
-        for (size_t i = 0; i < GROUP_WORDS; i++) top |= ((code_word(codes, i) >> 4) & 0x01010101) << i;
-        put_word(writer, top);
+    uint32_t low = bits == 5 ? 4 : bits, each = 8 / low;
+    for (size_t i = 0; i < GROUP_WORDS; i += each) put_word(writer, squeeze(codes + 4 * i, each, 0, low));
+    if (bits == 5) put_word(writer, squeeze(codes, GROUP_WORDS, 4, 1));
+}
+
+/* The least fraction of 256, in each byte, whose digits are the first `count` code words. */
+SCHEME_INLINE uint32_t trit_word(const uint8_t *codes, size_t count) {
+    uint32_t numbers = 0, word = 0;
+    for (size_t i = 0; i < TRITS_IN_BYTE; i++) numbers = 3 * numbers + (i < count ? code_word(codes, i) : 0);
+    for (size_t at = 0; at < 32; at += 8) word |= ((numbers >> at & 255) * 256 + 242) / 243 << at;
+    return word;
+}
+
+SCHEME_INLINE void put_trits(LaneWriter *writer, const Scheme *scheme, const uint8_t *codes) {
+    size_t words = scheme->weights / 4, i = 0;
+    for (; i + 2 < words; i += TRITS_IN_BYTE) put_word(writer, trit_word(codes + 4 * i, words - i));
+    if (i >= words) return;
+    uint32_t pairs = squeeze(codes + 4 * i, 2, 0, 2);
+    uint16_t half = (uint16_t)(pairs | pairs >> 12);
+    put(writer, &half, sizeof half);
+}
+
+SCHEME_INLINE uint32_t group_extras(const Scheme *scheme, const SplitBlock *block, size_t group) {
+    uint32_t extras = 0, spans = group_spans(scheme), points = group_points(scheme);
+    for (size_t i = 0; i < spans; i++) extras |= block->scales[group * spans + i] << i * scheme->scale_bits;
+    for (size_t i = 0; i < points; i++)
+        extras |=
+            block->points[group * points + i] >> 8 << (extras_points_at(scheme) + i * (scheme->bits - 8));
+    for (size_t i = 0; i < shared_signs(scheme); i++)
+        extras |= (block->signs[4 * group + i] & 1) << (extras_signs_at(scheme) + i);
+    return extras;
+}
+
+SCHEME_INLINE uint32_t sign_word(const uint8_t *signs) {
+    uint32_t word = 0;
+    for (size_t k = 0; k < 4; k++) word |= (spread_bits(signs[k]) | spread_bits(signs[k] >> 4) << 4) << k;
+    return word;
+}
+
+SCHEME_INLINE void put_grid(LaneWriter *writer, const Scheme *scheme, const SplitBlock *block) {
+    uint32_t extras[MAX_BLOCK_GROUPS], hidden = scheme->signing == SIGNS_EVEN ? PARITY_BITS : 0;
+    for (size_t group = 0; group < block_groups(scheme); group++) {
+        extras[group] = group_extras(scheme, block, group);
+        put_bits(writer, extras[group] >> hidden, streamed_extras(scheme));
+    }
+    end_stream(writer, scheme);
+    const uint16_t *points = block->points;
+    for (size_t group = 0; group < block_groups(scheme); group++) {
+        for (size_t i = 0; i < group_points(scheme); i += 4, points += 4)
+            put(writer, (uint8_t[]){points[0], points[1], points[2], points[3]}, 4);
+        if (has_sign_word(scheme))
+            put_word(writer, sign_word(block->signs + 4 * group) ^ (extras[group] & ((1 << hidden) - 1)));
     }
 }
 
-static inline void put_block(LaneWriter *writer, Packing packing, const SplitBlock *block) {
-    put(writer, &block->d, sizeof block->d);
-    if (packing.scaling == SCALING_WITH_MINS) {
-        put(writer, &block->dmin, sizeof block->dmin);
-        put_sixes(writer, block->scales);
-    } else if (packing.scaling == SCALING_BY_SIXTEENS) {
-        for (size_t i = 0; i < 16; i++) put(writer, &block->scales[i], 1);
-    }
-    for (size_t group = 0; group < block_groups(packing); group++)
-        put_group(writer, packing.bits, block->codes + group * GROUP_WEIGHTS);
+SCHEME_INLINE void put_bits_of_block(LaneWriter *writer, const Scheme *scheme, const SplitBlock *block) {
+    size_t scales = scheme->scale_bits ? scheme_spans(scheme) : 0, mins = scheme->has_mins ? scales : 0;
+    for (size_t i = 0; i < scales; i++) put_bits(writer, block->scales[i], scheme->scale_bits);
+    for (size_t i = 0; i < mins; i++) put_bits(writer, block->mins[i], scheme->scale_bits);
+    end_stream(writer, scheme);
+    for (size_t group = 0; group < block_groups(scheme); group++)
+        put_group(writer, scheme->bits, block->codes + group * GROUP_WEIGHTS);
 }
 
-#define DEFINE_PACK(format, name, bits, scaling)                                                             \
-    static void pack_##name(const uint8_t *row, size_t blocks, size_t block_bytes, LaneWriter writer) {      \
-        for (size_t i = 0; i < blocks; i++) {                                                                \
-            SplitBlock block;                                                                                \
-            split_##name((const void *)(row + i * block_bytes), &block);                                     \
-            put_block(&writer, (Packing){bits, scaling}, &block);                                            \
+SCHEME_INLINE void put_block(LaneWriter *writer, const Scheme *scheme, const SplitBlock *block) {
+    if (scheme->scaling == SCALING_LINEAR) put(writer, &block->d, sizeof block->d);
+    if (scheme->has_mins) put(writer, &block->dmin, sizeof block->dmin);
+    switch (scheme->coding) {
+    case CODING_BITS: put_bits_of_block(writer, scheme, block); break;
+    case CODING_TRITS: put_trits(writer, scheme, block->codes); break;
+    case CODING_GRID: put_grid(writer, scheme, block); break;
+    }
+}
+
+typedef void PackRow(const void *row, size_t blocks, uint8_t *panel, size_t lane, size_t lanes);
+
+#define DEFINE_PACK(NAME, name, ...)                                                                         \
+    static void pack_##name(const void *row, size_t blocks, uint8_t *panel, size_t lane, size_t lanes) {     \
+        LaneWriter writer = {panel, lane, lanes};                                                            \
+        for (const Block##NAME *block = row; blocks--; block++) {                                            \
+            SplitBlock split;                                                                                \
+            split_##name(block, &split);                                                                     \
+            put_block(&writer, &scheme_##name, &split);                                                      \
         }                                                                                                    \
     }
 QUANTISED_FORMATS(DEFINE_PACK)
 
-static void pack_floats(const uint8_t *row, size_t count, size_t size, LaneWriter writer) {
-    if (size == 2)
-        for (size_t i = 0; i < count; i++) put(&writer, row + 2 * i, 2);
-    else
-        for (size_t i = 0; i < count; i++) put(&writer, row + 4 * i, 4);
+static void pack_halves(const void *row, size_t count, uint8_t *panel, size_t lane, size_t lanes) {
+    LaneWriter writer = {panel, lane, lanes};
+    for (size_t i = 0; i < count; i++) put(&writer, (const uint8_t *)row + 2 * i, 2);
 }
 
-typedef void PackRow(const uint8_t *row, size_t blocks, size_t block_bytes, LaneWriter writer);
+static void pack_floats(const void *row, size_t count, uint8_t *panel, size_t lane, size_t lanes) {
+    LaneWriter writer = {panel, lane, lanes};
+    for (size_t i = 0; i < count; i++) put(&writer, (const uint8_t *)row + 4 * i, 4);
+}
 
-#define LIST_QUANTISED(format, name, bits, scaling) [format] = pack_##name,
-#define LIST_FLOATS(format, name) [format] = pack_floats,
-static PackRow *const pack_row[FORMAT_COUNT] = {QUANTISED_FORMATS(LIST_QUANTISED) FLOAT_FORMATS(LIST_FLOATS)};
+#define LIST_PACK(NAME, name, ...) [FORMAT_##NAME] = pack_##name,
+static PackRow *const pack_row[FORMAT_COUNT] = {[FORMAT_F32] = pack_floats,
+                                                [FORMAT_F16] = pack_halves,
+                                                [FORMAT_BF16] = pack_halves,
+                                                QUANTISED_FORMATS(LIST_PACK)};
 
 void pack_panel(Format format, uint32_t inputs, uint32_t lanes, const void *rows, void *panel) {
     const FormatTraits *traits = format_traits(format);
     size_t blocks = inputs / traits->block_weights;
-    for (size_t lane = 0; lane < lanes; lane++) {
-        const uint8_t *row = (const uint8_t *)rows + lane * blocks * traits->block_bytes;
-        pack_row[format](row, blocks, traits->block_bytes, (LaneWriter){panel, lane, lanes});
-    }
+    for (size_t lane = 0; lane < lanes; lane++)
+        pack_row[format]((const uint8_t *)rows + lane * blocks * traits->block_bytes, blocks, panel, lane,
+                         lanes);
 }

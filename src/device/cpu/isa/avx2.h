@@ -24,10 +24,12 @@ typedef __m256i Ints;
 #define vf_from_bits _mm256_castsi256_ps
 #define vf_to_bits _mm256_castps_si256
 #define vi_set _mm256_set1_epi32
+#define vi_add _mm256_add_epi32
 #define vi_and _mm256_and_si256
-#define vi_or _mm256_or_si256
 #define vi_shift_left _mm256_slli_epi32
 #define vi_shift_right _mm256_srli_epi32
+#define vi_shift_right_signed _mm256_srai_epi32
+#define vi_look_up _mm256_shuffle_epi8
 
 INLINE Ints first_lanes(size_t count) {
     return _mm256_cmpgt_epi32(vi_set((int32_t)count), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
@@ -49,8 +51,20 @@ INLINE Floats vf_load_bf16(const void *from) {
     return vf_from_bits(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128(from)), spread));
 }
 
-INLINE Floats vf_load_i8(const void *from) {
-    return vf_from_ints(_mm256_cvtepi8_epi32(_mm_loadl_epi64(from)));
+INLINE Ints vi_load_u8(const void *from) {
+    return _mm256_cvtepu8_epi32(_mm_loadl_epi64(from));
+}
+
+INLINE Ints vi_load_u16(const void *from) {
+    return _mm256_cvtepu16_epi32(_mm_loadu_si128(from));
+}
+
+INLINE Ints vi_load_table(const void *from) {
+    return _mm256_broadcastsi128_si256(_mm_loadu_si128(from));
+}
+
+INLINE Ints vi_gather(const uint32_t *table, Ints at) {
+    return _mm256_i32gather_epi32((const int *)table, at, sizeof *table);
 }
 
 /* Masked stores are very slow on AMD. */
@@ -75,7 +89,7 @@ INLINE Ints vi_load(const void *from) {
 
 #if HAS_VNNI
 #define dot_add _mm256_dpbusd_avx_epi32
-#define dot_total vf_from_ints
+#define dot_total(dot, factor) (dot)
 
 INLINE Ints dot_start(Ints codes, Ints x) {
     return dot_add(vi_set(0), codes, x);
@@ -88,7 +102,7 @@ INLINE Ints dot_add(Ints dot, Ints codes, Ints x) {
     return dot;
 }
 
-INLINE Floats dot_total(Ints dot) {
-    return vf_from_ints(_mm256_madd_epi16(dot, _mm256_set1_epi16(1)));
+INLINE Ints dot_total(Ints dot, int16_t factor) {
+    return _mm256_madd_epi16(dot, _mm256_set1_epi16(factor));
 }
 #endif

@@ -23,10 +23,12 @@ typedef __m512i Ints;
 #define vf_to_bits _mm512_castps_si512
 #define vi_set _mm512_set1_epi32
 #define vi_load _mm512_loadu_si512
+#define vi_add _mm512_add_epi32
 #define vi_and _mm512_and_si512
-#define vi_or _mm512_or_si512
 #define vi_shift_left _mm512_slli_epi32
 #define vi_shift_right _mm512_srli_epi32
+#define vi_shift_right_signed _mm512_srai_epi32
+#define vi_look_up _mm512_shuffle_epi8
 
 INLINE __mmask16 first_lanes(size_t count) {
     return (__mmask16)((1u << count) - 1);
@@ -44,8 +46,20 @@ INLINE Floats vf_load_bf16(const void *from) {
     return vf_from_bits(vi_shift_left(_mm512_cvtepu16_epi32(_mm256_loadu_si256(from)), 16));
 }
 
-INLINE Floats vf_load_i8(const void *from) {
-    return vf_from_ints(_mm512_cvtepi8_epi32(_mm_loadu_si128(from)));
+INLINE Ints vi_load_u8(const void *from) {
+    return _mm512_cvtepu8_epi32(_mm_loadu_si128(from));
+}
+
+INLINE Ints vi_load_u16(const void *from) {
+    return _mm512_cvtepu16_epi32(_mm256_loadu_si256(from));
+}
+
+INLINE Ints vi_load_table(const void *from) {
+    return _mm512_broadcast_i32x4(_mm_loadu_si128(from));
+}
+
+INLINE Ints vi_gather(const uint32_t *table, Ints at) {
+    return _mm512_i32gather_epi32(at, table, sizeof *table);
 }
 
 INLINE void vf_store_part(float *to, size_t count, Floats x) {
@@ -70,7 +84,7 @@ INLINE bool vf_any_greater(Floats a, Floats b) {
 
 #if HAS_VNNI
 #define dot_add _mm512_dpbusd_epi32
-#define dot_total vf_from_ints
+#define dot_total(dot, factor) (dot)
 
 INLINE Ints dot_start(Ints codes, Ints x) {
     return dot_add(vi_set(0), codes, x);
@@ -83,7 +97,7 @@ INLINE Ints dot_add(Ints dot, Ints codes, Ints x) {
     return dot;
 }
 
-INLINE Floats dot_total(Ints dot) {
-    return vf_from_ints(_mm512_madd_epi16(dot, _mm512_set1_epi16(1)));
+INLINE Ints dot_total(Ints dot, int16_t factor) {
+    return _mm512_madd_epi16(dot, _mm512_set1_epi16(factor));
 }
 #endif

@@ -14,7 +14,8 @@ enum {
     NARROW_TILE_ROWS = 4,
     DOT_TILE_ROWS = 2, /* of a quantised product's tile, which is always a strip wide */
     /* Whether a running dot product is kept as two 16-bit sums a lane. They wrap, and must end in range. */
-    DOT_IS_NARROW = true
+    DOT_IS_NARROW = true,
+    DOT_IS_SIGNED = false /* whether it takes levels as signed bytes */
 };
 
 typedef float Floats __attribute__((vector_size(4 * LANES)));
@@ -34,10 +35,11 @@ INLINE Ints vi_load(const void *from) {
     return x;
 }
 
+#define vi_add(a, b) ((a) + (b))
 #define vi_and(a, b) ((a) & (b))
-#define vi_or(a, b) ((a) | (b))
 #define vi_shift_left(x, bits) ((x) << (bits))
 #define vi_shift_right(x, bits) ((x) >> (bits))
+#define vi_shift_right_signed(x, bits) ((Ints)((SignedInts)(x) >> (bits)))
 #define vf_from_bits(x) ((Floats)(x))
 #define vf_to_bits(x) ((Ints)(x))
 #define vf_from_ints(x) __builtin_convertvector((SignedInts)(x), Floats)
@@ -85,12 +87,13 @@ static inline Floats vf_load_part(const float *from, size_t count) {
     return x;
 }
 
-INLINE Ints load_halves(const uint16_t *from) {
-    return (Ints){from[0], from[1], from[2], from[3]};
+INLINE Ints vi_load_u16(const void *from) {
+    const uint16_t *halves = from;
+    return (Ints){halves[0], halves[1], halves[2], halves[3]};
 }
 
 INLINE Floats vf_load_f16(const void *from) {
-    Ints half = load_halves(from);
+    Ints half = vi_load_u16(from);
     SignedInts rest = (SignedInts)(half & 0x7FFF);
     SignedInts normal = ((rest << 13) + (112 << 23)) | ((rest >= 0x7C00) & 0x7F800000);
     Floats magnitude = choose(rest < 0x400, vf_from_ints(rest) * 0x1p-24f, (Floats)normal);
@@ -98,12 +101,26 @@ INLINE Floats vf_load_f16(const void *from) {
 }
 
 INLINE Floats vf_load_bf16(const void *from) {
-    return vf_from_bits(load_halves(from) << 16);
+    return vf_from_bits(vi_load_u16(from) << 16);
 }
 
-INLINE Floats vf_load_i8(const void *from) {
-    const int8_t *bytes = from;
-    return (Floats){bytes[0], bytes[1], bytes[2], bytes[3]};
+INLINE Ints vi_load_u8(const void *from) {
+    const uint8_t *bytes = from;
+    return (Ints){bytes[0], bytes[1], bytes[2], bytes[3]};
+}
+
+INLINE Ints vi_gather(const uint32_t *table, Ints at) {
+    return (Ints){table[at[0]], table[at[1]], table[at[2]], table[at[3]]};
+}
+
+/* Sixteen bytes, repeated to fill the vector. */
+#define vi_load_table vi_load
+
+/* Replaces each byte of `at`, which is under 16, with that byte of such a table. */
+static __attribute__((noinline)) Ints vi_look_up(Ints table, Ints at) {
+    uint8_t *bytes = (uint8_t *)&at;
+    for (size_t i = 0; i < sizeof at; i++) bytes[i] = ((const uint8_t *)&table)[bytes[i]];
+    return at;
 }
 
 INLINE void vf_store(float *to, Floats x) {
@@ -128,8 +145,9 @@ INLINE Ints dot_add(Ints dot, Ints codes, Ints x) {
     return (Ints)((Shorts)dot + (Shorts)dot_start(codes, x));
 }
 
-INLINE Floats dot_total(Ints dot) {
-    return vf_from_ints(((SignedInts)(dot << 16) >> 16) + ((SignedInts)dot >> 16));
+/* The sum so far, times `factor`, which is 1 unless DOT_IS_NARROW. */
+INLINE Ints dot_total(Ints dot, int16_t factor) {
+    return (Ints)((((SignedInts)(dot << 16) >> 16) + ((SignedInts)dot >> 16)) * factor);
 }
 
 /* Of a group. A NaN wins, and so reaches the product through the scale. */
@@ -144,14 +162,15 @@ static inline void quantise_group(const float *x, float magnitude, QuantGroup *o
     float inverse = 127 / MAX(magnitude, SMALLEST_MAGNITUDE);
     int8_t bytes[GROUP_WEIGHTS];
     int16_t centring[2][2] = {{0}};
-    int32_t sum = 0;
+    int32_t sums[2] = {0};
     for (size_t i = 0; i < GROUP_WEIGHTS; i++) {
         bytes[i] = (int8_t)(isfinite(magnitude) ? lrintf(x[i] * inverse) : 0);
         centring[i / 16][i / 2 % 2] -= CODE_CENTRE * bytes[i];
-        sum += bytes[i];
+        sums[i / 16] += bytes[i];
     }
     out->scale = magnitude / 127;
-    out->sum = (float)sum;
+    out->sum = (float)(sums[0] + sums[1]);
+    for (size_t half = 0; half < 2; half++) out->half_sums[half] = (float)sums[half];
     memcpy(out->words, bytes, sizeof bytes);
     memcpy(out->centring, centring, sizeof centring);
 }

@@ -5,7 +5,7 @@
 
 #include "device/cpu/isa/vector.h"
 
-enum { DOT_IS_NARROW = !HAS_VNNI };
+enum { DOT_IS_NARROW = !HAS_VNNI, DOT_IS_SIGNED = false };
 
 /* Adds to `dot` the products of neighbouring bytes, in pairs. As intrinsics, GCC reorders a chain of these to
  * do every multiplication first, and spills the products. */
@@ -58,6 +58,7 @@ INLINE void quantise_group(const float *x, float magnitude, QuantGroup *out) {
     __m128i centre = _mm_set1_epi16(-CODE_CENTRE), sums = _mm_madd_epi16(halves, _mm_set1_epi16(1));
     _mm_storel_epi64((__m128i *)out->centring,
                      DOT_IS_NARROW ? _mm_mullo_epi16(halves, centre) : _mm_madd_epi16(halves, centre));
+    _mm_storel_epi64((__m128i *)out->half_sums, _mm_castps_si128(_mm_cvtepi32_ps(sums)));
     out->sum = (float)_mm_cvtsi128_si32(_mm_add_epi32(sums, _mm_srli_epi64(sums, 32)));
     out->scale = magnitude * (1.0f / 127);
 }

@@ -76,8 +76,8 @@ INLINE void multiply_floats(const Product *product, Format format, FloatOptions 
     }
 }
 
-#define DEFINE_FLOAT_PRODUCT(format, name)                                                                   \
+#define DEFINE_FLOAT_PRODUCT(NAME, name)                                                                     \
     static void project_##name(const Product *product) {                                                     \
-        multiply_floats(product, format, (FloatOptions){false, FETCH_AHEAD});                                \
+        multiply_floats(product, FORMAT_##NAME, (FloatOptions){false, FETCH_AHEAD});                         \
     }
 FLOAT_FORMATS(DEFINE_FLOAT_PRODUCT)

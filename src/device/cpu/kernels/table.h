@@ -9,9 +9,9 @@
 #include "device/cpu/kernels/quantised_product.h"
 #include "device/cpu/kernels/recurrent.h"
 
-#define LIST_FLOATS(format, name)                                                                            \
-    .project[format] = project_##name, .slot_names[format] = "project_" #name "_" ISA,
-#define LIST_QUANTISED(format, name, bits, scaling) LIST_FLOATS(format, name)
+#define LIST_FLOATS(NAME, name)                                                                              \
+    .project[FORMAT_##NAME] = project_##name, .slot_names[FORMAT_##NAME] = "project_" #name "_" ISA,
+#define LIST_QUANTISED(NAME, name, ...) LIST_FLOATS(NAME, name)
 #define LIST(slot, member, format, kernel)                                                                   \
     .member = (kernel), .slot_names[slot] = #member "_" #format "_" ISA,
 
