@@ -3,9 +3,11 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "base/size.h"
@@ -14,32 +16,51 @@
 typedef struct DiskFile {
     File file;
     int descriptor;
-    size_t unit; /* reads are whole multiples of this */
+    int direct; /* the same file with O_DIRECT, or -1 */
     char path[];
 } DiskFile;
 
-static bool disk_read(const File *file, uint64_t offset, void *out, size_t size, Error *error) {
-    const DiskFile *disk = (const DiskFile *)file;
+/* Asks for whole multiples of `unit`, and may get less at the file's end. */
+static bool read_units(const File *file, int descriptor, size_t unit, uint64_t offset, void *out, size_t size,
+                       Error *error) {
     for (size_t done = 0; done < size;) {
-        ssize_t got = pread(disk->descriptor, (char *)out + done, round_up(size - done, disk->unit),
-                            (off_t)(offset + done));
+        ssize_t got =
+            pread(descriptor, (char *)out + done, round_up(size - done, unit), (off_t)(offset + done));
         if (got < 0 && errno == EINTR) continue;
         if (got < 0) return fail_errno(error, errno, "cannot read %s", file->name);
         done += (size_t)got;
-        if (done < size && (got == 0 || done % disk->unit))
+        if (done < size && (got == 0 || done % unit))
             return fail(error, ERROR_IO, "%s has shrunk since it was opened", file->name);
     }
     return true;
 }
 
-static void disk_close(File *file) {
-    close(((DiskFile *)file)->descriptor);
-    mem_free(file);
+static bool disk_read(const File *file, uint64_t offset, void *out, size_t size, Error *error) {
+    return read_units(file, ((const DiskFile *)file)->descriptor, 1, offset, out, size, error);
 }
 
-static File *disk_open(const char *path, int flags, size_t unit, Error *error) {
-    int descriptor =
-        open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | flags); /* a pipe must not hang the open */
+static void disk_close(File *file) {
+    DiskFile *disk = (DiskFile *)file;
+    close(disk->descriptor);
+    if (disk->direct >= 0) close(disk->direct);
+    mem_free(disk);
+}
+
+/* Some file systems accept the flag and then refuse the reads, and the path may lead elsewhere by now. */
+static int open_direct(const char *path, const struct stat *same) {
+    _Alignas(DIRECT_ALIGNMENT) char block[DIRECT_ALIGNMENT];
+    struct stat status;
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_DIRECT);
+    if (descriptor < 0) return -1;
+    if (fstat(descriptor, &status) == 0 && status.st_dev == same->st_dev && status.st_ino == same->st_ino &&
+        pread(descriptor, block, sizeof block, 0) >= 0)
+        return descriptor;
+    close(descriptor);
+    return -1;
+}
+
+File *file_open(const char *path, Error *error) {
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a pipe must not hang the open */
     struct stat status;
     DiskFile *disk = NULL;
     if (descriptor < 0 || fstat(descriptor, &status) != 0)
@@ -54,17 +75,27 @@ static File *disk_open(const char *path, int flags, size_t unit, Error *error) {
     }
     memcpy(disk->path, path, strlen(path) + 1);
     disk->descriptor = descriptor;
-    disk->unit = unit;
+    disk->direct = open_direct(path, &status);
     disk->file = (File){disk->path, (uint64_t)status.st_size, disk_read, disk_close};
     return &disk->file;
 }
 
-File *file_open(const char *path, Error *error) {
-    return disk_open(path, 0, 1, error);
+bool file_allows_direct(const File *file) {
+    return file->read == disk_read && ((const DiskFile *)file)->direct >= 0;
 }
 
-File *file_open_direct(const char *path, Error *error) {
-    return disk_open(path, O_DIRECT, DIRECT_ALIGNMENT, error);
+void *file_read_direct(const File *file, uint64_t offset, size_t size, void *buffer, Error *error) {
+    if (!file_allows_direct(file)) return file_read(file, offset, buffer, size, error) ? buffer : NULL;
+    size_t lead = offset % DIRECT_ALIGNMENT;
+    int descriptor = ((const DiskFile *)file)->direct;
+    if (!read_units(file, descriptor, DIRECT_ALIGNMENT, offset - lead, buffer, lead + size, error))
+        return NULL;
+    char *bytes = (char *)buffer + lead;
+    return lead % 4 ? memmove(buffer, bytes, size) : bytes;
+}
+
+void file_expect_scattered_reads(const File *file) {
+    if (file->read == disk_read) posix_fadvise(((const DiskFile *)file)->descriptor, 0, 0, POSIX_FADV_RANDOM);
 }
 
 typedef struct MemoryFile {
@@ -136,6 +167,20 @@ bool path_same_file(const char *a, const char *b) {
     struct stat first, second;
     return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
            first.st_ino == second.st_ino;
+}
+
+uint64_t path_free_space(const char *path) {
+    char nearest[PATH_MAX];
+    struct statvfs disk;
+    if (snprintf(nearest, sizeof nearest, "%s%s", path[0] == '/' ? "" : "./", path) >= PATH_MAX)
+        return UINT64_MAX;
+    while (statvfs(nearest, &disk) != 0) {
+        char *slash = strrchr(nearest, '/');
+        if (!slash || !nearest[1]) return UINT64_MAX;
+        slash[slash == nearest] = '\0';
+    }
+    /* Some network file systems report no size at all. */
+    return disk.f_blocks ? (uint64_t)disk.f_bavail * disk.f_frsize : UINT64_MAX;
 }
 
 struct FileWriter {

@@ -12,16 +12,27 @@ struct File {
     void (*close)(File *file);
 };
 
+/* Where a checkpoint's files come from, if not from the file system. */
+typedef struct FileSource FileSource;
+struct FileSource {
+    File *(*open)(FileSource *source, const char *path, Error *error); /* or ERROR_NOT_FOUND */
+    void (*close)(FileSource *source);                                 /* after its files */
+};
+
 File *file_open(const char *path, Error *error);
-/* Bypasses the page cache, where the file system allows. Each read's offset and memory must be aligned to
- * DIRECT_ALIGNMENT, and the memory must have room up to the next such boundary. */
-enum { DIRECT_ALIGNMENT = 4096 };
-File *file_open_direct(const char *path, Error *error);
 /* Borrows `name` and `bytes`. */
 File *file_from_memory(const char *name, const void *bytes, size_t size, Error *error);
 void file_close(File *file);
 /* Reads exactly `size` bytes. Any number of threads may read at once. */
 bool file_read(const File *file, uint64_t offset, void *out, size_t size, Error *error);
+
+enum { DIRECT_ALIGNMENT = 4096 };
+/* The same past the page cache, where the file system allows. `buffer` is aligned to DIRECT_ALIGNMENT, and
+ * has that much to spare after `size` is rounded up to it. Returns where the bytes start, aligned to 4. */
+void *file_read_direct(const File *file, uint64_t offset, size_t size, void *buffer, Error *error);
+bool file_allows_direct(const File *file);
+/* Stops the kernel from reading ahead, which would fetch an expert's neighbours with it. */
+void file_expect_scattered_reads(const File *file);
 
 /* Appends a whole file of at most `limit` bytes to `out`. */
 bool file_read_all(const char *path, uint64_t limit, Buffer *out, Error *error);
@@ -31,6 +42,8 @@ bool file_read_stream(int descriptor, const char *path, uint64_t limit, Buffer *
 typedef enum PathKind { PATH_MISSING, PATH_FILE, PATH_FOLDER } PathKind;
 PathKind path_kind(const char *path); /* follows links */
 bool path_same_file(const char *a, const char *b);
+/* What can still be written at `path`, which need not exist yet. UINT64_MAX if unknown. */
+uint64_t path_free_space(const char *path);
 
 /* A file that appears under its name whole or not at all. */
 typedef struct FileWriter FileWriter;

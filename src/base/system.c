@@ -89,27 +89,50 @@ uint32_t system_cores(void) {
     return (uint32_t)MAX(cores, 1);
 }
 
+static uint64_t group_limit(const char *folder) {
+    uint64_t limits[] = {read_number(folder, "memory.max", "\n"), read_number(folder, "memory.high", "\n"),
+                         read_number(folder, "memory.limit_in_bytes", "\n")};
+    return MIN(limits[0], MIN(limits[1], limits[2]));
+}
+
+/* Page cache can be reclaimed, except for the part of it that is shared memory. */
 static uint64_t group_headroom(const char *folder) {
-    uint64_t limit = read_number(folder, "memory.max", "\n");
-    uint64_t used = read_number(folder, "memory.stat", "\nanon ");
-    if (limit == ABSENT) {
-        limit = read_number(folder, "memory.limit_in_bytes", "\n");
-        used = read_number(folder, "memory.stat", "\ntotal_rss ");
+    static const char *const lasting[] = {"\nanon ", "\ntotal_rss ", "\nshmem "};
+    uint64_t room = group_limit(folder);
+    for (size_t i = 0; room != ABSENT && i < COUNT_OF(lasting); i++) {
+        uint64_t used = read_number(folder, "memory.stat", lasting[i]);
+        if (used != ABSENT) room -= MIN(used, room);
     }
-    return limit == ABSENT || used == ABSENT ? limit : limit - MIN(used, limit);
+    return room;
+}
+
+static uint64_t least_memory(const char *label, uint64_t (*limit)(const char *folder)) {
+    uint64_t kibibytes = read_number("/proc", "meminfo", label);
+    uint64_t machine = kibibytes == ABSENT ? ABSENT : kibibytes << 10;
+    uint64_t v2 = cgroup_least("", limit), v1 = cgroup_least("memory", limit);
+    return MIN(machine, MIN(v1, v2));
 }
 
 uint64_t system_free_memory(void) {
-    uint64_t kibibytes = read_number("/proc", "meminfo", "\nMemAvailable:");
-    uint64_t machine = kibibytes == ABSENT ? ABSENT : kibibytes << 10;
-    uint64_t v2 = cgroup_least("", group_headroom), v1 = cgroup_least("memory", group_headroom);
-    return MIN(machine, MIN(v1, v2));
+    return least_memory("\nMemAvailable:", group_headroom);
+}
+
+uint64_t system_total_memory(void) {
+    return least_memory("\nMemTotal:", group_limit);
+}
+
+static uint64_t own_memory(const char *label) {
+    uint64_t kibibytes = read_number("/proc/self", "status", label);
+    return kibibytes == ABSENT ? 0 : kibibytes << 10;
+}
+
+uint64_t system_rss(void) {
+    return own_memory("\nVmRSS:");
 }
 
 /* Not getrusage, whose figure is inherited from the process that started this one. */
 uint64_t system_peak_rss(void) {
-    uint64_t kibibytes = read_number("/proc/self", "status", "\nVmHWM:");
-    return kibibytes == ABSENT ? 0 : kibibytes << 10;
+    return own_memory("\nVmHWM:");
 }
 
 double system_seconds(void) {

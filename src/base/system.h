@@ -7,6 +7,10 @@
 uint32_t system_cores(void);
 /* Bytes that can be taken without swapping, counting reclaimable page cache; UINT64_MAX if unknown. */
 uint64_t system_free_memory(void);
+/* All of the memory, or the container's limit; UINT64_MAX if unknown. */
+uint64_t system_total_memory(void);
+/* This process's resident memory, and the most that it has been. */
+uint64_t system_rss(void);
 uint64_t system_peak_rss(void);
 /* A monotonic clock. */
 double system_seconds(void);

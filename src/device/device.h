@@ -17,14 +17,39 @@ typedef struct DeviceConfig {
     const char *variant; /* one of `variants`; NULL takes the fastest */
     bool no_graph;       /* launch kernels one by one */
     Log log;             /* told once of each shape or format that misses the fast kernels */
+
+    uint32_t streamed_layers; /* how many keep their projections in the pool; see layer_is_streamed */
+    uint32_t readers;         /* threads that may call `pack` */
 } DeviceConfig;
+
+/* They are spread evenly, so that reads and compute overlap. The last layer, the output head, always stays.
+ */
+static inline bool layer_is_streamed(const Program *program, const DeviceConfig *config, uint32_t layer) {
+    uint64_t blocks = program->layers - 1, count = config->streamed_layers;
+    return layer < blocks && (layer + 1) * count / blocks > layer * count / blocks;
+}
+
+/* The device's memory that `open` would take. */
+typedef struct DeviceNeeds {
+    uint64_t weights; /* with no layer streamed, and without the routed experts */
+    uint64_t scratch;
+    uint64_t page, slot; /* each */
+    uint64_t host;       /* RAM besides, for a device that has memory of its own */
+} DeviceNeeds;
 
 typedef struct DeviceInfo {
     char description[128]; /* "NVIDIA H100 80GB HBM3", "AVX2" */
     uint64_t free_bytes;   /* of the memory that holds its weights and state */
 } DeviceInfo;
 
-typedef enum RunStatus { RUN_DONE, RUN_PENDING, RUN_FAILED } RunStatus;
+typedef enum RunStatus { RUN_DONE, RUN_PENDING, RUN_ROUTED, RUN_FAILED } RunStatus;
+
+/* What the caller wants to hear of the routing. Each level adds to the one before. */
+typedef enum Watch {
+    WATCH_NOTHING,
+    WATCH_PICKS,  /* `run` returns RUN_ROUTED, with the bank in `missing`, before it starts on each bank */
+    WATCH_GUESSES /* a short step also guesses the next bank's picks, if the device can */
+} Watch;
 
 /* One slot of a device's kernel table. */
 typedef struct KernelSlot {
@@ -49,6 +74,12 @@ struct DeviceApi {
     /* The kernel sets that this machine can run, slowest first. Returns how many. */
     size_t (*variants)(const char **names, size_t capacity);
 
+    /* Allocates nothing that lasts. A format that the device lacks is ERROR_UNSUPPORTED. */
+    bool (*measure)(const Program *program, const DeviceConfig *config, DeviceNeeds *needs, Error *error);
+    /* The room that a matrix takes. A record in the pool is its matrices back to back: an expert's gate, up
+     * and down, or a streamed layer's projections in the program's order. */
+    uint64_t (*packed_bytes)(const Matrix *matrix);
+
     /* Compiles `program`, which outlives the device, and loads every weight but the routed experts. */
     Device *(*open)(const Program *program, const DeviceConfig *config, Error *error);
     void (*close)(Device *device);
@@ -62,6 +93,17 @@ struct DeviceApi {
     /* Sets entries of the slot table, reading each expert that gets an offset from its file. The caller
      * first clears any expert whose room it reuses. On failure all of `slots` are left at NO_SLOT. */
     bool (*place_experts)(Device *device, const ExpertSlot *slots, size_t count, Error *error);
+
+    /* Paging, for a caller that does the reading. Other threads may pack while a step runs, into room that
+     * nothing is mapped to. Mapping only sets the table's entries. */
+    bool (*pack)(Device *device, const PackJob *job, Error *error);
+    void (*map_experts)(Device *device, const ExpertSlot *slots, size_t count);
+    /* Before the step reaches that layer. */
+    void (*map_layer)(Device *device, uint32_t layer, uint64_t offset);
+    /* Between steps. */
+    void (*watch)(Device *device, Watch watch);
+    /* After RUN_ROUTED for that bank. */
+    void (*routing)(Device *device, uint32_t bank, Routing *routing);
 
     /* Starts a step at layer 0, dropping an unfinished one. `step` stays valid until the last `read`. */
     bool (*begin)(Device *device, const Step *step, Error *error);

@@ -1,9 +1,9 @@
 #include "hub/pull.h"
 
 #include <stdlib.h>
-#include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "base/size.h"
 #include "hub/download.h"
 #include "hub/reply.h"
@@ -101,29 +101,13 @@ static bool get_listing(Http *http, Repo *repo, Revision *revision, Error *error
     return ok && revision_scan(repo, revision, error);
 }
 
-/* The cache's own folder may not exist yet, so this asks about the nearest one that does. */
-static uint64_t free_space(const Repo *repo) {
-    Path path = repo_blob_path(repo, "");
-    struct statvfs disk;
-    while (statvfs(path.text, &disk) != 0) {
-        char *slash = strrchr(path.text, '/');
-        if (strcmp(path.text, ".") == 0 || strcmp(path.text, "/") == 0) return UINT64_MAX;
-        if (!slash)
-            path = path_of(".");
-        else
-            slash[slash == path.text] = '\0';
-    }
-    /* Some network file systems report no size at all. */
-    return disk.f_blocks ? (uint64_t)disk.f_bavail * disk.f_frsize : UINT64_MAX;
-}
-
 static bool check_can_fetch(const Repo *repo, const Model *model, Error *error) {
     if (model->lacks) {
         error_set(error, ERROR_BAD_MODEL, "%s is incomplete on the hub: it lacks %s", repo->name,
                   model->lacks);
         return fail_remedy(error, "try another QUANT or repository");
     }
-    uint64_t need = 0, have = free_space(repo);
+    uint64_t need = 0, have = path_free_space(repo_blob_path(repo, "").text);
     for (size_t i = 0; i < model->count; i++) {
         const RepoFile *file = model->files[i];
         if (file->present) continue;

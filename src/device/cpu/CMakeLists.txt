@@ -1,4 +1,4 @@
-weir_layer(cpu SOURCES attention.c device.c experts.c hoist.c packing.c plan.c products.c recurrent.c rows.c state.c
+weir_layer(cpu SOURCES attention.c device.c experts.c hoist.c lookahead.c packing.c plan.c products.c recurrent.c rows.c state.c
                        team.c weights.c isa/detect.c isa/generic.c
                USES weir_program Threads::Threads m)
 

@@ -50,6 +50,14 @@ static inline void room_fit(Room *room, Region shared, Region per_worker) {
     room->per_worker = MAX(room->per_worker, per_worker.bytes);
 }
 
+typedef struct Lookahead {
+    bool on;
+    const Op **next_experts; /* by op: for a router, the experts op after its own */
+    float *scores;
+    Pick *picks;
+    uint32_t bank; /* that `picks` are for, or 0 */
+} Lookahead;
+
 typedef struct Cpu {
     Device device;
     DeviceConfig config;
@@ -72,6 +80,8 @@ typedef struct Cpu {
     uint32_t *row_sequences; /* [rows]: index into the step's sequences */
     uint32_t next_stage;
     uint32_t waiting_experts; /* if the stage is pending, how many it still needs */
+    Watch watch;
+    Lookahead lookahead;
 
     atomic_bool used[SLOT_COUNT];
 } Cpu;
@@ -108,10 +118,14 @@ static inline float *value_row(const Cpu *cpu, ValueId value, size_t row) {
 }
 
 /* weights.c */
-size_t packed_bytes(const Cpu *cpu, const Matrix *matrix);
+uint64_t packed_bytes(const Matrix *matrix);
 Weights packed_weights(const Matrix *matrix, const uint8_t *panels);
 void loading_room(const Cpu *cpu, const Matrix *matrix, Room *room);
+size_t dense_weight_bytes(Cpu *cpu);
 bool pack_dense_weights(Cpu *cpu, Error *error);
+bool cpu_pack(Device *device, const PackJob *job, Error *error);
+void cpu_map_experts(Device *device, const ExpertSlot *slots, size_t count);
+void cpu_map_layer(Device *device, uint32_t layer, uint64_t offset);
 /* An expert's record in the pool: its gate, up and down matrices, one after another. */
 enum { EXPERT_GATE, EXPERT_UP, EXPERT_DOWN, EXPERT_MATRICES };
 size_t expert_part_offset(const Cpu *cpu, uint32_t bank, int part);
@@ -140,3 +154,8 @@ void run_delta(StageRun *run);
 /* experts.c */
 void experts_room(const Cpu *cpu, const Op *op, Room *room);
 RunStatus run_experts(StageRun *run, MissingExperts *missing);
+void cpu_routing(Device *device, uint32_t bank, Routing *routing);
+
+/* lookahead.c */
+bool prepare_lookahead(Cpu *cpu);
+void run_lookahead(const StageRun *run);

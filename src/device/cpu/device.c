@@ -121,6 +121,10 @@ static bool prepare(Cpu *cpu, const Program *program, Error *error) {
         if (!prepare_op(cpu, &cpu->program.ops[i])) return fail_memory(error);
     cpu->slots.bytes = cpu->slot_bytes * cpu->config.slots;
     cpu->scratch.bytes = cpu->room.shared + cpu->room.per_worker * cpu->config.threads;
+    return prepare_lookahead(cpu) || fail_memory(error);
+}
+
+static bool map_regions(Cpu *cpu, Error *error) {
     return map_region(&cpu->pages, false, "KV cache", error) &&
            map_region(&cpu->slots, true, "recurrent state", error) &&
            map_region(&cpu->scratch, false, "scratch", error);
@@ -137,7 +141,8 @@ static void cpu_close(Device *device) {
     mem_free(cpu);
 }
 
-static Device *cpu_open(const Program *program, const DeviceConfig *config, Error *error) {
+/* Compiled and measured, but with no threads, state or weights yet. */
+static Cpu *cpu_compile(const Program *program, const DeviceConfig *config, Error *error) {
     const Kernels *kernels = choose_kernels(config->variant, error);
     if (!kernels) return NULL;
     Cpu *cpu = mem_alloc(1, sizeof *cpu);
@@ -146,8 +151,29 @@ static Device *cpu_open(const Program *program, const DeviceConfig *config, Erro
     cpu->config = *config;
     cpu->config.threads = MAX(config->threads, 1);
     cpu->kernels = kernels;
+    if (prepare(cpu, program, error)) return cpu;
+    cpu_close(&cpu->device);
+    return NULL;
+}
+
+static bool cpu_measure(const Program *program, const DeviceConfig *config, DeviceNeeds *needs,
+                        Error *error) {
+    DeviceConfig resident = *config;
+    resident.streamed_layers = 0;
+    Cpu *cpu = cpu_compile(program, &resident, error);
+    if (!cpu) return false;
+    *needs =
+        (DeviceNeeds){dense_weight_bytes(cpu), cpu->scratch.bytes + cpu->plan.region_bytes + cpu->arena.total,
+                      cpu_state_bytes(&cpu->device, STATE_PAGED), cpu->slot_bytes};
+    cpu_close(&cpu->device);
+    return true;
+}
+
+static Device *cpu_open(const Program *program, const DeviceConfig *config, Error *error) {
+    Cpu *cpu = cpu_compile(program, config, error);
+    if (!cpu) return NULL;
     cpu->team = team_open(cpu->config.threads, error);
-    if (!cpu->team || !prepare(cpu, program, error) || !pack_dense_weights(cpu, error)) {
+    if (!cpu->team || !map_regions(cpu, error) || !pack_dense_weights(cpu, error)) {
         cpu_close(&cpu->device);
         return NULL;
     }
@@ -169,12 +195,18 @@ static bool cpu_place_experts(Device *device, const ExpertSlot *slots, size_t co
     return pack_experts((Cpu *)device, slots, count, error);
 }
 
+static void cpu_watch(Device *device, Watch watch) {
+    Cpu *cpu = (Cpu *)device;
+    cpu->watch = watch;
+    cpu->lookahead.on = watch == WATCH_GUESSES;
+}
+
 static bool cpu_begin(Device *device, const Step *step, Error *error) {
     Cpu *cpu = (Cpu *)device;
     if (step->rows > cpu->config.max_rows || step->selected_count > cpu->config.max_selected)
         return fail(error, ERROR_INVALID_ARGUMENT, "the step has more rows than the device was opened for");
     cpu->step = step;
-    cpu->next_stage = cpu->waiting_experts = 0;
+    cpu->next_stage = cpu->waiting_experts = cpu->lookahead.bank = 0;
     for (uint32_t i = 0; i < step->sequence_count; i++)
         for (uint32_t row = 0; row < step->sequences[i].rows; row++)
             cpu->row_sequences[step->sequences[i].first_row + row] = i;
@@ -189,7 +221,10 @@ static RunStatus run_stage(Cpu *cpu, const Stage *stage, MissingExperts *missing
     case STAGE_EMBED: return run_embed(&run, error) ? RUN_DONE : RUN_FAILED;
     case STAGE_EXPERTS: return run_experts(&run, missing);
     case STAGE_ROWS: run_rows(&run); break;
-    case STAGE_PRODUCTS: run_products(&run); break;
+    case STAGE_PRODUCTS:
+        run_products(&run);
+        run_lookahead(&run);
+        break;
     case STAGE_ATTENTION: run_attention(&run); break;
     case STAGE_CONV: run_conv(&run); break;
     case STAGE_DELTA: run_delta(&run); break;
@@ -229,12 +264,19 @@ const DeviceApi *cpu_device(void) {
                                   .kv_value_bytes = sizeof(uint16_t),
                                   .probe = cpu_probe,
                                   .variants = cpu_variants,
+                                  .measure = cpu_measure,
+                                  .packed_bytes = packed_bytes,
                                   .open = cpu_open,
                                   .close = cpu_close,
                                   .kernels = cpu_kernels,
                                   .expert_bytes = cpu_expert_bytes,
                                   .reserve_experts = cpu_reserve_experts,
                                   .place_experts = cpu_place_experts,
+                                  .pack = cpu_pack,
+                                  .map_experts = cpu_map_experts,
+                                  .map_layer = cpu_map_layer,
+                                  .watch = cpu_watch,
+                                  .routing = cpu_routing,
                                   .begin = cpu_begin,
                                   .run = cpu_run,
                                   .finish = cpu_finish,

@@ -182,7 +182,11 @@ RunStatus run_experts(StageRun *run, MissingExperts *missing) {
     Region shared = shared_scratch(cpu);
     Experts e = carve_experts(cpu, run->stage->instructions->op, &shared);
     e.rows = run->rows;
-    if (!cpu->waiting_experts) cpu->waiting_experts = sort_picks(&e);
+    missing->bank = e.op->experts.bank;
+    if (!cpu->waiting_experts) {
+        cpu->waiting_experts = sort_picks(&e);
+        if (cpu->watch != WATCH_NOTHING) return RUN_ROUTED;
+    }
     uint32_t batches = batch_resident(&e, &cpu->waiting_experts);
     team_run(cpu->team, batches * matrix_strips(cpu, e.inner), strip_grain(cpu, e.outer, 1), up_job, &e);
     team_run(cpu->team, batches * matrix_strips(cpu, e.outer), strip_grain(cpu, e.inner, 1), down_job, &e);
@@ -192,4 +196,13 @@ RunStatus run_experts(StageRun *run, MissingExperts *missing) {
     }
     team_run(cpu->team, e.rows, 1, sum_job, &e);
     return RUN_DONE;
+}
+
+void cpu_routing(Device *device, uint32_t bank, Routing *routing) {
+    const Cpu *cpu = (const Cpu *)device;
+    Region shared = shared_scratch(cpu);
+    Experts e = carve_experts(cpu, cpu->plan.stages[cpu->next_stage].instructions->op, &shared);
+    for (uint32_t i = 0; i < e.bank->count; i++) routing->uses[i] = e.starts[i + 1] - e.starts[i];
+    routing->rows = e.starts[e.bank->count] / e.picks;
+    routing->guesses = cpu->lookahead.bank == bank + 1 ? cpu->lookahead.picks : NULL;
 }

@@ -25,8 +25,10 @@ static uint32_t panels_per_read(const Cpu *cpu, const Matrix *matrix) {
     return (uint32_t)ceil_div(READ_BYTES, panel_bytes(cpu, matrix));
 }
 
-size_t packed_bytes(const Cpu *cpu, const Matrix *matrix) {
-    return round_up(panel_count(cpu, matrix) * panel_bytes(cpu, matrix), MATRIX_ALIGNMENT);
+_Static_assert(PACK_ROWS % MAX_LANES == 0, "a job is whole panels");
+
+uint64_t packed_bytes(const Matrix *matrix) {
+    return round_up(round_up(matrix->outputs, PACK_ROWS) * matrix_row_bytes(matrix), MATRIX_ALIGNMENT);
 }
 
 Weights packed_weights(const Matrix *matrix, const uint8_t *panels) {
@@ -39,24 +41,37 @@ void loading_room(const Cpu *cpu, const Matrix *matrix, Room *room) {
     room_fit(room, (Region){0}, own);
 }
 
+/* `panels` is the start of the whole matrix. */
+static void pack_rows(const Cpu *cpu, const PackJob *job, uint8_t *panels) {
+    const Matrix *matrix = job->matrix;
+    uint32_t lanes = cpu->kernels->lanes;
+    size_t row_bytes = matrix_row_bytes(matrix), rows = round_up(job->rows, lanes);
+    memset(job->bytes + job->rows * row_bytes, 0, (rows - job->rows) * row_bytes);
+    for (size_t row = 0; row < rows; row += lanes)
+        pack_panel(matrix->format, matrix->inputs, lanes, job->bytes + row * row_bytes,
+                   panels + (job->first_row + row) * row_bytes);
+}
+
 static void load_panels(Loading *loading, const Matrix *matrix, uint32_t begin, uint32_t end, uint8_t *panels,
                         uint32_t worker) {
     const Cpu *cpu = loading->cpu;
     uint32_t lanes = cpu->kernels->lanes, most = panels_per_read(cpu, matrix);
-    size_t bytes = panel_bytes(cpu, matrix), row_bytes = matrix_row_bytes(matrix);
-    uint8_t *buffer = worker_scratch(cpu, worker).base;
     for (uint32_t first = begin; first < end && !loading->failed; first += most) {
-        uint32_t count = MIN(end - first, most), rows = MIN(count * lanes, matrix->outputs - first * lanes);
+        uint32_t rows = MIN(MIN(end - first, most) * lanes, matrix->outputs - first * lanes);
+        PackJob job = {matrix, first * lanes, rows, worker_scratch(cpu, worker).base};
         Error error;
-        if (!matrix_read(matrix, first * lanes, rows, buffer, &error)) {
-            if (!atomic_exchange(&loading->failed, true)) *loading->error = error;
-            return;
-        }
-        memset(buffer + rows * row_bytes, 0, count * bytes - rows * row_bytes);
-        for (size_t i = 0; i < count; i++)
-            pack_panel(matrix->format, matrix->inputs, lanes, buffer + i * bytes,
-                       panels + (first + i) * bytes);
+        if (matrix_read(matrix, job.first_row, rows, job.bytes, &error))
+            pack_rows(cpu, &job, panels);
+        else if (!atomic_exchange(&loading->failed, true))
+            *loading->error = error;
     }
+}
+
+bool cpu_pack(Device *device, const PackJob *job, Error *error) {
+    (void)error;
+    const Cpu *cpu = (const Cpu *)device;
+    pack_rows(cpu, job, cpu->pool.base + job->offset);
+    return true;
 }
 
 static void dense_job(void *context, uint32_t begin, uint32_t end, uint32_t worker) {
@@ -65,20 +80,30 @@ static void dense_job(void *context, uint32_t begin, uint32_t end, uint32_t work
     load_panels(loading, &loading->op->project.matrix, begin, end, panels, worker);
 }
 
-/* Gives each projection its place in `region`, and its bias a padded copy. */
+static bool is_resident(const Cpu *cpu, const Op *op) {
+    return op->kind == OP_PROJECT && !layer_is_streamed(&cpu->program, &cpu->config, op->layer);
+}
+
+/* Gives each resident projection its place in `region`, and its bias a padded copy. */
 static void place_dense_weights(Cpu *cpu, Region *region) {
     for (const Op *op = cpu->program.ops; op < cpu->program.ops + cpu->program.op_count; op++) {
         if (op->kind != OP_PROJECT) continue;
         const Matrix *matrix = &op->project.matrix;
         Weights *weights = &prepared_of(cpu, op)->weights;
-        *weights = packed_weights(matrix, carve(region, 1, packed_bytes(cpu, matrix)));
+        *weights = packed_weights(matrix, carve(region, is_resident(cpu, op), packed_bytes(matrix)));
         float *bias = op->project.bias ? carve(region, padded_width(matrix->outputs), sizeof *bias) : NULL;
         if (bias) weights->bias = memcpy(bias, op->project.bias, matrix->outputs * sizeof *bias);
     }
 }
 
+size_t dense_weight_bytes(Cpu *cpu) {
+    Region region = {0};
+    place_dense_weights(cpu, &region);
+    return region.bytes;
+}
+
 bool pack_dense_weights(Cpu *cpu, Error *error) {
-    place_dense_weights(cpu, &cpu->weights);
+    cpu->weights.bytes = dense_weight_bytes(cpu);
     cpu->weights.base = mem_map(cpu->weights.bytes, true);
     if (!cpu->weights.base)
         return fail(error, ERROR_OUT_OF_MEMORY, "no memory for %zu MiB of weights", cpu->weights.bytes >> 20);
@@ -87,11 +112,25 @@ bool pack_dense_weights(Cpu *cpu, Error *error) {
     Loading loading = {.cpu = cpu, .error = error};
     for (uint32_t i = 0; i < cpu->program.op_count && !loading.failed; i++) {
         loading.op = &cpu->program.ops[i];
-        if (loading.op->kind != OP_PROJECT) continue;
+        if (!is_resident(cpu, loading.op)) continue;
         const Matrix *matrix = &loading.op->project.matrix;
         team_run(cpu->team, panel_count(cpu, matrix), panels_per_read(cpu, matrix), dense_job, &loading);
     }
     return !loading.failed;
+}
+
+void cpu_map_layer(Device *device, uint32_t layer, uint64_t offset) {
+    Cpu *cpu = (Cpu *)device;
+    for (const Op *op = cpu->program.ops; op < cpu->program.ops + cpu->program.op_count; op++) {
+        if (op->kind != OP_PROJECT || op->layer != layer) continue;
+        prepared_of(cpu, op)->weights.panels = cpu->pool.base + offset;
+        offset += packed_bytes(&op->project.matrix);
+    }
+}
+
+void cpu_map_experts(Device *device, const ExpertSlot *slots, size_t count) {
+    for (const ExpertSlot *slot = slots; slot < slots + count; slot++)
+        ((Cpu *)device)->expert_offsets[slot->bank][slot->expert] = slot->offset;
 }
 
 static const Matrix *expert_matrix(const Cpu *cpu, uint32_t bank, uint32_t expert, int part) {
@@ -101,8 +140,7 @@ static const Matrix *expert_matrix(const Cpu *cpu, uint32_t bank, uint32_t exper
 
 size_t expert_part_offset(const Cpu *cpu, uint32_t bank, int part) {
     size_t offset = 0;
-    for (int before = 0; before < part; before++)
-        offset += packed_bytes(cpu, expert_matrix(cpu, bank, 0, before));
+    for (int before = 0; before < part; before++) offset += packed_bytes(expert_matrix(cpu, bank, 0, before));
     return offset;
 }
 

@@ -35,6 +35,7 @@ typedef struct Reference {
     const Step *step;
     uint32_t next_op;
     bool resuming;
+    bool watched, announced;
 } Reference;
 
 static bool region_map(Region *region, uint64_t size) {
@@ -182,7 +183,10 @@ static RunStatus run_op(Reference *r, const Op *op, MissingExperts *missing, Err
     uint32_t rows = r->program->values[op->out].selected ? step->selected_count : step->rows;
     if (rows == 0) return RUN_DONE;
     switch (op->kind) {
-    case OP_EXPERTS: return run_experts(r, op, missing) ? RUN_DONE : RUN_PENDING;
+    case OP_EXPERTS:
+        missing->bank = op->experts.bank;
+        if (r->watched && !r->announced) return r->announced = true, RUN_ROUTED;
+        return run_experts(r, op, missing) ? RUN_DONE : RUN_PENDING;
     case OP_PROJECT:
         multiply((Product){r, &op->project.matrix, r->weights[op - r->program->ops], op->project.bias,
                            row_of(r, op->in[0], 0), row_of(r, op->out, 0), rows});
@@ -206,7 +210,7 @@ static bool begin(Device *device, const Step *step, Error *error) {
     Reference *r = (Reference *)device;
     r->step = step;
     r->next_op = 0;
-    r->resuming = false;
+    r->resuming = r->announced = false;
     return true;
 }
 
@@ -215,6 +219,7 @@ static RunStatus run(Device *device, uint32_t end_layer, MissingExperts *missing
     for (; r->next_op < r->program->op_count && r->program->ops[r->next_op].layer < end_layer; r->next_op++) {
         RunStatus status = run_op(r, &r->program->ops[r->next_op], missing, error);
         if (status != RUN_DONE) return status;
+        r->announced = false;
     }
     return RUN_DONE;
 }
@@ -303,6 +308,41 @@ static bool place_experts(Device *device, const ExpertSlot *slots, size_t count,
     return ok;
 }
 
+static bool pack(Device *device, const PackJob *job, Error *error) {
+    (void)error;
+    uint64_t row_bytes = matrix_row_bytes(job->matrix);
+    memcpy(((Reference *)device)->pool.bytes + job->offset + job->first_row * row_bytes, job->bytes,
+           job->rows * row_bytes);
+    return true;
+}
+
+static void map_experts(Device *device, const ExpertSlot *slots, size_t count) {
+    for (const ExpertSlot *slot = slots; slot < slots + count; slot++)
+        ((Reference *)device)->slot_table[slot->bank][slot->expert] = slot->offset;
+}
+
+static void map_layer(Device *device, uint32_t layer, uint64_t offset) {
+    Reference *r = (Reference *)device;
+    for (uint32_t i = 0; i < r->program->op_count; i++) {
+        const Op *op = &r->program->ops[i];
+        if (op->kind != OP_PROJECT || op->layer != layer) continue;
+        r->weights[i] = r->pool.bytes + offset;
+        offset += padded_bytes(&op->project.matrix);
+    }
+}
+
+static void watch(Device *device, Watch level) {
+    ((Reference *)device)->watched = level != WATCH_NOTHING;
+}
+
+static void routing(Device *device, uint32_t bank, Routing *out) {
+    const Reference *r = (const Reference *)device;
+    ValueId value = r->program->ops[r->next_op].in[1];
+    const Pick *picks = row_of(r, value, 0);
+    *out = (Routing){r->step->rows, memset(out->uses, 0, r->program->banks[bank].count * sizeof *out->uses)};
+    for (size_t i = 0; i < (size_t)out->rows * value_width(r->program, value); i++) out->uses[picks[i].id]++;
+}
+
 static bool allocate_values(Reference *r) {
     const Program *p = r->program;
     if (!(r->buffers = ARENA_NEW(&r->arena, Lifetime, p->value_count))) return false;
@@ -357,8 +397,9 @@ static bool allocate_scratch(Reference *r) {
 
 static bool load_weights(Reference *r, Error *error) {
     for (uint32_t i = 0; i < r->program->op_count; i++) {
-        if (r->program->ops[i].kind != OP_PROJECT) continue;
-        const Matrix *matrix = &r->program->ops[i].project.matrix;
+        const Op *op = &r->program->ops[i];
+        if (op->kind != OP_PROJECT || layer_is_streamed(r->program, &r->config, op->layer)) continue;
+        const Matrix *matrix = &op->project.matrix;
         if (!(r->weights[i] = arena_alloc(&r->arena, matrix_bytes(matrix), 1))) return fail_memory(error);
         if (!matrix_read(matrix, 0, matrix->outputs, r->weights[i], error)) return false;
     }
@@ -376,11 +417,28 @@ static void close_device(Device *device) {
     mem_free(r);
 }
 
-static Device *open_device(const Program *program, const DeviceConfig *config, Error *error) {
+/* With all its room, none of it touched yet, and no weights. */
+static Reference *allocate(const Program *program, const DeviceConfig *config, Error *error) {
     Reference *r = mem_alloc(1, sizeof *r);
     if (r) *r = (Reference){.device = {reference_device()}, .program = program, .config = *config};
-    bool allocated = r && allocate_values(r) && allocate_states(r) && allocate_scratch(r);
-    if (allocated ? load_weights(r, error) : fail_memory(error)) return &r->device;
+    if (r && allocate_values(r) && allocate_states(r) && allocate_scratch(r)) return r;
+    if (r) close_device(&r->device);
+    return (void)fail_memory(error), NULL;
+}
+
+static bool measure(const Program *program, const DeviceConfig *config, DeviceNeeds *needs, Error *error) {
+    Reference *r = allocate(program, config, error);
+    if (!r) return false;
+    *needs = (DeviceNeeds){program_sizes(program).dense_bytes,
+                           r->values.size + r->expert_outputs.size + r->arena.total,
+                           state_bytes(&r->device, STATE_PAGED), state_bytes(&r->device, STATE_RECURRENT)};
+    close_device(&r->device);
+    return true;
+}
+
+static Device *open_device(const Program *program, const DeviceConfig *config, Error *error) {
+    Reference *r = allocate(program, config, error);
+    if (r && load_weights(r, error)) return &r->device;
     if (r) close_device(&r->device);
     return NULL;
 }
@@ -408,12 +466,19 @@ const DeviceApi *reference_device(void) {
         .kv_value_bytes = sizeof(float),
         .probe = probe,
         .variants = variants,
+        .measure = measure,
+        .packed_bytes = padded_bytes,
         .open = open_device,
         .close = close_device,
         .kernels = kernels,
         .expert_bytes = expert_bytes,
         .reserve_experts = reserve_experts,
         .place_experts = place_experts,
+        .pack = pack,
+        .map_experts = map_experts,
+        .map_layer = map_layer,
+        .watch = watch,
+        .routing = routing,
         .begin = begin,
         .run = run,
         .finish = finish,

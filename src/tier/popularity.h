@@ -1,0 +1,44 @@
+/* How likely each routed expert is to be picked next, learnt from the picks so far.
+ *
+ * Two moving averages of an expert's picks per token, a short and a long one, are mixed in the proportion
+ * that has lately predicted best. Text that dwells on a subject moves it towards the short one. An expert is
+ * remembered whether or not any tier holds it. */
+#pragma once
+
+#include "base/memory.h"
+#include "base/str.h"
+
+/* An expert's id is bank * stride + its number in the bank. */
+typedef struct Popularity {
+    uint32_t banks, stride;
+    float *recent, *lasting; /* by id */
+    float *history;          /* by bank: the tokens that `lasting` stands on */
+    float agreement, spread; /* sums for the least-squares fit of `mix` */
+    float mix;               /* the weight of `recent` */
+    uint32_t bank;           /* the last one observed */
+} Popularity;
+
+bool popularity_open(Popularity *popularity, uint32_t banks, uint32_t stride, Arena *arena, Error *error);
+
+/* `uses[expert]` of a step's `rows` rows picked it. A prompt's chunk counts for less than one generated
+ * token, however long it is, so it leaves the order of the popular experts much as it was. */
+void popularity_observe(Popularity *popularity, uint32_t bank, const uint32_t *uses, uint32_t rows);
+
+static inline float popularity_chance(const Popularity *p, uint32_t id) {
+    return p->lasting[id] + p->mix * (p->recent[id] - p->lasting[id]);
+}
+
+/* Hits that keeping the expert earns per token of waiting for them. Of two that are equally likely, the one
+ * whose layer comes round sooner is worth more, which is why a pool smaller than one token's experts still
+ * hits. */
+static inline float popularity_worth(const Popularity *p, uint32_t bank, uint32_t id) {
+    float chance = popularity_chance(p, id);
+    uint32_t ahead = bank > p->bank ? bank - p->bank : bank + p->banks - p->bank;
+    return chance / (1 - chance + chance * (float)ahead / (float)p->banks);
+}
+
+/* popularity_file.c. `model` tells one model's file from another's. */
+
+bool popularity_save(const Popularity *popularity, uint64_t model, const char *path, Error *error);
+/* A failure leaves `popularity` as it was. No such file is ERROR_NOT_FOUND. */
+bool popularity_load(Popularity *popularity, uint64_t model, const char *path, Error *error);

@@ -1,0 +1,1 @@
+weir_test_tool(replay_tool USES weir_tier)
