@@ -1,1 +1,1 @@
-weir_layer(decode SOURCES sampler.c USES weir_program)
+weir_layer(decode SOURCES loop_guard.c sampler.c USES weir_program)

@@ -33,6 +33,7 @@ bool sampler_open(Sampler *sampler, uint32_t vocabulary, Error *error) {
 void sampler_close(Sampler *sampler) {
     mem_free(sampler->uses);
     mem_free(sampler->pool);
+    mem_free(sampler->bias);
     *sampler = (Sampler){0};
 }
 
@@ -45,6 +46,21 @@ void sampler_start(Sampler *sampler, Sampling sampling, uint64_t seed, const int
         if ((uint32_t)prompt[i] < sampler->vocabulary) sampler->uses[prompt[i]] = 1;
 }
 
+bool sampler_add_bias(Sampler *sampler, int32_t token, float bias, Error *error) {
+    /* Enough to ban or force a token, and still finite when every token is banned. */
+    const float limit = 1e6f;
+    if (isnan(bias))
+        return fail(error, ERROR_INVALID_ARGUMENT, "the bias of token %d is not a number", token);
+    if ((uint32_t)token >= sampler->vocabulary)
+        return fail(error, ERROR_INVALID_ARGUMENT, "the bias is for token %d, outside the vocabulary of %u",
+                    token, sampler->vocabulary);
+    if (!sampler->bias && !(sampler->bias = mem_alloc(sampler->vocabulary, sizeof *sampler->bias)))
+        return fail_memory(error);
+    sampler->bias[token] = fmaxf(fminf(sampler->bias[token] + bias, limit), -limit);
+    sampler->bias_raises |= bias > 0;
+    return true;
+}
+
 void sampler_accept(Sampler *sampler, int32_t token) {
     if ((uint32_t)token < sampler->vocabulary) sampler->uses[token] += 2;
 }
@@ -52,6 +68,7 @@ void sampler_accept(Sampler *sampler, int32_t token) {
 static Pick penalised(const Sampler *sampler, int32_t id, float logit) {
     const Sampling *s = &sampler->sampling;
     uint32_t uses = sampler->uses[id], in_reply = uses / 2;
+    if (sampler->bias) logit += sampler->bias[id];
     if (uses) logit = logit > 0 ? logit / s->repeat_penalty : logit * s->repeat_penalty;
     if (in_reply) logit -= s->presence_penalty + s->frequency_penalty * (float)in_reply;
     return (Pick){id, logit};
@@ -119,15 +136,16 @@ static int32_t draw(Sampler *sampler, size_t count, bool sorted) {
     return picks[chosen].id;
 }
 
-int32_t sampler_from_candidates(Sampler *sampler, const Pick *candidates, uint32_t count) {
+int32_t sampler_from_candidates(Sampler *sampler, const Pick *candidates, uint32_t count, uint64_t banned) {
+    _Static_assert(MAX_PICKS <= 64, "a bit for each candidate");
     const Sampling *s = &sampler->sampling;
     bool penalties_only_lower =
         s->repeat_penalty >= 1 && s->presence_penalty >= 0 && s->frequency_penalty >= 0;
-    if (!penalties_only_lower || s->top_k == 0) return SAMPLE_UNDECIDED;
+    if (!penalties_only_lower || sampler->bias_raises || s->top_k == 0) return SAMPLE_UNDECIDED;
     uint32_t real = 0;
     for (uint32_t i = 0; i < count; i++) {
         if (!isfinite(candidates[i].weight)) return SAMPLE_UNDECIDED;
-        if ((uint32_t)candidates[i].id < sampler->vocabulary)
+        if ((uint32_t)candidates[i].id < sampler->vocabulary && !(banned >> i & 1))
             sampler->pool[real++] = penalised(sampler, candidates[i].id, candidates[i].weight);
     }
     if (real < s->top_k) return SAMPLE_UNDECIDED;
@@ -145,4 +163,18 @@ int32_t sampler_from_logits(Sampler *sampler, const float *logits) {
     }
     if (top_k) sort_best(sampler->pool, count, top_k);
     return draw(sampler, top_k ? top_k : count, top_k > 0);
+}
+
+float sampler_rank(Sampler *sampler, const float *logits, Pick *likeliest, uint32_t count) {
+    uint32_t size = sampler->vocabulary, kept = MIN(MAX(count, 1), size);
+    for (uint32_t id = 0; id < size; id++) sampler->pool[id] = (Pick){(int32_t)id, logits[id]};
+    sort_best(sampler->pool, size, kept);
+    float highest = sampler->pool[0].weight;
+    double total = 0;
+    for (uint32_t id = 0; id < size; id++) total += expf(logits[id] - highest);
+    float offset = highest + (float)log(total);
+    for (uint32_t i = 0; i < count; i++)
+        likeliest[i] =
+            i < kept ? (Pick){sampler->pool[i].id, sampler->pool[i].weight - offset} : (Pick){-1, -INFINITY};
+    return offset;
 }

@@ -20,6 +20,8 @@ typedef struct Sampler {
     uint32_t vocabulary; /* ids from here on are padding, and are never chosen */
     uint32_t *uses;      /* [vocabulary]: twice the count in the reply, plus 1 if in the prompt */
     Pick *pool;          /* [vocabulary] */
+    float *bias;         /* [vocabulary], or NULL */
+    bool bias_raises;
 } Sampler;
 
 bool sampler_open(Sampler *sampler, uint32_t vocabulary, Error *error);
@@ -27,12 +29,20 @@ void sampler_close(Sampler *sampler);
 
 void sampler_start(Sampler *sampler, Sampling sampling, uint64_t seed, const int32_t *prompt, size_t count);
 
+/* Adds to a token's logit, before the penalties. Call it after sampler_start. */
+bool sampler_add_bias(Sampler *sampler, int32_t token, float bias, Error *error);
+
 enum { SAMPLE_UNDECIDED = -1, SAMPLE_NOT_FINITE = -2 };
 
 /* Samples from a row's highest logits, best first, if the rest provably cannot matter. Otherwise it returns
- * SAMPLE_UNDECIDED and draws nothing. Either way the token is the one that sampler_from_logits gives. */
-int32_t sampler_from_candidates(Sampler *sampler, const Pick *candidates, uint32_t count);
+ * SAMPLE_UNDECIDED and draws nothing. Either way the token is the one that sampler_from_logits gives.
+ * Bit i of `banned` rules out candidate i, as a logit of minus infinity does there. */
+int32_t sampler_from_candidates(Sampler *sampler, const Pick *candidates, uint32_t count, uint64_t banned);
 int32_t sampler_from_logits(Sampler *sampler, const float *logits);
+
+/* Writes the row's `count` likeliest tokens with their log-probabilities, and returns what turns any logit
+ * into one when it is subtracted. The sampling parameters play no part. */
+float sampler_rank(Sampler *sampler, const float *logits, Pick *likeliest, uint32_t count);
 
 /* Counts a token of the reply, for the penalties. */
 void sampler_accept(Sampler *sampler, int32_t token);

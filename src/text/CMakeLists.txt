@@ -1,1 +1,5 @@
-weir_layer(text SOURCES chat.c conversation.c reply.c USES weir_jinja weir_tokenizer)
+weir_layer(text
+    SOURCES chat.c conversation.c fit.c probe.c render.c
+            reply/arguments.c reply/call.c reply/events.c reply/format.c reply/json_scan.c reply/reply.c
+            reply/signature.c
+    USES weir_jinja weir_tokenizer)

@@ -1,25 +1,58 @@
 /* The one conversation type behind every way of talking to a model. */
 #pragma once
 
-#include "base/str.h"
+#include "base/json.h"
 
-/* The same values as weir_role and weir_thinking. */
-typedef enum Role { ROLE_SYSTEM, ROLE_USER, ROLE_ASSISTANT, ROLE_COUNT } Role;
-typedef enum Thinking { THINKING_DEFAULT, THINKING_ON, THINKING_OFF } Thinking;
+/* The same values as weir_role, weir_thinking and weir_effort. */
+typedef enum Role { ROLE_SYSTEM, ROLE_USER, ROLE_ASSISTANT, ROLE_TOOL, ROLE_COUNT } Role;
+typedef enum Thinking { THINKING_DEFAULT, THINKING_ON, THINKING_OFF, THINKING_COUNT } Thinking;
+typedef enum Effort { EFFORT_DEFAULT, EFFORT_LOW, EFFORT_MEDIUM, EFFORT_HIGH, EFFORT_COUNT } Effort;
+
+/* What ends a tool's name in a reply, so a name holds none of these. */
+#define TOOL_NAME_ENDS "\"\\<>[\n"
+
+typedef struct ToolCall {
+    Str id, name, arguments;
+    char *storage; /* of the texts, once a conversation has copied them */
+} ToolCall;
 
 typedef struct Message {
     Role role;
-    Buffer text, reasoning;
+    Str text, reasoning, call_id, name;
+    ToolCall *calls;
+    size_t call_count, call_capacity;
+    char *storage;
 } Message;
+
+typedef struct Tool {
+    Str name, description;  /* the latter's data is NULL if there is none */
+    const Json *parameters; /* or NULL */
+    bool strict;
+} Tool;
+
+/* As weir_conversation_options. */
+typedef struct ChatOptions {
+    Thinking thinking;
+    Effort effort;
+    bool preserve_thinking, continue_last;
+    const Json *variables; /* an object, or NULL */
+} ChatOptions;
 
 /* A zeroed Conversation is empty. */
 typedef struct Conversation {
     Message *messages;
     size_t count, capacity;
-    Thinking thinking;
+    Tool *tools;
+    size_t tool_count, tool_capacity;
+    ChatOptions options;
+    Arena tool_arena, option_arena;
 } Conversation;
 
-/* Copies both texts, which must be UTF-8. */
-bool conversation_add(Conversation *conversation, Role role, Str text, Str reasoning, Error *error);
+/* These copy their texts, which must be UTF-8, and change nothing if they fail. */
+bool conversation_add(Conversation *conversation, Message message, Error *error);
+bool conversation_add_call(Conversation *conversation, ToolCall call, Error *error);
+bool conversation_add_tool(Conversation *conversation, Tool tool, Str parameters, Error *error);
+bool conversation_configure(Conversation *conversation, ChatOptions options, Str variables, Error *error);
+
 void conversation_truncate(Conversation *conversation, size_t count);
 void conversation_free(Conversation *conversation);

@@ -25,7 +25,7 @@ int main(int argc, char **argv) {
     for (int i = 0; i < 3; i++) sampler_accept(&sampler, i ? 2 : 1);
     for (int i = 0; i < DRAWS; i++) {
         Random before = sampler.random;
-        int32_t quick = sampler_from_candidates(&sampler, candidates, CANDIDATES);
+        int32_t quick = sampler_from_candidates(&sampler, candidates, CANDIDATES, 0);
         sampler.random = before;
         int32_t token = sampler_from_logits(&sampler, logits);
         REQUIRE(token >= 0 && (quick == token || quick == SAMPLE_UNDECIDED));

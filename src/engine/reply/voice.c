@@ -17,6 +17,17 @@ static bool check_tokenizer_fits(const Voice *voice, uint32_t vocabulary, Error 
                 voice->path, tokenizer_size(tokenizer), vocabulary);
 }
 
+static void describe_chat(const Chat *chat, weir_model_info *info) {
+    info->has_tools = chat->has_tools;
+    info->has_reasoning = chat->reasoning != NULL;
+    if (!chat->reasoning) return;
+    int32_t open = tokenizer_find(chat->tokenizer, chat->reasoning->open);
+    int32_t close = tokenizer_find(chat->tokenizer, chat->reasoning->close);
+    if (open < 0 || close < 0) return;
+    info->reasoning_open_token = open;
+    info->reasoning_close_token = close;
+}
+
 bool voice_open(Voice *voice, const Checkpoint *checkpoint, uint32_t vocabulary,
                 const weir_model_options *options, weir_model_info *info, Error *error) {
     *voice = (Voice){checkpoint->path, .live_tokens = vocabulary};
@@ -32,6 +43,7 @@ bool voice_open(Voice *voice, const Checkpoint *checkpoint, uint32_t vocabulary,
     bool ok = source.data || chat_template_source(checkpoint, &scratch, &source, error);
     if (ok) chat_open(&voice->chat, voice->tokenizer, source);
     info->has_chat_template = source.data != NULL;
+    describe_chat(&voice->chat, info);
     arena_free(&scratch);
     return ok;
 }
@@ -58,7 +70,7 @@ bool voice_prompt(const Voice *voice, const weir_conversation *conversation, Pro
 }
 
 bool voice_prefix(const Voice *voice, const weir_conversation *conversation, Prompt *prompt, Error *error) {
-    if (!voice_prompt(voice, conversation, prompt, error)) return false;
-    prompt->tokens.count = prompt->history_tokens;
-    return true;
+    *prompt = (Prompt){0};
+    return has_tokenizer(voice, error) &&
+           chat_prefix(&voice->chat, &conversation->conversation, prompt, error);
 }

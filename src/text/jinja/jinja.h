@@ -19,13 +19,14 @@ typedef struct JinjaVariable {
     const char *name;
     const Json *value; /* NULL leaves the name undefined */
     /* Marks every string inside, keys too. Templates build control tokens from roles, so the "role" of each
-     * item of a top-level list stays trusted: the caller must have validated it. */
+     * item of "messages" stays trusted: the caller must have validated it. */
     bool untrusted;
 } JinjaVariable;
 
 typedef struct Rendered {
     Buffer text;
     Buffer untrusted; /* for each byte of text, 1 if it came from an untrusted string, or else 0 */
+    bool exhausted;   /* it failed at the limit on steps or memory */
 } Rendered;
 
 /* Overwrites `out`, and leaves it empty on failure. `now` is the Unix time that strftime_now shows, in the

@@ -62,7 +62,8 @@ static void render(Vm *vm, const Template *parsed, const JinjaVariable *variable
     for (size_t i = 0; i < count; i++) {
         if (!variables[i].value) continue;
         Value value = import_json(vm, variables[i].value, variables[i].untrusted);
-        if (value.kind == KIND_LIST) trust_roles(vm, value.object);
+        if (value.kind == KIND_LIST && strcmp(variables[i].name, "messages") == 0)
+            trust_roles(vm, value.object);
         dict_set(vm, scope, value_string(str_from(variables[i].name)), value);
     }
     scope_run(vm, scope, parsed->root, NONE);
@@ -88,6 +89,7 @@ bool jinja_render(const Template *parsed, const JinjaVariable *variables, size_t
     uselocale(outer_locale);
     heap_free(&vm);
     if (!done) rendered_free(out);
+    out->exhausted = vm.exhausted;
     return done;
 }
 

@@ -87,6 +87,7 @@ struct Vm {
     Error *error;
     uint32_t line, depth;
     uint64_t steps_left, memory_limit;
+    bool exhausted; /* one of those has ended the render */
     int64_t now;
 
     Object *newest;

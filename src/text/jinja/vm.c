@@ -29,8 +29,13 @@ void vm_fail_type(Vm *vm, const char *what, Value value) {
     vm_fail(vm, "%s cannot take a value of type %s", what, value_type_name(value));
 }
 
+static void give_up(Vm *vm, const char *amount) {
+    vm->exhausted = true;
+    vm_fail(vm, "rendering takes too %s", amount);
+}
+
 void vm_charge(Vm *vm, uint64_t steps) {
-    if (steps > vm->steps_left) vm_fail(vm, "rendering takes too many steps");
+    if (steps > vm->steps_left) give_up(vm, "many steps");
     vm->steps_left -= steps;
 }
 
@@ -40,7 +45,7 @@ void vm_descend(Vm *vm) {
 }
 
 static void reserve(Vm *vm, size_t bytes) {
-    if (bytes > vm->memory_limit - vm->held) vm_fail(vm, "rendering takes too much memory");
+    if (bytes > vm->memory_limit - vm->held) give_up(vm, "much memory");
     vm->held += bytes;
 }
 

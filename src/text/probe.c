@@ -1,0 +1,114 @@
+/* A template says nothing of what it supports, and many drop in silence what they do not. So it is given
+ * small conversations, and each part is looked for in the result. */
+#include "base/size.h"
+#include "text/render.h"
+
+/* The repairs that leave what is being probed to the template. */
+enum { MILD_REPAIRS = FIT_FULL_TOOLS | FIT_SHORT_IDS };
+
+#define SCHEMA                                                                                               \
+    "{\"type\": \"object\", \"properties\": {\"probe_key\": {\"type\": \"string\", \"description\": "        \
+    "\"d\"}}, "                                                                                              \
+    "\"required\": [\"probe_key\"]}"
+#define ARGUMENTS "{\"probe_key\": \"probe_value\"}"
+
+typedef struct Probe {
+    Chat *chat;
+    Rendered rendered;
+} Probe;
+
+static void try_template(Probe *p, unsigned fit, const Conversation *c) {
+    Error ignored; /* a refusal shows nothing, which is the answer */
+    if (p->rendered.exhausted) return;
+    rendered_free(&p->rendered);
+    Rendering how = {p->chat, p->chat->fit | fit, .add_header = true};
+    render_repaired(&how, c, MILD_REPAIRS, &p->rendered, &ignored);
+}
+
+static size_t place_of(const Probe *p, const char *part) {
+    return str_find(buffer_str(&p->rendered.text), str_from(part), 0);
+}
+
+static bool shows(const Probe *p, const char *part) {
+    return place_of(p, part) != STR_NOT_FOUND;
+}
+
+static void probe_system(Probe *p) {
+    Message first[] = {{ROLE_SYSTEM, STR("probe_system")}, {ROLE_USER, STR("probe_user")}};
+    try_template(p, 0, &(Conversation){first, COUNT_OF(first)});
+    if (!shows(p, "probe_system")) p->chat->fit |= FIT_NO_SYSTEM;
+
+    Message late[] = {first[1], {ROLE_ASSISTANT, STR("probe_answer")}, first[0]};
+    try_template(p, FIT_LATE_SYSTEM, &(Conversation){late, COUNT_OF(late)});
+    if (shows(p, "probe_system") && place_of(p, "probe_system") > place_of(p, "probe_answer"))
+        p->chat->fit |= FIT_LATE_SYSTEM;
+}
+
+static void drop_space(Buffer *text) {
+    size_t kept = 0;
+    for (size_t i = 0; i < text->size; i++)
+        if (!strchr(" \t\r\n", text->data[i])) text->data[kept++] = text->data[i];
+    buffer_truncate(text, kept);
+}
+
+/* The row that writes the call as the template has, or failing that as it has but for white space. */
+static const CallFormat *format_shown(Probe *p) {
+    JsonMember member = {STR("probe_key"), json_of_text(STR("probe_value"))};
+    const CallFormat *found = NULL;
+    Buffer call = {0};
+    for (size_t i = 0; i < 2 * call_format_count && !found; i++) {
+        const CallFormat *format = &call_formats[i % call_format_count];
+        buffer_truncate(&call, 0);
+        call_write_start(&call, format, STR("probe_call"), &(Json){JSON_OBJECT, 1, .members = &member});
+        if (i == call_format_count) drop_space(&p->rendered.text);
+        if (i >= call_format_count) drop_space(&call);
+        if (!call.failed && shows(p, call.data)) found = format;
+    }
+    buffer_free(&call);
+    return found;
+}
+
+static bool probe_calls(Probe *p, Tool *tool) {
+    static const unsigned shapes[] = {0, FIT_TEXT_ARGUMENTS, FIT_NULL_CONTENT,
+                                      FIT_TEXT_ARGUMENTS | FIT_NULL_CONTENT};
+    ToolCall call = {STR("probe1234"), tool->name, STR(ARGUMENTS)};
+    Message messages[] = {{ROLE_USER, STR("probe_user")},
+                          {ROLE_ASSISTANT, .calls = &call, .call_count = 1},
+                          {ROLE_TOOL, STR("probe_result")}};
+    for (size_t i = 0; i < COUNT_OF(shapes); i++) {
+        try_template(p, shapes[i], &(Conversation){messages, COUNT_OF(messages), 0, tool, 1});
+        /* A template that expects text prints an object as Python does. */
+        if (!shows(p, "probe_value") || shows(p, "{'probe_key': 'probe_value'}") || !shows(p, "probe_result"))
+            continue;
+        p->chat->fit |= shapes[i];
+        p->chat->calls = format_shown(p);
+        return true;
+    }
+    return false;
+}
+
+static void probe_tools(Probe *p, Tool *tool) {
+    Chat *chat = p->chat;
+    Message question = {ROLE_USER, STR("probe_user")};
+    try_template(p, 0, &(Conversation){&question, 1, 0, tool, 1});
+    bool shows_tools = shows(p, "probe_call");
+    bool asks_for_plain_form =
+        str_find(buffer_str(&p->rendered.text), call_format_opener(call_formats), 0) != STR_NOT_FOUND;
+    bool shows_calls = probe_calls(p, tool);
+    chat->has_tools = shows_tools && (shows_calls ? chat->calls != NULL : asks_for_plain_form);
+    if (!shows_tools || (!shows_calls && !asks_for_plain_form)) chat->fit |= FIT_PLAIN_TOOLS;
+    if (!shows_calls || (!shows_tools && !chat->calls)) {
+        chat->fit |= FIT_PLAIN_CALLS;
+        chat->calls = call_formats;
+    }
+}
+
+void chat_probe(Chat *chat) {
+    Probe probe = {chat};
+    Arena arena = {0};
+    Error ignored;
+    probe_system(&probe);
+    probe_tools(&probe, &(Tool){STR("probe_call"), STR("d"), json_parse(&arena, STR(SCHEMA), &ignored)});
+    rendered_free(&probe.rendered);
+    arena_free(&arena);
+}
