@@ -53,6 +53,8 @@ typedef struct SchemaOptions {
     const Json *root; /* the document that $ref points into; NULL is the schema itself */
     bool lenient;   /* loosen what is malformed, unsatisfiable, too large or unsupported, and never refuse */
     bool any_order; /* properties may come in any order, not only in the schema's */
+    /* If set, the value itself, when it is a string, has no quotes or escapes and does not contain this. */
+    Str bare_until;
 } SchemaOptions;
 
 /* A JSON value that satisfies `schema`, with no white space round it. A NULL schema takes any value. */
