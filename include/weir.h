@@ -9,7 +9,8 @@
  * Results   Structs that the library returns by pointer are its own, and may grow too.
  * Text      is UTF-8, as a pointer and a length. Paths and names end in NUL.
  * Threads   Any thread may use a model and its sessions, one thread to a session at a time. Calls on a model
- *           take turns in the order that they came, so one waits for at most a step of each before it. */
+ *           take turns in the order that they came, so one waits for at most a step of each before it.
+ *           Those that take a const model never wait. */
 #ifndef WEIR_H
 #define WEIR_H
 
@@ -99,6 +100,10 @@ typedef struct weir_store_options {
  * NULL, or names a file in the repository in place of a QUANT. An interrupted download resumes. */
 WEIR_API weir_status weir_store_pull(const weir_store_options *store, const char *name, const char *file,
                                      char **path);
+
+/* Gives the local path of any one file of a repository, which it downloads unless it is stored. */
+WEIR_API weir_status weir_store_fetch(const weir_store_options *store, const char *name, const char *file,
+                                      char **path);
 
 typedef struct weir_store_entry {
     const char *name;
@@ -375,6 +380,11 @@ WEIR_API weir_status weir_session_chat(weir_session *session, const weir_convers
 /* Continues bare tokens, with no template and no reasoning split off. */
 WEIR_API weir_status weir_session_complete(weir_session *session, const int32_t *tokens, size_t count,
                                            const weir_generate_options *options);
+
+/* Fails as weir_session_chat would, but needs no session and never waits for a step. Without a conversation
+ * it checks the options for bare tokens. `prompt_tokens` is set even when they are too many. */
+WEIR_API weir_status weir_check_reply(const weir_model *model, const weir_conversation *conversation,
+                                      const weir_generate_options *options, size_t *prompt_tokens);
 
 /* Reads the start of conversations to come, usually a system message and tools, into the prefix cache. Pull
  * its events like a reply's: it generates nothing. */

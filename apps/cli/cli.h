@@ -56,6 +56,8 @@ void report_print(Buffer *out, char bracket);
 /* Hugging Face's usual settings. */
 const weir_store_options *store_from_environment(void);
 weir_model_options model_options(const Call *call);
+/* Leaves `text->data` NULL without --chat-template. Returns an exit status. */
+int read_chat_template(const Call *call, Buffer *text);
 /* Adds --chat-template to `chosen`. Returns an exit status. */
 int open_model(const Call *call, weir_model_options chosen, weir_model **model);
 /* Reads a file, or standard input for "-", as it is. */

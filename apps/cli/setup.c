@@ -104,12 +104,15 @@ weir_model_options model_options(const Call *call) {
     };
 }
 
-int open_model(const Call *call, weir_model_options chosen, weir_model **model) {
-    const char *template_path = call->settings[OPTION_CHAT_TEMPLATE].text;
-    Buffer template = {0};
+int read_chat_template(const Call *call, Buffer *text) {
     Error error;
-    int status = EXIT_SUCCESS;
-    if (template_path && !read_text(template_path, &template, &error)) status = report_error(&error);
+    const char *name = call->settings[OPTION_CHAT_TEMPLATE].text;
+    return !name || read_text(name, text, &error) ? EXIT_SUCCESS : report_error(&error);
+}
+
+int open_model(const Call *call, weir_model_options chosen, weir_model **model) {
+    Buffer template = {0};
+    int status = read_chat_template(call, &template);
     chosen.chat_template = (weir_text){template.data, template.size};
     if (!status) console_status("Loading %s", call->model);
     if (!status && weir_model_open(call->model, &chosen, model) != WEIR_OK) status = report_library_error();

@@ -87,13 +87,18 @@ static bool check_tokens(const weir_model *m, const int32_t *tokens, size_t coun
     return true;
 }
 
+static bool check_prompt(const weir_model *m, const Prompt *prompt, Error *error) {
+    size_t count = prompt->tokens.count;
+    if (count == 0) return fail(error, ERROR_INVALID_ARGUMENT, "the prompt is empty");
+    return check_tokens(m, prompt->tokens.ids, count, count + 1, error);
+}
+
 static bool start(weir_session *s, const Prompt *prompt, const weir_conversation *conversation,
                   const weir_generate_options *options, bool priming, Error *error) {
     weir_model *m = s->model;
     const int32_t *tokens = prompt->tokens.ids;
     size_t count = prompt->tokens.count;
-    if (count == 0) return fail(error, ERROR_INVALID_ARGUMENT, "the prompt is empty");
-    if (!check_tokens(m, tokens, count, count + 1, error)) return false;
+    if (!check_prompt(m, prompt, error)) return false;
     Generation *generation = generation_open(&m->voice, conversation, prompt, options, error);
     if (!generation) return false;
 
@@ -119,6 +124,20 @@ static bool start(weir_session *s, const Prompt *prompt, const weir_conversation
 bool session_start(weir_session *s, const Prompt *prompt, const weir_conversation *conversation,
                    const weir_generate_options *options, Error *error) {
     return start(s, prompt, conversation, options, false, error);
+}
+
+weir_status weir_check_reply(const weir_model *model, const weir_conversation *conversation,
+                             const weir_generate_options *options, size_t *prompt_tokens) {
+    Error error;
+    Prompt prompt = {0};
+    bool ok = !conversation || (voice_prompt(&model->voice, conversation, &prompt, &error) &&
+                                check_prompt(model, &prompt, &error));
+    Generation *generation =
+        ok ? generation_open(&model->voice, conversation, &prompt, options, &error) : NULL;
+    *prompt_tokens = prompt.tokens.count;
+    generation_close(generation);
+    token_list_free(&prompt.tokens);
+    return api_result(generation != NULL, &error);
 }
 
 weir_status weir_session_prime(weir_session *session, const weir_conversation *conversation) {
