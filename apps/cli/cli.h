@@ -67,21 +67,3 @@ bool read_text(const char *path, Buffer *text, Error *error);
 /* A text as a model reads it without a template: after its first token, if it has one. The caller frees the
  * ids with mem_free. Returns an exit status. */
 int tokenize_plain(const weir_model *model, Str text, int32_t **tokens, size_t *count);
-
-/* reply.c */
-
-typedef struct Answer {
-    Buffer text, reasoning;
-    weir_event last;
-} Answer;
-
-/* Starts a reply to the conversation, or without one to the tokens, and streams it unless JSON is wanted.
- * Returns an exit status. */
-int generate(const Call *call, weir_model *model, weir_session *session,
-             const weir_conversation *conversation, const int32_t *tokens, size_t count, Answer *answer);
-void answer_free(Answer *answer);
-int add_message(weir_conversation *conversation, weir_role role, Str text, Str reasoning);
-
-/* chat.c */
-
-int chat(const Call *call, weir_model *model, weir_session *session, weir_conversation *conversation);

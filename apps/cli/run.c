@@ -3,8 +3,8 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "base/memory.h"
-#include "cli/cli.h"
+#include "base/size.h"
+#include "cli/talk.h"
 
 /* Leaves `prompt->data` NULL if there is none, and a person is there to chat. */
 static bool read_prompt(const Call *call, Buffer *prompt, Error *error) {
@@ -29,10 +29,73 @@ static bool read_prompt(const Call *call, Buffer *prompt, Error *error) {
     return true;
 }
 
-static int answer_once(const Call *call, weir_model *model, weir_session *session,
-                       weir_conversation *conversation, Str prompt) {
+static weir_text text_in(const Json *object, const char *key) {
+    Str text = json_str(json_get(object, key));
+    return (weir_text){text.data, text.size};
+}
+
+/* Takes the shapes of OpenAI's, Anthropic's and MCP's lists. */
+static bool add_tool(weir_conversation *conversation, const Json *entry, Error *error) {
+    static const char *const schema_keys[] = {"parameters", "input_schema", "inputSchema"};
+    const Json *function = json_get(entry, "function") ? json_get(entry, "function") : entry;
+    Buffer schema = {0};
+    for (size_t i = 0; i < COUNT_OF(schema_keys) && !schema.size; i++)
+        if (json_get(function, schema_keys[i])) json_write(&schema, json_get(function, schema_keys[i]));
+    weir_tool tool = {sizeof tool,
+                      text_in(function, "name"),
+                      text_in(function, "description"),
+                      {schema.data, schema.size},
+                      json_bool(json_get(function, "strict"), false)};
+    bool ok = (!schema.failed || fail_memory(error)) &&
+              (weir_conversation_add_tool(conversation, &tool) == WEIR_OK ||
+               fail(error, (ErrorCode)weir_last_error()->status, "%s", weir_last_error()->message));
+    buffer_free(&schema);
+    return ok;
+}
+
+static bool add_tools(weir_conversation *conversation, const char *path, Error *error) {
+    Buffer text = {0};
+    Arena arena = {0};
+    bool ok = read_text(path, &text, error);
+    const Json *list = ok ? json_parse(&arena, buffer_str(&text), error) : NULL;
+    if (ok && !list) ok = fail_context(error, "%s", path);
+    if (json_get(list, "tools")) list = json_get(list, "tools");
+    ok = ok && (json_is(list, JSON_ARRAY) ||
+                fail(error, ERROR_INVALID_ARGUMENT, "%s is not a list of tools", path));
+    for (size_t i = 0; ok && i < json_length(list); i++)
+        ok = add_tool(conversation, json_at(list, i), error) ||
+             fail_context(error, "%s: tool %zu", path, i + 1);
+    arena_free(&arena);
+    buffer_free(&text);
+    return ok;
+}
+
+/* All that needs no model, so that a mistake shows before one is loaded. */
+static int prepare(Talk *talk) {
+    const Setting *s = talk->call->settings, *think = &s[OPTION_THINK];
+    Error error;
+    if (weir_conversation_open(&talk->conversation) != WEIR_OK) return report_library_error();
+    if ((s[OPTION_TOOLS].given && !add_tools(talk->conversation, s[OPTION_TOOLS].text, &error)) ||
+        (s[OPTION_JSON_SCHEMA].given && !read_text(s[OPTION_JSON_SCHEMA].text, &talk->schema, &error)))
+        return report_error(&error);
+    const char *choice = s[OPTION_TOOL_CHOICE].text;
+    if (!s[OPTION_TOOLS].given && choice && strcmp(choice, "auto") != 0 && strcmp(choice, "none") != 0) {
+        error_set(&error, ERROR_INVALID_ARGUMENT, "--tool-choice %s needs tools", choice);
+        error_set_remedy(&error, "List them in a file, and name it with --tools.");
+        return report_error(&error);
+    }
+    int status = set_thinking(talk, !think->given ? WEIR_THINKING_DEFAULT
+                                    : think->on   ? WEIR_THINKING_ON
+                                                  : WEIR_THINKING_OFF);
+    if (status || !s[OPTION_SYSTEM].given) return status;
+    return add_message(talk->conversation, WEIR_ROLE_SYSTEM, str_from(s[OPTION_SYSTEM].text), STR(""));
+}
+
+static int answer_once(const Talk *talk, Str prompt) {
+    const Call *call = talk->call;
     bool raw = is_on(call, OPTION_RAW);
-    if (!raw && !weir_model_get_info(model)->has_chat_template && !call->settings[OPTION_SYSTEM].given) {
+    if (!raw && !weir_model_get_info(talk->model)->has_chat_template &&
+        !call->settings[OPTION_SYSTEM].given && !call->settings[OPTION_TOOLS].given) {
         log_line(&console, LOG_WARNING,
                  "this model has no chat template, so it continues the text as with --raw");
         raw = true;
@@ -40,9 +103,9 @@ static int answer_once(const Call *call, weir_model *model, weir_session *sessio
     Answer answer = {0};
     int32_t *tokens = NULL;
     size_t count = 0;
-    int status = raw ? tokenize_plain(model, prompt, &tokens, &count)
-                     : add_message(conversation, WEIR_ROLE_USER, prompt, STR(""));
-    if (!status) status = generate(call, model, session, raw ? NULL : conversation, tokens, count, &answer);
+    int status = raw ? tokenize_plain(talk->model, prompt, &tokens, &count)
+                     : add_message(talk->conversation, WEIR_ROLE_USER, prompt, STR(""));
+    if (!status) status = generate(talk, tokens, count, &answer);
     if (answer.last.finish == WEIR_FINISH_CANCELLED) status = EXIT_FAILURE;
     answer_free(&answer);
     mem_free(tokens);
@@ -50,27 +113,17 @@ static int answer_once(const Call *call, weir_model *model, weir_session *sessio
 }
 
 int command_run(const Call *call) {
-    const Setting *system = &call->settings[OPTION_SYSTEM], *think = &call->settings[OPTION_THINK];
+    Talk talk = {call};
     Buffer prompt = {0};
     Error error;
-    weir_model *model = NULL;
-    weir_session *session = NULL;
-    weir_conversation *conversation = NULL;
-    int status = read_prompt(call, &prompt, &error) ? open_model(call, model_options(call), &model)
-                                                    : report_error(&error);
-    if (!status &&
-        (weir_session_open(model, &session) != WEIR_OK || weir_conversation_open(&conversation) != WEIR_OK))
-        status = report_library_error();
-    weir_conversation_options how = {sizeof how, think->on ? WEIR_THINKING_ON : WEIR_THINKING_OFF};
-    if (!status && think->given) weir_conversation_configure(conversation, &how);
-    if (!status && system->given)
-        status = add_message(conversation, WEIR_ROLE_SYSTEM, str_from(system->text), STR(""));
-    if (!status)
-        status = prompt.data ? answer_once(call, model, session, conversation, buffer_str(&prompt))
-                             : chat(call, model, session, conversation);
-    weir_conversation_close(conversation);
-    weir_session_close(session);
-    weir_model_close(model);
+    int status = read_prompt(call, &prompt, &error) ? prepare(&talk) : report_error(&error);
+    if (!status) status = open_model(call, model_options(call), &talk.model);
+    if (!status && weir_session_open(talk.model, &talk.session) != WEIR_OK) status = report_library_error();
+    if (!status) status = prompt.data ? answer_once(&talk, buffer_str(&prompt)) : chat(&talk);
+    weir_conversation_close(talk.conversation);
+    weir_session_close(talk.session);
+    weir_model_close(talk.model);
+    buffer_free(&talk.schema);
     buffer_free(&prompt);
     return status;
 }

@@ -155,12 +155,16 @@ int32_t sampler_from_candidates(Sampler *sampler, const Pick *candidates, uint32
     return draw(sampler, s->top_k, true);
 }
 
-int32_t sampler_from_logits(Sampler *sampler, const float *logits) {
-    size_t count = sampler->vocabulary, top_k = MIN(sampler->sampling.top_k, count);
-    for (size_t id = 0; id < count; id++) {
+int32_t sampler_from_logits(Sampler *sampler, const float *logits, const uint32_t *mask) {
+    size_t count = 0;
+    for (uint32_t id = 0; id < sampler->vocabulary; id++) {
+        uint32_t rest = mask ? mask[id / 32] >> id % 32 : 1;
+        if (rest == 0) id |= 31;
+        if (!(rest & 1)) continue;
         if (isnan(logits[id])) return SAMPLE_NOT_FINITE;
-        sampler->pool[id] = penalised(sampler, (int32_t)id, logits[id]);
+        sampler->pool[count++] = penalised(sampler, (int32_t)id, logits[id]);
     }
+    size_t top_k = MIN(sampler->sampling.top_k, count);
     if (top_k) sort_best(sampler->pool, count, top_k);
     return draw(sampler, top_k ? top_k : count, top_k > 0);
 }

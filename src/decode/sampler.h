@@ -36,9 +36,10 @@ enum { SAMPLE_UNDECIDED = -1, SAMPLE_NOT_FINITE = -2 };
 
 /* Samples from a row's highest logits, best first, if the rest provably cannot matter. Otherwise it returns
  * SAMPLE_UNDECIDED and draws nothing. Either way the token is the one that sampler_from_logits gives.
- * Bit i of `banned` rules out candidate i, as a logit of minus infinity does there. */
+ * Bit i of `banned` rules out candidate i, as the mask does there. */
 int32_t sampler_from_candidates(Sampler *sampler, const Pick *candidates, uint32_t count, uint64_t banned);
-int32_t sampler_from_logits(Sampler *sampler, const float *logits);
+/* `mask` is NULL, or has a bit set for each token that may be chosen, 32 to a word. */
+int32_t sampler_from_logits(Sampler *sampler, const float *logits, const uint32_t *mask);
 
 /* Writes the row's `count` likeliest tokens with their log-probabilities, and returns what turns any logit
  * into one when it is subtracted. The sampling parameters play no part. */

@@ -8,9 +8,12 @@ import torch
 import transformers as hf
 
 
-def expected(logits, temperature, top_k, top_p, min_p, repeat, presence, frequency):
+def expected(logits, temperature, top_k, top_p, min_p, repeat, presence, frequency, bias, banned):
     seen = torch.tensor([[0, 1, 2]])
-    scores = hf.RepetitionPenaltyLogitsProcessor(repeat)(seen, torch.tensor(logits)[None])
+    scores = hf.SequenceBiasLogitsProcessor([[[2], bias], [[3], bias]])(seen, torch.tensor(logits)[None])
+    if banned:
+        scores = hf.SuppressTokensLogitsProcessor(range(0, len(logits), banned))(seen, scores)
+    scores = hf.RepetitionPenaltyLogitsProcessor(repeat)(seen, scores)
     scores[0, 1:3] -= presence + frequency * torch.tensor([1, 2])
     if temperature == 0:
         return np.eye(len(logits))[scores.argmax()]
@@ -21,7 +24,7 @@ def expected(logits, temperature, top_k, top_p, min_p, repeat, presence, frequen
 
 def test_distribution(build):
     rng, settled = random.Random(3), 0
-    for case in range(40):
+    for case in range(60):
         logits = np.random.default_rng(case).normal(0, 1.5, 40).astype(np.float32)
         logits[:3] += 2.5  # So that the penalties matter.
         choices = [
@@ -32,6 +35,8 @@ def test_distribution(build):
             [1.0, 1.5, 0.8],
             [0, 1.5, -1],
             [0, 0.7],
+            [0.0, 0.0, -1.0, 2.0],
+            [0, 0, 2, 5],
         ]
         parameters = [rng.choice(values) for values in choices]
         done = subprocess.run(
@@ -44,4 +49,4 @@ def test_distribution(build):
         settled += quick > 0
         want = expected(logits, *parameters) * sum(counts)
         assert all(np.abs(counts - want) <= 5 * np.sqrt(want) + 2 * (want > 0)), parameters
-    assert 5 < settled < 35
+    assert 5 < settled < 55

@@ -17,6 +17,7 @@ TEMPLATE = (
 )
 BYTES = bytes_to_unicode()
 TAGS = ["<think>", "</think>", "<tool_call>", "</tool_call>"]
+BREAK = "\x1f"  # In a text for `say`, the end of a token.
 TEMPLATES = Path(__file__).resolve().parent.parent / "text/templates"
 # Templates of our own in the two Qwen forms, with tools, calls, results and reasoning.
 XML_TEMPLATE = (TEMPLATES / "xml_calls.jinja").read_text()
@@ -86,13 +87,20 @@ def cut(text, taken, size):
 def say(folder, text, template=XML_TEMPLATE, *, after=None, size=4, context=16384, **generation):
     """A model that answers any prompt with `text`, about `size` bytes a token, and then ends its turn.
 
-    `after` maps a character or a tag to what it says instead when the prompt, or a forced token, ends in that.
-    In our templates the prompt ends in "\\n" as a rule, "\\t" after a tool's result, and "\\r" with thinking off.
-    If `text` ends in "...", the model says the rest over and over.
+    `after` maps a character or a tag to what it says instead when the prompt or a forced token ends in
+    that. In our templates the prompt ends in "\\n" as a rule, "\\t" after a tool's result, and "\\r" with
+    thinking off. If `text` ends in "...", the model says the rest over and over.
     """
     texts = {None: text} | (after or {})
     taken = {bytes([byte]) for byte in range(256)} | {tag.encode() for tag in [*TAGS, "<|start|>", "<|end|>"]}
-    scripts = {cue: cut(said.removesuffix("...").encode(), taken, size) for cue, said in texts.items()}
+    scripts = {
+        cue: [
+            piece
+            for part in said.removesuffix("...").split(BREAK)
+            for piece in cut(part.encode(), taken, size)
+        ]
+        for cue, said in texts.items()
+    }
     spell = lambda piece: "".join(BYTES[byte] for byte in piece)  # noqa: E731
     tokenizer = byte_tokenizer([spell(piece) for pieces in scripts.values() for piece in pieces], TAGS)
     following, starts = {}, {}

@@ -1,13 +1,18 @@
 #include "engine/reply/generation.h"
 
 #include "base/system.h"
+#include "engine/reply/constraint.h"
 #include "engine/reply/logprobs.h"
 #include "engine/reply/reasoning.h"
+
+_Static_assert((int)WEIR_OUTPUT_REGEX == OUTPUT_REGEX && (int)WEIR_TOOLS_REQUIRED == TOOLS_REQUIRED,
+               "the public enums and the grammar's are the same lists");
 
 struct Generation {
     const Voice *voice;
     Sampler sampler;
     Reply reply;
+    Constraint constraint;
     Reasoning reasoning;
     Logprobs logprobs;
     uint32_t tokens, max_tokens;
@@ -23,8 +28,6 @@ static bool check_options(const weir_generate_options *o, Error *error) {
                         : (unsigned)o->loop_guard > WEIR_LOOP_CONCLUDE   ? "loop_guard"
                         : (unsigned)o->tool_choice > WEIR_TOOLS_REQUIRED ? "tool_choice"
                                                                          : NULL;
-    if (o->output || o->tool_choice)
-        return fail(error, ERROR_UNSUPPORTED, "output and tool_choice need grammars");
     return !wrong || fail(error, ERROR_INVALID_ARGUMENT, "%s is out of range", wrong);
 }
 
@@ -50,34 +53,46 @@ static bool start_sampler(Generation *g, const Prompt *prompt, const weir_genera
     return true;
 }
 
-static ReplyOptions chat_options(const Voice *voice, const Conversation *c, const Prompt *prompt,
-                                 const weir_generate_options *o) {
-    bool continues = prompt->start == START_ANSWER || prompt->start == START_MID_REASONING;
-    return (ReplyOptions){
-        .reasoning = voice->chat.reasoning,
-        .start = prompt->start,
-        .drop_first_space = tokenizer_info(voice->tokenizer)->strips_first_space && !continues && !o->output,
-        .exact_answer = o->output == WEIR_OUTPUT_REGEX,
-        .calls = voice->chat.calls,
-        .tools = c->tools,
-        .tool_count = o->tool_choice == WEIR_TOOLS_NONE ? 0 : c->tool_count,
-        .tolerant = o->tolerant_calls,
-        .single_call = o->single_call,
-        .calls_or_text = o->output != WEIR_OUTPUT_TEXT,
-    };
+static bool continues(const Prompt *prompt) {
+    return prompt->start == START_ANSWER || prompt->start == START_MID_REASONING;
 }
 
-static bool start_reply(Generation *g, ReplyOptions options, const weir_generate_options *o, Error *error) {
-    if (options.tool_count && !options.calls) {
-        error_set(error, ERROR_UNSUPPORTED,
-                  "tools: this chat template writes calls in a form that Weir cannot read");
-        return fail_remedy(error, "Leave the tools out, or give another template with --chat-template.");
-    }
+static Demands demands_of(const Voice *voice, const Conversation *c, const Prompt *prompt,
+                          const weir_generate_options *o) {
+    Demands d = {(Output)o->output, str_of_text(o->constraint)};
+    if (!c) return d;
+    d.choice = (ToolChoice)o->tool_choice;
+    if (d.choice == TOOLS_REQUIRED) d.tool_name = str_of_text(o->tool_name);
+    d.tools = c->tools;
+    d.tool_count = c->tool_count;
+    d.calls = voice->chat.calls;
+    d.reasoning = voice->chat.reasoning;
+    d.start = prompt->start;
+    bool settled = prompt->reasoning_closed || c->options.thinking == THINKING_OFF;
+    if (d.start == START_OPEN && settled && d.output != OUTPUT_TEXT) d.start = START_ANSWER;
+    return d;
+}
+
+static bool start_reply(Generation *g, const Demands *d, bool starts_text, const weir_generate_options *o,
+                        Error *error) {
     Str *stops = mem_alloc(o->stop_count, sizeof *stops);
     if (!stops) return fail_memory(error);
     for (size_t i = 0; i < o->stop_count; i++) stops[i] = str_of_text(o->stop[i]);
-    options.stops = stops;
-    options.stop_count = o->stop_count;
+    ReplyOptions options = {
+        .reasoning = d->reasoning,
+        .start = d->start,
+        .drop_first_space =
+            starts_text && !d->output && tokenizer_info(g->voice->tokenizer)->strips_first_space,
+        .exact_answer = d->output == OUTPUT_REGEX,
+        .stops = stops,
+        .stop_count = o->stop_count,
+        .calls = d->calls,
+        .tools = d->tools,
+        .tool_count = d->choice == TOOLS_NONE ? 0 : d->tool_count,
+        .tolerant = o->tolerant_calls && !g->constraint.matcher, /* a grammar leaves nothing to recover */
+        .single_call = o->single_call,
+        .calls_or_text = d->output != OUTPUT_TEXT,
+    };
     bool ok = reply_start(&g->reply, options, error);
     mem_free(stops);
     return ok;
@@ -85,12 +100,18 @@ static bool start_reply(Generation *g, ReplyOptions options, const weir_generate
 
 static bool start(Generation *g, const Conversation *c, const Prompt *prompt, const weir_generate_options *o,
                   Error *error) {
-    ReplyOptions reading = c ? chat_options(g->voice, c, prompt, o) : (ReplyOptions){0};
+    Demands demands = demands_of(g->voice, c, prompt, o);
+    if (!check_options(o, error)) return false;
+    if (o->output && prompt->start == START_ANSWER)
+        return fail(error, ERROR_UNSUPPORTED,
+                    "an answer that has begun cannot be held to a schema or a pattern");
+    if (!constraint_open(&g->constraint, g->voice, &demands, error)) return false;
     g->max_tokens = o->max_tokens ? o->max_tokens : UINT32_MAX;
-    g->ignore_eos = o->ignore_eos;
+    g->ignore_eos = o->ignore_eos && !o->output && demands.choice != TOOLS_REQUIRED;
     g->logprobs.width = o->logprobs ? 1 + o->top_logprobs : 0;
-    return check_options(o, error) && start_sampler(g, prompt, o, error) &&
-           start_reply(g, reading, o, error) && reasoning_open(&g->reasoning, g->voice, c, o, error);
+    return start_sampler(g, prompt, o, error) &&
+           start_reply(g, &demands, c && !continues(prompt), o, error) &&
+           reasoning_open(&g->reasoning, g->voice, c, o, error);
 }
 
 Generation *generation_open(const Voice *voice, const weir_conversation *conversation, const Prompt *prompt,
@@ -110,6 +131,7 @@ void generation_close(Generation *g) {
     if (!g) return;
     sampler_close(&g->sampler);
     reply_free(&g->reply);
+    constraint_close(&g->constraint);
     reasoning_close(&g->reasoning);
     logprobs_free(&g->logprobs);
     buffer_free(&g->shown.records);
@@ -121,20 +143,26 @@ static bool draw_from_candidates(Generation *g, const LogitRow *row, int32_t *to
     Pick candidates[MAX_PICKS];
     uint32_t count = value_width(&model->program, model->candidates);
     if (!row->device->api->read(row->device, model->candidates, row->row, 1, candidates, error)) return false;
-    *token = sampler_from_candidates(&g->sampler, candidates, count, 0);
+    *token = sampler_from_candidates(&g->sampler, candidates, count,
+                                     constraint_bans(&g->constraint, candidates, count));
     return true;
 }
 
-/* Reads the whole row of logits only when the device's few candidates do not settle the draw. */
+/* Reads the whole row of logits, and makes a mask, only when the device's few candidates do not settle the
+ * draw. */
 bool generation_choose(Generation *g, const LogitRow *row, int32_t *token, Error *error) {
     *token = reasoning_forced_token(&g->reasoning, &g->reply);
-    if (*token < 0 && !draw_from_candidates(g, row, token, error)) return false;
+    if (*token < 0 || !constraint_allows(&g->constraint, *token)) *token = SAMPLE_UNDECIDED;
+    if (*token < 0 && g->sampler.sampling.top_k && !draw_from_candidates(g, row, token, error)) return false;
     if (*token >= 0 && !g->logprobs.width) return true;
 
     if (!row->device->api->read(row->device, row->model->logits, row->row, 1, row->room, error) ||
         (g->logprobs.width && !logprobs_begin(&g->logprobs, &g->sampler, row->room, error)))
         return false;
-    if (*token < 0) *token = sampler_from_logits(&g->sampler, row->room);
+    if (*token < 0) {
+        if (!constraint_update_mask(&g->constraint, error)) return false;
+        *token = sampler_from_logits(&g->sampler, row->room, g->constraint.mask);
+    }
     if (*token == SAMPLE_NOT_FINITE)
         return fail(error, ERROR_BAD_MODEL,
                     "%s gave logits that are not numbers: its weights are probably damaged", g->voice->path);
@@ -152,7 +180,7 @@ bool generation_end(Generation *g, weir_finish finish, Error *error) {
 static bool is_shown(const Generation *g, int32_t token, Str piece) {
     const Tokenizer *tokenizer = g->voice->tokenizer;
     /* A model whose reasoning was closed for it may not have noticed, and close it again. */
-    if (g->reasoning.forced && g->reply.part >= REPLY_CLOSING && g->reply.part != REPLY_CALLS &&
+    if (g->reasoning.forced && g->reply.part == REPLY_ANSWER && !g->reply.options.calls_or_text &&
         str_equal(piece, g->voice->chat.reasoning->close))
         return false;
     return !tokenizer_is_control(tokenizer, token) || reply_knows_tag(&g->reply, piece);
@@ -176,8 +204,10 @@ bool generation_accept(Generation *g, int32_t token, Error *error) {
     sampler_accept(&g->sampler, token);
     g->tokens++;
     bool ends = tokenizer && tokenizer_is_end(tokenizer, token);
-    if (tokenizer && !ends && !read_token(g, token, error)) return false;
-    if (g->reply.part == REPLY_OVER || (ends && !g->ignore_eos))
+    if (tokenizer && !ends &&
+        !(constraint_accept(&g->constraint, token, error) && read_token(g, token, error)))
+        return false;
+    if (g->reply.part == REPLY_OVER || (ends && !g->ignore_eos) || constraint_is_met(&g->constraint))
         return generation_end(g, WEIR_FINISH_END, error);
     if (g->reasoning.looping && g->reasoning.on_loop == WEIR_LOOP_STOP)
         return generation_end(g, WEIR_FINISH_LOOP, error);

@@ -1,5 +1,12 @@
 #include "engine/reply/voice.h"
 
+#include <pthread.h>
+
+typedef struct LazyTrie {
+    pthread_mutex_t lock;
+    TokenTrie *built;
+} LazyTrie;
+
 /* Models round their vocabulary up, and the extra rows of the head are not zero. */
 static uint32_t count_live_tokens(const Tokenizer *tokenizer, uint32_t count) {
     while (count > 1 && tokenizer_piece(tokenizer, (int32_t)count - 1).size == 0) count--;
@@ -35,6 +42,8 @@ bool voice_open(Voice *voice, const Checkpoint *checkpoint, uint32_t vocabulary,
     voice->tokenizer = tokenizer_open(checkpoint, &(Log){options->log, options->user}, error);
     if (!voice->tokenizer) return error->code == ERROR_NOT_FOUND && vocabulary;
     if (vocabulary && !check_tokenizer_fits(voice, vocabulary, error)) return false;
+    if (!(voice->trie = mem_alloc(1, sizeof *voice->trie))) return fail_memory(error);
+    pthread_mutex_init(&voice->trie->lock, NULL);
     voice->live_tokens = count_live_tokens(voice->tokenizer, vocabulary);
     if (tokenizer_info(voice->tokenizer)->add_bos) info->first_token = tokenizer_info(voice->tokenizer)->bos;
 
@@ -49,6 +58,11 @@ bool voice_open(Voice *voice, const Checkpoint *checkpoint, uint32_t vocabulary,
 }
 
 void voice_close(Voice *voice) {
+    if (voice->trie) {
+        if (voice->trie->built) token_trie_close(voice->trie->built);
+        pthread_mutex_destroy(&voice->trie->lock);
+        mem_free(voice->trie);
+    }
     chat_close(&voice->chat);
     if (voice->tokenizer) tokenizer_close(voice->tokenizer);
 }
@@ -57,6 +71,15 @@ static bool has_tokenizer(const Voice *voice, Error *error) {
     if (voice->tokenizer) return true;
     error_set(error, ERROR_NOT_FOUND, "%s has no tokenizer", voice->path);
     return fail_remedy(error, "Add the model's tokenizer.json, or give token ids.");
+}
+
+const TokenTrie *voice_trie(const Voice *voice, Error *error) {
+    if (!has_tokenizer(voice, error)) return NULL;
+    pthread_mutex_lock(&voice->trie->lock);
+    if (!voice->trie->built) voice->trie->built = token_trie_open(voice->tokenizer, error);
+    const TokenTrie *trie = voice->trie->built;
+    pthread_mutex_unlock(&voice->trie->lock);
+    return trie;
 }
 
 bool voice_encode(const Voice *voice, Str text, TokenList *tokens, Error *error) {

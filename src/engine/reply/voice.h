@@ -1,6 +1,7 @@
 /* All that a model has for reading and writing text. Any thread may use it once it is open. */
 #pragma once
 
+#include "decode/grammar/matcher.h"
 #include "decode/sampler.h"
 #include "engine/api.h"
 #include "text/chat.h"
@@ -15,6 +16,7 @@ typedef struct Voice {
     Chat chat;
     Sampling sampling;    /* the defaults; the caller sets them */
     uint32_t live_tokens; /* the vocabulary without its padding */
+    struct LazyTrie *trie;
 } Voice;
 
 /* `vocabulary` is the model's, or 0 to open the tokenizer alone. Fills in the members of `info` that are
@@ -22,6 +24,9 @@ typedef struct Voice {
 bool voice_open(Voice *voice, const Checkpoint *checkpoint, uint32_t vocabulary,
                 const weir_model_options *options, weir_model_info *info, Error *error);
 void voice_close(Voice *voice);
+
+/* Built by the first caller, since most models are never asked for a constraint. */
+const TokenTrie *voice_trie(const Voice *voice, Error *error);
 
 bool voice_encode(const Voice *voice, Str text, TokenList *tokens, Error *error);
 /* For both, the caller frees `prompt->tokens`, whatever the outcome. */

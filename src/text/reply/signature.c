@@ -88,7 +88,9 @@ static void add_types(void *context, const Json *schema, bool certain) {
         types = type_named(type);
         for (size_t i = 0; i < json_length(type); i++) types |= type_named(json_at(type, i));
     }
-    if (types & ADMITS_STRING && json_get(schema, "pattern")) types ^= ADMITS_STRING | ADMITS_SOME_STRINGS;
+    if (types & ADMITS_STRING &&
+        (json_get(schema, "pattern") || json_int(json_get(schema, "minLength"), 0) > 1))
+        types ^= ADMITS_STRING | ADMITS_SOME_STRINGS;
     if (types && json_bool(json_get(schema, "nullable"), false)) types |= ADMITS_NULL;
     *(unsigned *)context |= types;
 }

@@ -6,6 +6,7 @@ import pytest
 import torch
 import transformers
 from support import scripted
+
 from text import library
 
 ASK = [{"role": "user", "content": "Hi"}]
@@ -120,16 +121,6 @@ def test_continue_last(ask, tmp_path):
     answer, thought = ask(*({"messages": [*ASK, m], "continue_last": True} for m in begun), model=model)
     assert answer.prompt.endswith("assistant\nIt is A") and answer.text == " <think>b</think> c"
     assert (thought.reasoning, thought.text) == (" <think>b", "c")
-
-
-@pytest.fixture(scope="module")
-def random_model(tiny_model, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("random")
-    for file in tiny_model("llama")[0].iterdir():
-        (folder / file.name).write_bytes(file.read_bytes())
-    scripted.byte_tokenizer().save(str(folder / "tokenizer.json"))
-    (folder / "chat_template.jinja").write_text(scripted.XML_TEMPLATE)
-    return folder
 
 
 def reference_logits(folder, reply):
