@@ -4,59 +4,61 @@
  *
  * A core that reads one stream waits on too few misses to fill the bus, so several counts of streams are
  * tried. Prints the best as JSON. The buffer has to be much larger than the last-level cache. */
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "base/memory.h"
-#include "base/parallel.h"
 #include "base/system.h"
+#include "device/cpu/team.h"
 
-enum { MAX_THREADS = 1024, MAX_STREAMS = 8, PASSES = 4, ROUNDS = 3, LINE_WORDS = 8, PREFETCH_LINES = 16 };
+enum { MAX_THREADS = 1024, MAX_STREAMS = 8, PASSES = 6, LINE_WORDS = 8, PREFETCH_LINES = 16 };
 
 typedef uint64_t Line[LINE_WORDS];
 
+enum { MEGABYTE_LINES = (1 << 20) / sizeof(Line) };
+
+/* The team's items are megabytes. */
 typedef struct Work {
     Line *lines;
-    size_t share; /* lines for each thread, a multiple of MAX_STREAMS */
     size_t streams;
+    _Atomic uint64_t sum;
 } Work;
 
 /* Untouched pages would all be the kernel's one page of zeros. */
-static bool fill_share(void *context, size_t index, uint32_t worker, Error *error) {
-    (void)worker, (void)error;
+static void fill(void *context, uint32_t begin, uint32_t end, uint32_t worker) {
+    (void)worker;
     const Work *work = context;
-    Line *lines = work->lines + index * work->share;
-    for (size_t i = 0; i < work->share; i++) lines[i][0] = i;
-    return true;
+    for (size_t i = (size_t)begin * MEGABYTE_LINES; i < (size_t)end * MEGABYTE_LINES; i++) work->lines[i][0] = 1;
 }
 
 /* Loading one word brings its whole line in, so the result does not depend on the instruction set. */
-static bool read_share(void *context, size_t index, uint32_t worker, Error *error) {
+static void read_lines(void *context, uint32_t begin, uint32_t end, uint32_t worker) {
     (void)worker;
-    const Work *work = context;
-    Line *lines = work->lines + index * work->share;
-    size_t length = work->share / work->streams;
+    Work *work = context;
+    Line *lines = work->lines + (size_t)begin * MEGABYTE_LINES;
+    size_t count = (size_t)(end - begin) * MEGABYTE_LINES, length = count / work->streams;
     uint64_t sum = 0;
-    for (unsigned pass = 0; pass < PASSES; pass++) {
-        for (size_t i = 0; i < length; i++) {
-            for (size_t at = i; at < work->share; at += length) {
-                __builtin_prefetch(lines + at + PREFETCH_LINES);
-                sum += *(volatile uint64_t *)lines[at];
-            }
+    for (size_t i = 0; i < length; i++) {
+        for (size_t at = i; at < count; at += length) {
+            __builtin_prefetch(lines + at + PREFETCH_LINES);
+            sum += *(volatile uint64_t *)lines[at];
         }
     }
-    return sum == PASSES / 2 * work->share * (work->share - 1) || fail(error, ERROR_IO, "the sum is wrong");
+    work->sum += sum;
 }
 
-static bool measure(Work *work, uint32_t threads, Error *error) {
-    if (!parallel_for(threads, threads, fill_share, work, error)) return false;
-    double best = 0, bytes = (double)PASSES * threads * (double)work->share * sizeof(Line);
+static bool measure(Work *work, Team *team, uint32_t threads, uint32_t megabytes, Error *error) {
+    team_run(team, megabytes, 1, fill, work);
+    double best = 0;
     size_t best_streams = 0;
-    for (unsigned round = 0; round < ROUNDS; round++) {
+    for (unsigned pass = 0; pass < PASSES; pass++) {
         for (work->streams = 1; work->streams <= MAX_STREAMS; work->streams *= 2) {
             double start = system_seconds();
-            if (!parallel_for(threads, threads, read_share, work, error)) return false;
-            double speed = bytes / (system_seconds() - start);
+            work->sum = 0;
+            team_run(team, megabytes, 1, read_lines, work);
+            double speed = (double)megabytes * (1 << 20) / (system_seconds() - start);
+            if (work->sum != (uint64_t)megabytes * MEGABYTE_LINES) return fail(error, ERROR_IO, "the sum is wrong");
             if (speed > best) best = speed, best_streams = work->streams;
         }
     }
@@ -78,11 +80,12 @@ int main(int count, char **arguments) {
         fputs("usage: weir-bandwidth [THREADS [MEGABYTES]]\n", stderr);
         return 2;
     }
-    Work work = {.share = (megabytes << 20) / sizeof(Line) / threads / MAX_STREAMS * MAX_STREAMS};
-    size_t bytes = (work.share * threads + PREFETCH_LINES) * sizeof(Line);
-    work.lines = mem_map(bytes, true);
+    size_t bytes = (megabytes << 20) + PREFETCH_LINES * sizeof(Line);
+    Work work = {mem_map(bytes, true)};
     Error error = {0};
-    bool ok = (work.lines || fail_memory(&error)) && measure(&work, threads, &error);
+    Team *team = work.lines || fail_memory(&error) ? team_open(threads, &error) : NULL;
+    bool ok = team && measure(&work, team, threads, (uint32_t)megabytes, &error);
+    team_close(team);
     if (work.lines) mem_unmap(work.lines, bytes);
     if (!ok) fprintf(stderr, "weir-bandwidth: %s\n", error.message);
     return ok ? EXIT_SUCCESS : EXIT_FAILURE;

@@ -16,6 +16,9 @@
  * between two steps, are shorter than the second limit. */
 static const double YIELD_AFTER_SECONDS = 30e-6, SLEEP_AFTER_SECONDS = 300e-6;
 
+/* Where cores are short the system will put a thread back, and the team should not fight it all the time. */
+static const double MOVE_EVERY_SECONDS = 20e-3;
+
 enum { SPINS_PER_CLOCK_READING = 32, CACHE_LINE_PAIR = 128 };
 
 typedef struct Gate {
@@ -27,6 +30,8 @@ typedef struct Worker {
     Team *team;
     uint32_t number;
     pthread_t thread;
+    atomic_int core; /* where it was last seen */
+    double moved_at;
 } Worker;
 
 struct Team {
@@ -72,7 +77,11 @@ static void restore_subnormals(unsigned mode) {
     (void)mode;
 }
 
-static void relax(void) {}
+static void relax(void) {
+#ifdef __aarch64__
+    __asm__ volatile("yield");
+#endif
+}
 #endif
 
 static bool has_work(Team *team) {
@@ -111,7 +120,32 @@ static void open_gate(Team *team, Gate *gate) {
     pthread_cond_broadcast(&gate->opened);
 }
 
+#ifdef __linux__
+/* Some schedulers wake a thread on its waker's core, and leave the two there for seconds while another core
+ * idles. So a thread that finds a teammate on its core steps off it. It is not pinned, and may be moved again. */
+static void keep_apart(Worker *worker) {
+    const Team *team = worker->team;
+    int core = sched_getcpu();
+    if (worker->core != core) worker->core = core;
+    bool crowded = false;
+    for (const Worker *other = team->workers; other < worker; other++) crowded |= other->core == core;
+    if (!crowded || system_seconds() < worker->moved_at + MOVE_EVERY_SECONDS) return;
+    worker->moved_at = system_seconds();
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
+    cpu_set_t vacant = allowed;
+    for (uint32_t i = 0; i < team->threads; i++) CPU_CLR(team->workers[i].core, &vacant);
+    if (CPU_COUNT(&vacant) && sched_setaffinity(0, sizeof vacant, &vacant) == 0)
+        sched_setaffinity(0, sizeof allowed, &allowed);
+}
+#else
+static void keep_apart(Worker *worker) {
+    (void)worker;
+}
+#endif
+
 static void take_items(Team *team, uint32_t worker) {
+    keep_apart(&team->workers[worker]);
     uint32_t finished = 0;
     for (uint64_t ticket = team->ticket; (uint32_t)ticket < ticket >> 32;) {
         uint32_t begin = (uint32_t)ticket, left = (uint32_t)(ticket >> 32) - begin;
@@ -158,9 +192,9 @@ Team *team_open(uint32_t threads, Error *error) {
     pthread_mutex_init(&team->lock, NULL);
     pthread_cond_init(&team->work.opened, NULL);
     pthread_cond_init(&team->done.opened, NULL);
+    for (uint32_t i = 0; i < threads; i++) team->workers[i] = (Worker){team, i, .core = -1};
     for (team->started = 1; team->started < threads; team->started++) {
         Worker *worker = &team->workers[team->started];
-        *worker = (Worker){team, team->started};
         int failure = pthread_create(&worker->thread, NULL, work, worker);
         if (!failure) continue;
         error_set_errno(error, failure, "cannot start thread %u of %u", team->started + 1, threads);
