@@ -29,7 +29,8 @@ typedef struct Work {
 static void fill(void *context, uint32_t begin, uint32_t end, uint32_t worker) {
     (void)worker;
     const Work *work = context;
-    for (size_t i = (size_t)begin * MEGABYTE_LINES; i < (size_t)end * MEGABYTE_LINES; i++) work->lines[i][0] = 1;
+    for (size_t i = (size_t)begin * MEGABYTE_LINES; i < (size_t)end * MEGABYTE_LINES; i++)
+        work->lines[i][0] = 1;
 }
 
 /* Loading one word brings its whole line in, so the result does not depend on the instruction set. */
@@ -58,7 +59,8 @@ static bool measure(Work *work, Team *team, uint32_t threads, uint32_t megabytes
             work->sum = 0;
             team_run(team, megabytes, 1, read_lines, work);
             double speed = (double)megabytes * (1 << 20) / (system_seconds() - start);
-            if (work->sum != (uint64_t)megabytes * MEGABYTE_LINES) return fail(error, ERROR_IO, "the sum is wrong");
+            if (work->sum != (uint64_t)megabytes * MEGABYTE_LINES)
+                return fail(error, ERROR_IO, "the sum is wrong");
             if (speed > best) best = speed, best_streams = work->streams;
         }
     }

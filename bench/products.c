@@ -14,8 +14,8 @@
 #include "device/cpu/kernels.h"
 #include "device/cpu/team.h"
 
-enum { INPUTS = 2560, GROUPS = INPUTS / GROUP_WEIGHTS, ITEM_OUTPUTS = 256, MAX_THREADS = 1024, PASSES = 5 };
-enum { WEIGHT_BYTES = 512 << 20, PREFILL_ITEMS = 64 };
+enum { INPUTS = 2560, GROUPS = INPUTS / GROUP_WEIGHTS, ITEM_OUTPUTS = 256, MAX_THREADS = 1024, PASSES = 6 };
+enum { WEIGHT_BYTES = 256 << 20, PREFILL_ITEMS = 32 };
 
 typedef struct Trial {
     const Kernels *kernels;

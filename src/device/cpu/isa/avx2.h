@@ -63,8 +63,17 @@ INLINE Ints vi_load_table(const void *from) {
     return _mm256_broadcastsi128_si256(_mm_loadu_si128(from));
 }
 
-INLINE Ints vi_gather(const uint32_t *table, Ints at) {
-    return _mm256_i32gather_epi32((const int *)table, at, sizeof *table);
+/* Before the cores that have VNNI, the gather instruction is slower than a load for each lane. */
+INLINE Ints vi_gather(const uint32_t *table, const void *at) {
+    if (HAS_VNNI) return _mm256_i32gather_epi32((const int *)table, _mm256_loadu_si256(at), sizeof *table);
+    const uint32_t *lanes = at;
+#define LANE(i) vf_from_bits(vi_set((int32_t)table[lanes[i]]))
+#define PAIR(i) _mm256_blend_ps(LANE(i), LANE((i) + 1), 0xAA)
+#define FOUR(i) _mm256_blend_ps(PAIR(i), PAIR((i) + 2), 0xCC)
+    return vf_to_bits(_mm256_blend_ps(FOUR(0), FOUR(4), 0xF0));
+#undef LANE
+#undef PAIR
+#undef FOUR
 }
 
 /* Masked stores are very slow on AMD. */

@@ -58,8 +58,8 @@ INLINE Ints vi_load_table(const void *from) {
     return _mm512_broadcast_i32x4(_mm_loadu_si128(from));
 }
 
-INLINE Ints vi_gather(const uint32_t *table, Ints at) {
-    return _mm512_i32gather_epi32(at, table, sizeof *table);
+INLINE Ints vi_gather(const uint32_t *table, const void *at) {
+    return _mm512_i32gather_epi32(vi_load(at), table, sizeof *table);
 }
 
 INLINE void vf_store_part(float *to, size_t count, Floats x) {

@@ -15,6 +15,10 @@ static bool has_avx_vnni(void) {
 }
 #endif
 
+#if defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+#endif
+
 size_t usable_kernels(const Kernels *tables[MAX_VARIANTS]) {
     size_t count = 0;
     tables[count++] = &kernels_generic;
@@ -27,6 +31,8 @@ size_t usable_kernels(const Kernels *tables[MAX_VARIANTS]) {
         return count;
     tables[count++] = &kernels_avx512;
     if (__builtin_cpu_supports("avx512vnni")) tables[count++] = &kernels_avx512_vnni;
+#elif defined(__aarch64__) && defined(__linux__)
+    if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) tables[count++] = &kernels_neon;
 #endif
     return count;
 }

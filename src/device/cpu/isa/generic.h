@@ -25,6 +25,9 @@ typedef int32_t SignedInts __attribute__((vector_size(4 * LANES)));
 typedef uint16_t Shorts __attribute__((vector_size(4 * LANES)));
 typedef int16_t SignedShorts __attribute__((vector_size(4 * LANES)));
 
+/* Stops the compiler from loading a vector again for each use. */
+#define KEEP_IN_REGISTER(x) (void)(x)
+
 INLINE Ints vi_set(int32_t x) {
     return (Ints){0} + (uint32_t)x;
 }
@@ -79,14 +82,6 @@ INLINE bool vf_any_greater(Floats a, Floats b) {
     return greater[0] | greater[1] | greater[2] | greater[3];
 }
 
-/* The first `count` lanes, at most all of them. The others are zero. */
-static inline Floats vf_load_part(const float *from, size_t count) {
-    if (count == LANES) return vf_load(from);
-    Floats x = {0};
-    memcpy(&x, from, count * sizeof *from);
-    return x;
-}
-
 INLINE Ints vi_load_u16(const void *from) {
     const uint16_t *halves = from;
     return (Ints){halves[0], halves[1], halves[2], halves[3]};
@@ -104,15 +99,6 @@ INLINE Floats vf_load_bf16(const void *from) {
     return vf_from_bits(vi_load_u16(from) << 16);
 }
 
-INLINE Ints vi_load_u8(const void *from) {
-    const uint8_t *bytes = from;
-    return (Ints){bytes[0], bytes[1], bytes[2], bytes[3]};
-}
-
-INLINE Ints vi_gather(const uint32_t *table, Ints at) {
-    return (Ints){table[at[0]], table[at[1]], table[at[2]], table[at[3]]};
-}
-
 /* Sixteen bytes, repeated to fill the vector. */
 #define vi_load_table vi_load
 
@@ -127,9 +113,7 @@ INLINE void vf_store(float *to, Floats x) {
     memcpy(to, &x, sizeof x);
 }
 
-static inline void vf_store_part(float *to, size_t count, Floats x) {
-    memcpy(to, &x, count * sizeof *to);
-}
+#include "device/cpu/isa/four_lanes.h"
 
 static inline void vf_store_f16(uint16_t *to, Floats x) {
     for (size_t i = 0; i < LANES; i++) to[i] = f16_from_float(x[i]);

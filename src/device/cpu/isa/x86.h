@@ -7,6 +7,8 @@
 
 enum { DOT_IS_NARROW = !HAS_VNNI, DOT_IS_SIGNED = false };
 
+#define KEEP_IN_REGISTER(x) __asm__("" : "+v"(x))
+
 /* Adds to `dot` the products of neighbouring bytes, in pairs. As intrinsics, GCC reorders a chain of these to
  * do every multiplication first, and spills the products. */
 #define ADD_BYTE_PAIRS(dot, codes, x)                                                                        \

@@ -18,11 +18,16 @@ typedef enum Summing {
 
 #define SUMMINGS(X)                                                                                          \
     X(WHOLE, whole)                                                                                          \
-    X(WHOLE_BY_FOURS, whole_by_fours) X(NIBBLES, nibbles) X(HALVES, halves)                                  \
-        X(CENTRED_HALVES, centred_halves) X(HALVES_BY_ONES, halves_by_ones)
+    X(WHOLE_BY_FOURS, whole_by_fours)                                                                        \
+    X(NIBBLES, nibbles) X(HALVES, halves) X(CENTRED_HALVES, centred_halves)                                  \
+        X(HALVES_BY_ONES, halves_by_ones)
 
 INLINE size_t part_count(Summing summing) {
     return summing >= SUM_HALVES ? 2 : 1;
+}
+
+INLINE size_t part_words(Summing summing) {
+    return GROUP_WORDS / part_count(summing);
 }
 
 /* What is taken off each level, exactly, by the kinds that have no use for an offset. */
@@ -40,130 +45,137 @@ INLINE size_t run_words(Summing summing) {
     return summing == SUM_WHOLE || summing == SUM_NIBBLES ? GROUP_WORDS : GROUP_WORDS / 2;
 }
 
-/* One group of one panel, ready to meet activations: weight = scale level + offset. */
+/* For each part of a group: weight = scale level + offset. */
+typedef struct Spans {
+    Floats scale[2], offset[2];
+} Spans;
+
+typedef Floats StripRow[STRIP_PANELS];
+
+/* One group of one panel, ready to meet activations. */
 typedef struct Unpacked {
     Ints levels[2][GROUP_WORDS]; /* [plane][word] */
-    Floats scale[2], offset[2];  /* [part] */
+    Spans spans;
 } Unpacked;
 
-/* Some panels and some rows. The counts are constants. */
-typedef struct Tile {
-    const Unpacked *weights;
-    size_t panels;
-    const QuantGroup *x;
-    size_t rows;
-} Tile;
+/* Adds word i to a running dot product, which starts afresh with each run. */
+INLINE Ints add_word(Summing summing, const Ints *dot, Ints levels, const QuantGroup *x, size_t i) {
+    Ints word = vi_set(x->words[i]);
+    if (i % run_words(summing)) return dot_add(*dot, levels, word);
+    return summing == SUM_CENTRED_HALVES ? dot_add(vi_set(x->centring[i / 4]), levels, word)
+                                         : dot_start(levels, word);
+}
 
-typedef Ints TileInts[DOT_TILE_ROWS][STRIP_PANELS];
+/* Widens a run that has ended at word i, and adds it to its part's total. */
+INLINE Ints add_run(Summing summing, const Ints *total, Ints dot, size_t plane, size_t i) {
+    Ints wide = dot_total(dot, plane ? 16 : 1);
+    return plane || i % part_words(summing) >= run_words(summing) ? vi_add(*total, wide) : wide;
+}
 
-INLINE void multiply_run(Summing summing, Tile tile, size_t plane, size_t first, TileInts dots) {
+INLINE Floats multiply_add(Floats a, Floats b, const Floats *sum, bool first) {
+    return first ? vf_mul(a, b) : vf_fma(a, b, *sum);
+}
+
+/* Adds a part's total to the group's term, which is in units of the activations' scale. */
+INLINE void add_part(Summing summing, Floats *term, Ints total, const Spans *spans, const QuantGroup *x,
+                     size_t part) {
+    Floats dot = vf_from_ints(total), x_sum = vf_set(part_count(summing) == 1 ? x->sum : x->half_sums[part]);
+    bool centred = centre_of(summing);
+    if (summing == SUM_NIBBLES) dot = vf_fma(x_sum, vf_set(-BYTE_CENTRE), dot);
+    if (!centred) *term = multiply_add(spans->offset[part], x_sum, term, part == 0);
+    *term = multiply_add(dot, spans->scale[part], term, part == 0 && centred);
+}
+
+/* One run of one plane, for every panel and `rows` rows. */
+INLINE void multiply_run(Summing summing, const Unpacked *weights, const QuantGroup *x, size_t rows,
+                         size_t plane, size_t first, Ints totals[DOT_TILE_ROWS][STRIP_PANELS]) {
+    Ints dots[DOT_TILE_ROWS][STRIP_PANELS];
     size_t words = run_words(summing);
     UNROLL for (size_t step = 0; step < words; step++) {
-        size_t i = first + step;
-        UNROLL for (size_t p = 0; p < tile.panels; p++) {
-            Ints levels = tile.weights[p].levels[plane][i];
-            UNROLL for (size_t r = 0; r < tile.rows; r++) {
-                Ints word = vi_set(tile.x[r].words[i]);
-                if (step)
-                    dots[r][p] = dot_add(dots[r][p], levels, word);
-                else if (summing == SUM_CENTRED_HALVES)
-                    dots[r][p] = dot_add(vi_set(tile.x[r].centring[i / 4]), levels, word);
-                else
-                    dots[r][p] = dot_start(levels, word);
+        UNROLL for (size_t p = 0; p < STRIP_PANELS; p++) {
+            Ints levels = weights[p].levels[plane][first + step];
+            KEEP_IN_REGISTER(levels);
+            UNROLL for (size_t r = 0; r < rows; r++) {
+                dots[r][p] = add_word(summing, &dots[r][p], levels, &x[r], first + step);
             }
+        }
+    }
+    UNROLL for (size_t r = 0; r < rows; r++) {
+        UNROLL for (size_t p = 0; p < STRIP_PANELS; p++) {
+            totals[r][p] = add_run(summing, &totals[r][p], dots[r][p], plane, first + words - 1);
         }
     }
 }
 
-INLINE void multiply_part(Summing summing, Tile tile, size_t part, TileInts totals) {
-    size_t words = GROUP_WORDS / part_count(summing), runs = words / run_words(summing);
-    size_t planes = plane_count(summing);
-    UNROLL for (size_t i = 0; i < runs * planes; i++) {
-        TileInts dots;
-        multiply_run(summing, tile, i / runs, part * words + i % runs * run_words(summing), dots);
-        UNROLL for (size_t r = 0; r < tile.rows; r++) {
-            UNROLL for (size_t p = 0; p < tile.panels; p++) {
-                Ints total = dot_total(dots[r][p], i < runs ? 1 : 16);
-                totals[r][p] = i ? vi_add(totals[r][p], total) : total;
-            }
-        }
-    }
-}
-
-INLINE Floats multiply_add(Floats a, Floats b, Floats sum, bool first) {
-    return first ? vf_mul(a, b) : vf_fma(a, b, sum);
-}
-
-/* Adds one group to the tile's sums, which lie [row][STRIP_PANELS]. */
-INLINE void add_tile(Summing summing, Tile tile, Floats *sums) {
+/* Adds one group to `rows` rows of sums, a constant. */
+INLINE void add_tile(Summing summing, const Unpacked *weights, const QuantGroup *x, size_t rows,
+                     StripRow *sums) {
     Floats terms[DOT_TILE_ROWS][STRIP_PANELS];
-    size_t parts = part_count(summing);
-    bool centred = centre_of(summing);
+    size_t parts = part_count(summing), runs = part_words(summing) / run_words(summing),
+           planes = plane_count(summing);
     UNROLL for (size_t part = 0; part < parts; part++) {
-        TileInts totals;
-        multiply_part(summing, tile, part, totals);
-        UNROLL for (size_t r = 0; r < tile.rows; r++) {
-            Floats x_sum = vf_set(parts == 1 ? tile.x[r].sum : tile.x[r].half_sums[part]);
-            Floats x_scale = vf_set(tile.x[r].scale);
-            UNROLL for (size_t p = 0; p < tile.panels; p++) {
-                Floats dot = vf_from_ints(totals[r][p]), *sum = &sums[r * STRIP_PANELS + p];
-                const Unpacked *w = &tile.weights[p];
-                if (summing == SUM_NIBBLES) dot = vf_fma(x_sum, vf_set(-BYTE_CENTRE), dot);
-                Floats term = part ? terms[r][p] : dot;
-                if (!centred) term = multiply_add(w->offset[part], x_sum, term, part == 0);
-                term = terms[r][p] = multiply_add(dot, w->scale[part], term, part == 0 && centred);
-                if (part + 1 == parts) *sum = vf_fma(term, x_scale, *sum);
+        Ints totals[DOT_TILE_ROWS][STRIP_PANELS];
+        UNROLL for (size_t i = 0; i < runs * planes; i++) {
+            multiply_run(summing, weights, x, rows, i / runs, (part * runs + i % runs) * run_words(summing),
+                         totals);
+        }
+        UNROLL for (size_t r = 0; r < rows; r++) {
+            const QuantGroup row = x[r]; /* as far as the compiler knows, writing a sum may change x */
+            UNROLL for (size_t p = 0; p < STRIP_PANELS; p++) {
+                add_part(summing, &terms[r][p], totals[r][p], &weights[p].spans, &row, part);
+                if (part + 1 == parts) sums[r][p] = vf_fma(terms[r][p], vf_set(row.scale), sums[r][p]);
             }
         }
     }
 }
 
-INLINE Floats level_at(const Ints *words, size_t at) {
-    int bits_above = 24 - 8 * (int)(at % 4);
-    Ints on_top = vi_shift_left(words[at / 4], bits_above);
-    return vf_from_ints(DOT_IS_SIGNED ? vi_shift_right_signed(on_top, 24) : vi_shift_right(on_top, 24));
-}
-
-/* Adds one row's outlier, times the one weight that it meets in each panel. */
-INLINE void add_outlier(Summing summing, const Unpacked *weights, const QuantGroup *x, Floats *sums) {
-    size_t at = (size_t)x->outlier_at, part = at * part_count(summing) / GROUP_WEIGHTS;
-    UNROLL for (size_t p = 0; p < STRIP_PANELS; p++) {
-        const Unpacked *w = &weights[p];
-        Floats level = level_at(w->levels[0], at);
-        if (summing == SUM_NIBBLES) level = vf_fma(level_at(w->levels[1], at), vf_set(16), level);
-        Floats weight = centre_of(summing)
-                            ? vf_mul(vf_sub(level, vf_set((float)centre_of(summing))), w->scale[part])
-                            : vf_fma(level, w->scale[part], w->offset[part]);
-        sums[p] = vf_fma(weight, vf_set(x->outlier), sums[p]);
+/* Returns whether any of the rows has an outlier. */
+INLINE bool add_tiles(Summing summing, const Unpacked *weights, const QuantGroup *x, size_t rows,
+                      StripRow *sums) {
+    int32_t places = NO_OUTLIER;
+    for (; rows >= DOT_TILE_ROWS; rows -= DOT_TILE_ROWS, sums += DOT_TILE_ROWS) {
+        add_tile(summing, weights, x, DOT_TILE_ROWS, sums);
+        UNROLL for (size_t r = 0; r < DOT_TILE_ROWS; r++) places &= x++->outlier_at;
     }
-}
-
-/* Takes tiles of `height` rows, a constant, for as long as they fit. Returns the row that it reached. */
-INLINE size_t add_tiles(Summing summing, const Unpacked *weights, const QuantGroup *x, size_t row,
-                        size_t rows, size_t height, Floats *sums) {
-    for (; row + height <= rows; row += height) {
-        add_tile(summing, (Tile){weights, STRIP_PANELS, &x[row], height}, &sums[row * STRIP_PANELS]);
-        UNROLL for (size_t i = 0; i < height; i++) {
-            if (__builtin_expect(x[row + i].outlier_at != NO_OUTLIER, false))
-                add_outlier(summing, weights, &x[row + i], &sums[(row + i) * STRIP_PANELS]);
-        }
+    for (; rows; rows--, sums++) {
+        add_tile(summing, weights, x, 1, sums);
+        places &= x++->outlier_at;
     }
-    return row;
+    return places != NO_OUTLIER;
 }
 
 /* The inner loops of prefill, which all formats share. Out of line, each has the registers to itself. */
 #define DEFINE_ADD_ROWS(SUMMING, name)                                                                       \
-    static __attribute__((noinline, unused)) void add_rows_##name(                                           \
-        const Unpacked *weights, const QuantGroup *x, size_t rows, Floats *sums) {                           \
-        size_t row = add_tiles(SUM_##SUMMING, weights, x, 0, rows, DOT_TILE_ROWS, sums);                     \
-        add_tiles(SUM_##SUMMING, weights, x, row, rows, 1, sums);                                            \
+    static __attribute__((noinline, unused)) bool add_rows_##name(                                           \
+        const Unpacked *weights, const QuantGroup *x, size_t rows, StripRow *sums) {                         \
+        return add_tiles(SUM_##SUMMING, weights, x, rows, sums);                                             \
     }
 SUMMINGS(DEFINE_ADD_ROWS)
 
 #define CALL_ADD_ROWS(SUMMING, name)                                                                         \
-    if (summing == SUM_##SUMMING) add_rows_##name(weights, x, rows, sums);
+    if (summing == SUM_##SUMMING) return add_rows_##name(weights, x, rows, sums);
 
-INLINE void add_rows(Summing summing, const Unpacked weights[STRIP_PANELS], const QuantGroup *x, size_t rows,
-                     Floats *sums) {
+INLINE bool add_rows(Summing summing, const Unpacked weights[STRIP_PANELS], const QuantGroup *x, size_t rows,
+                     StripRow *sums) {
     SUMMINGS(CALL_ADD_ROWS)
+    return false;
+}
+
+INLINE Floats level_at(const Ints *words, size_t at) {
+    Ints on_top = vi_shift_left(words[at / 4], 24 - 8 * (int)(at % 4));
+    return vf_from_ints(DOT_IS_SIGNED ? vi_shift_right_signed(on_top, 24) : vi_shift_right(on_top, 24));
+}
+
+/* Adds one row's outlier, times the one weight that it meets in each panel. */
+static __attribute__((noinline)) void add_outlier(Summing summing, const Unpacked weights[STRIP_PANELS],
+                                                  const QuantGroup *x, StripRow sums) {
+    size_t at = (size_t)x->outlier_at, part = part_count(summing) == 2 && at >= GROUP_WEIGHTS / 2;
+    UNROLL for (size_t p = 0; p < STRIP_PANELS; p++) {
+        const Unpacked *w = &weights[p];
+        Floats level = level_at(w->levels[0], at), scale = w->spans.scale[part];
+        if (summing == SUM_NIBBLES) level = vf_fma(level_at(w->levels[1], at), vf_set(16), level);
+        Floats weight = centre_of(summing) ? vf_mul(vf_sub(level, vf_set((float)centre_of(summing))), scale)
+                                           : vf_fma(level, scale, w->spans.offset[part]);
+        sums[p] = vf_fma(weight, vf_set(x->outlier), sums[p]);
+    }
 }

@@ -12,10 +12,8 @@ typedef int8_t SignedBytes __attribute__((vector_size(VECTOR_BYTES)));
 /* What a block's groups need from outside their own words. A format sets only what it has a use for. */
 typedef struct BlockHead {
     Floats scale[MAX_SPANS_IN_BLOCK], offset[MAX_SPANS_IN_BLOCK];
-    union {
-        Words extras[MAX_BLOCK_GROUPS];
-        Words trits[MAX_BLOCK_GROUPS * GROUP_WORDS];
-    };
+    Words signs[MAX_BLOCK_GROUPS];
+    Words numbers[MAX_BLOCK_GROUPS * GROUP_WORDS]; /* trits, or a grid's points */
 } BlockHead;
 
 /* One group: weight = scale level + offset. The second scale and offset are set only for a span of 16. */
@@ -71,9 +69,7 @@ INLINE void read_scales(const Scheme *scheme, const uint8_t *block, BlockHead *h
     const uint8_t *stream = block + halves_bytes(scheme) * LANES;
     Floats d = scheme->scaling == SCALING_LINEAR ? vf_load_f16(block) : vf_set(1);
     Floats dmin = scheme->has_mins ? vf_load_f16(block + 2 * LANES) : d;
-    if (scheme->coding == CODING_GRID) {
-        head->scale[0] = d;
-    } else if (!scheme->scale_bits) {
+    if (!scheme->scale_bits) {
         head->scale[0] = vf_mul(d, vf_set(scheme->scale_base));
         head->offset[0] = scheme->has_mins ? dmin : vf_mul(d, vf_set(-scheme->scale_base * scheme->centre));
     } else {
@@ -84,13 +80,6 @@ INLINE void read_scales(const Scheme *scheme, const uint8_t *block, BlockHead *h
             Floats min = lane_floats(stream_field(scheme, stream, spans + i, bits));
             head->offset[i] = vf_mul(min, vf_sub(vf_set(0), dmin));
         }
-    }
-}
-
-INLINE void read_extras(const Scheme *scheme, const uint8_t *stream, BlockHead *head) {
-    uint32_t bits = streamed_extras(scheme), groups = block_groups(scheme);
-    UNROLL for (uint32_t i = 0; i < groups; i++) {
-        if (bits) head->extras[i] = stream_field(scheme, stream, i, bits);
     }
 }
 
@@ -105,7 +94,7 @@ INLINE void read_digits(Words stored, size_t count, Words *digits) {
 
 INLINE void read_trits(const Scheme *scheme, const uint8_t *stored, BlockHead *head) {
     size_t whole = scheme->weights / 4 / TRITS_IN_BYTE, left = scheme->weights / 4 % TRITS_IN_BYTE;
-    Words *trits = head->trits;
+    Words *trits = head->numbers;
     fetch_run(stored, codes_bytes(scheme) * LANES, FETCH_AHEAD);
     ROLLED for (size_t i = 0; i < whole; i++, trits += TRITS_IN_BYTE) {
         read_digits(stored_word(stored, i), TRITS_IN_BYTE, trits);
@@ -123,10 +112,59 @@ INLINE size_t head_bytes(const Scheme *scheme) {
     return (size_t)(halves_bytes(scheme) + stream_bytes(scheme)) * LANES;
 }
 
+INLINE const uint8_t *group_words(const Scheme *scheme, const uint8_t *block, size_t group) {
+    return block + head_bytes(scheme) + group * group_bytes(scheme) * LANES;
+}
+
+/* Returns the group's word of signs, and completes its extras. */
+INLINE Words read_signs(const Scheme *scheme, const uint8_t *words, Words *extras) {
+    if (!has_sign_word(scheme)) {
+        Words shared = *extras >> extras_signs_at(scheme);
+        return scheme->signing == SIGNS_BY_POINT ? shared * 0x11111111 : -shared;
+    }
+    Words signs = stored_word(words, group_points(scheme) / 4);
+    if (scheme->signing == SIGNS_EACH) return signs;
+    Words parity = signs;
+    UNROLL for (uint32_t shift = 16; shift >= PARITY_BITS; shift /= 2) parity ^= parity >> shift;
+    parity = lane_field(parity, 0, PARITY_BITS);
+    *extras = *extras << PARITY_BITS | parity;
+    return signs ^ parity;
+}
+
+INLINE void read_points(const Scheme *scheme, const uint8_t *words, Words extras, Words *points) {
+    uint32_t high_bits = scheme->bits - 8, count = group_points(scheme);
+    UNROLL for (uint32_t i = 0; i < count; i++) {
+        Words high = lane_field(extras, extras_points_at(scheme) + i * high_bits, high_bits);
+        points[i] = lane_field(stored_word(words, i / 4), 8 * (i % 4), 8) | high << 8;
+    }
+}
+
+INLINE void read_grid(const Scheme *scheme, const uint8_t *block, BlockHead *head) {
+    uint32_t bits = streamed_extras(scheme), spans = group_spans(scheme);
+    Words all_extras[MAX_BLOCK_GROUPS];
+    UNROLL for (uint32_t i = 0; i < MAX_BLOCK_GROUPS; i++) {
+        all_extras[i] =
+            bits ? stream_field(scheme, block + halves_bytes(scheme) * LANES, i, bits) : (Words){0};
+    }
+    Floats d = vf_load_f16(block);
+    ROLLED for (size_t group = 0; group < MAX_BLOCK_GROUPS; group++) {
+        const uint8_t *words = group_words(scheme, block, group);
+        Words extras = all_extras[group];
+        head->signs[group] = read_signs(scheme, words, &extras);
+        read_points(scheme, words, extras, head->numbers + group * group_points(scheme));
+        UNROLL for (uint32_t i = 0; i < spans; i++) {
+            Words field = lane_field(extras, i * scheme->scale_bits, scheme->scale_bits);
+            head->scale[group * spans + i] = scale_from_field(scheme, d, field);
+        }
+    }
+}
+
 INLINE void read_head(const Scheme *scheme, const uint8_t *block, BlockHead *head) {
     fetch_run(block, head_bytes(scheme), FETCH_AHEAD);
-    read_scales(scheme, block, head);
-    if (scheme->coding == CODING_GRID) read_extras(scheme, block + halves_bytes(scheme) * LANES, head);
+    if (scheme->coding == CODING_GRID)
+        read_grid(scheme, block, head);
+    else
+        read_scales(scheme, block, head);
     if (scheme->coding == CODING_TRITS) read_trits(scheme, block + head_bytes(scheme), head);
 }
 
@@ -149,62 +187,32 @@ INLINE Words code_word(const uint8_t *words, uint32_t bits, size_t i) {
     return bits == 5 ? word | byte_field(stored_word(words, 4), (int)i - 4, 16) : word;
 }
 
-INLINE Words grid_point(const Scheme *scheme, const uint8_t *words, Words extras, uint32_t i) {
-    uint32_t high_bits = scheme->bits - 8;
-    Words point = lane_field(stored_word(words, i / 4), 8 * (i % 4), 8);
-    if (high_bits) point |= lane_field(extras, extras_points_at(scheme) + i * high_bits, high_bits) << 8;
-    return (Words)vi_gather(scheme->grid, (Ints)point);
-}
-
-/* Returns the group's word of signs, and completes its extras. */
-INLINE Words read_signs(const Scheme *scheme, const uint8_t *words, Words *extras) {
-    if (!has_sign_word(scheme)) {
-        Words shared = *extras >> extras_signs_at(scheme);
-        return scheme->signing == SIGNS_BY_POINT ? shared * 0x11111111 : -shared;
-    }
-    Words signs = stored_word(words, group_points(scheme) / 4);
-    if (scheme->signing == SIGNS_EACH) return signs;
-    Words parity = signs;
-    UNROLL for (uint32_t shift = 16; shift >= PARITY_BITS; shift /= 2) parity ^= parity >> shift;
-    parity = lane_field(parity, 0, PARITY_BITS);
-    *extras = *extras << PARITY_BITS | parity;
-    return signs ^ parity;
-}
-
-INLINE void read_grid_group(const Scheme *scheme, const uint8_t *words, const BlockHead *head, size_t group,
-                            Group *out) {
-    Words extras = streamed_extras(scheme) ? head->extras[group] : (Words){0};
-    Words signs = read_signs(scheme, words, &extras);
-    uint32_t points = group_points(scheme) / 4, spans = group_spans(scheme);
+INLINE void read_grid_codes(const Scheme *scheme, const BlockHead *head, size_t group, Words *codes) {
+    uint32_t each = group_points(scheme) / 4;
+    const Words *points = head->numbers + group * group_points(scheme);
     UNROLL for (uint32_t k = 0; k < GROUP_WORDS / 2; k++) {
-        Words eight = (signs << (3 - k)) & (GRID_SIGN * 0x11111111u);
-        UNROLL for (uint32_t i = 0; i < points; i++) {
-            eight |= grid_point(scheme, words, extras, k * points + i) << 4 * i;
-        }
-        out->codes[2 * k] = byte_field(eight, 0, 15);
-        out->codes[2 * k + 1] = byte_field(eight, 4, 15);
-    }
-    UNROLL for (uint32_t i = 0; i < spans; i++) {
-        Words field = lane_field(extras, i * scheme->scale_bits, scheme->scale_bits);
-        out->scale[i] = scale_from_field(scheme, head->scale[0], field);
+        Words eight = (head->signs[group] << (3 - k)) & (GRID_SIGN * 0x11111111u);
+        UNROLL for (uint32_t i = 0; i < each; i++) eight |= (Words)vi_gather(scheme->grid, points++) << 4 * i;
+        codes[2 * k] = byte_field(eight, 0, 15);
+        codes[2 * k + 1] = byte_field(eight, 4, 15);
     }
 }
 
 INLINE void read_group(const Scheme *scheme, const uint8_t *block, const BlockHead *head, size_t group,
                        Group *out) {
-    const uint8_t *words = block + head_bytes(scheme) + group * group_bytes(scheme) * LANES;
+    const uint8_t *words = group_words(scheme, block, group);
     fetch_run(words, group_bytes(scheme) * LANES, FETCH_AHEAD);
     size_t spans = group_spans(scheme), first = scheme->scale_bits ? group * spans : 0;
     if (scheme->coding == CODING_GRID) {
-        read_grid_group(scheme, words, head, group, out);
+        read_grid_codes(scheme, head, group, out->codes);
     } else {
         UNROLL for (size_t i = 0; i < GROUP_WORDS; i++) {
-            out->codes[i] = scheme->coding == CODING_TRITS ? head->trits[group * GROUP_WORDS + i]
+            out->codes[i] = scheme->coding == CODING_TRITS ? head->numbers[group * GROUP_WORDS + i]
                                                            : code_word(words, scheme->bits, i);
         }
-        UNROLL for (size_t i = 0; i < spans; i++) out->scale[i] = head->scale[first + i];
     }
     UNROLL for (size_t i = 0; i < spans; i++) {
+        out->scale[i] = head->scale[first + i];
         out->offset[i] = scheme->has_mins || !scheme->scale_bits
                              ? head->offset[first + i]
                              : vf_mul(out->scale[i], vf_set(-scheme->centre));
