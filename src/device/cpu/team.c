@@ -122,7 +122,8 @@ static void open_gate(Team *team, Gate *gate) {
 
 #ifdef __linux__
 /* Some schedulers wake a thread on its waker's core, and leave the two there for seconds while another core
- * idles. So a thread that finds a teammate on its core steps off it. It is not pinned, and may be moved again. */
+ * idles. So a thread that finds a teammate on its core steps off it. It is not pinned, and may be moved
+ * again. */
 static void keep_apart(Worker *worker) {
     const Team *team = worker->team;
     int core = sched_getcpu();
