@@ -10,7 +10,8 @@
  * Text      is UTF-8, as a pointer and a length. Paths and names end in NUL.
  * Threads   Any thread may use a model and its sessions, one thread to a session at a time. Calls on a model
  *           take turns in the order that they came, so one waits for at most a step of each before it.
- *           Those that take a const model never wait. */
+ *           Those that take a const model never wait. Opening a model and rendering a conversation
+ *           need 1 MiB of stack. */
 #ifndef WEIR_H
 #define WEIR_H
 
@@ -345,7 +346,7 @@ typedef struct weir_generate_options {
     const weir_sampling *sampling; /* the model's */
     uint32_t max_tokens;           /* as many as the context has room for */
     bool has_seed;                 /* without one, each reply differs */
-    bool ignore_eos;
+    bool ignore_eos;               /* unless `output` or `tool_choice` constrains the reply */
     uint64_t seed;
     const weir_text *stop; /* the answer ends before the first of these; they do not apply to reasoning */
     size_t stop_count;

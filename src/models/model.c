@@ -6,8 +6,12 @@
 #include "base/size.h"
 #include "models/loader.h"
 
-extern const Family llama_family, qwen3_family, qwen35_family, qwen35moe_family;
-static const Family *const families[] = {&llama_family, &qwen3_family, &qwen35_family, &qwen35moe_family};
+extern const Family hunyuan_dense_family, llama_family, olmoe_family, qwen2_family, qwen3_family,
+    qwen3moe_family, qwen35_family, qwen35moe_family;
+static const Family *const families[] = {
+    &hunyuan_dense_family, &llama_family,    &olmoe_family,  &qwen2_family,
+    &qwen3_family,         &qwen3moe_family, &qwen35_family, &qwen35moe_family,
+};
 
 static bool family_is(const Family *family, bool gguf, Str name) {
     if (gguf) return str_is(name, family->architecture);

@@ -5,7 +5,7 @@
 static const AttentionStyle attention_style = {
     .rope = {.share = 0.25f, .three_axes = true},
     .head_width = 256,
-    .head_norms = true,
+    .qk_norm = QK_NORM_HEADS,
     .gated = true,
 };
 
@@ -40,7 +40,8 @@ static void build(Loader *loader, Model *model, bool sparse) {
     const int32_t *recurrent = read_layer_kinds(&trunk);
     Attention attention = attention_read(&trunk, attention_style);
     DeltaNet net = delta_net_read(&trunk);
-    Mixture mixture = sparse ? mixture_read(&trunk) : (Mixture){0};
+    Mixture mixture =
+        sparse ? mixture_read(&trunk, (MixtureStyle){.rescale = true, .gated_shared = true}) : (Mixture){0};
     uint32_t inner = sparse ? 0 : feed_forward_read(&trunk);
 
     ValueId x = trunk_embed(&trunk, model);

@@ -30,9 +30,8 @@ BLOCKED_HYBRID = (
     | dict(num_hidden_layers=4, linear_num_value_heads=4, linear_key_head_dim=64, linear_value_head_dim=64)
 )
 BLOCKED_HYBRID["rope_parameters"] = HYBRID["rope_parameters"] | dict(partial_rotary_factor=0.25)
-EXPERTS = dict(
-    num_experts=7, num_experts_per_tok=3, moe_intermediate_size=19, shared_expert_intermediate_size=27
-)
+ROUTED = dict(num_experts=7, num_experts_per_tok=3, moe_intermediate_size=19)
+EXPERTS = ROUTED | dict(shared_expert_intermediate_size=27)
 LLAMA, QWEN3 = ODD | dict(intermediate_size=75, head_dim=12), ODD | dict(intermediate_size=53, head_dim=20)
 
 
@@ -57,6 +56,21 @@ MODELS = {
     ),
     "qwen3": ("qwen3", QWEN3 | dict(tie_word_embeddings=True)),
     "qwen3-yarn": ("qwen3", QWEN3 | rope("yarn", factor=4.0, original_max_position_embeddings=128)),
+    "qwen2": ("qwen2", ODD | dict(hidden_size=60, intermediate_size=75)),
+    "qwen3moe": ("qwen3_moe", QWEN3 | ROUTED | dict(norm_topk_prob=True)),
+    # llama.cpp's converter takes this epsilon, and the next model's base and context, for granted.
+    "olmoe": (
+        "olmoe",
+        ODD
+        | dict(hidden_size=60, num_key_value_heads=6, intermediate_size=19, rms_norm_eps=1e-5)
+        | dict(num_experts=7, num_experts_per_tok=3),
+    ),
+    "hunyuan-dense": (
+        "hunyuan_v1_dense",
+        QWEN3
+        | dict(tie_word_embeddings=True, max_position_embeddings=32768)
+        | dict(rope_parameters=dict(rope_type="dynamic", rope_theta=1e4, alpha=30.0, factor=1.0)),
+    ),
     "qwen35": ("qwen3_5_text", ODD | HYBRID | dict(intermediate_size=61, tie_word_embeddings=True)),
     "qwen35-irregular": (
         "qwen3_5_text",

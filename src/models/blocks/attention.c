@@ -40,6 +40,17 @@ static Projections load_projections(const Trunk *trunk, const Attention *a, uint
     return p;
 }
 
+static void normalise(const Trunk *trunk, const Attention *a, ValueId *q, ValueId *k) {
+    const AttentionStyle *style = &a->style;
+    bool whole = style->qk_norm == QK_NORM_WHOLE;
+    *q = trunk_norm(trunk, *q, "attn_q_norm.weight",
+                    style->hf_q_norm ? style->hf_q_norm : "self_attn.q_norm.weight",
+                    size_product(trunk->loader, whole ? a->heads : 1, a->head_width));
+    *k = trunk_norm(trunk, *k, "attn_k_norm.weight",
+                    style->hf_k_norm ? style->hf_k_norm : "self_attn.k_norm.weight",
+                    size_product(trunk->loader, whole ? a->kv_heads : 1, a->head_width));
+}
+
 ValueId attention_block(const Trunk *trunk, const Attention *a, ValueId x) {
     Loader *loader = trunk->loader;
     Builder *b = &loader->builder;
@@ -51,12 +62,11 @@ ValueId attention_block(const Trunk *trunk, const Attention *a, ValueId x) {
     ValueId k = project(loader, x, p.k);
     ValueId v = project(loader, x, p.v);
     ValueId gate = gated ? project(loader, x, linear_part(loader, p.q, head, width, head, 2 * head)) : 0;
-    if (a->style.head_norms) {
-        q = trunk_norm(trunk, q, "attn_q_norm.weight", "self_attn.q_norm.weight", head);
-        k = trunk_norm(trunk, k, "attn_k_norm.weight", "self_attn.k_norm.weight", head);
-    }
+    QkNorm norm = a->style.qk_norm;
+    if (norm == QK_NORM_HEADS || norm == QK_NORM_WHOLE) normalise(trunk, a, &q, &k);
     q = op_rope(b, q, a->rope);
     k = op_rope(b, k, a->rope);
+    if (norm == QK_NORM_TURNED_HEADS) normalise(trunk, a, &q, &k);
     ValueId mixed = op_attention(b, q, k, v, a->heads, a->kv_heads, 1 / sqrtf((float)head));
     if (gated) mixed = op_gate(b, mixed, gate, ACTIVATION_SIGMOID);
     return project(loader, mixed,

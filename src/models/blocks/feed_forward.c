@@ -33,31 +33,44 @@ ValueId feed_forward_block(const Trunk *trunk, uint32_t inner, ValueId x) {
     return swiglu(trunk, &dense_names, inner, x);
 }
 
-Mixture mixture_read(const Trunk *trunk) {
+Mixture mixture_read(const Trunk *trunk, MixtureStyle style) {
     Loader *loader = trunk->loader;
-    Mixture m;
+    Mixture m = {.rescale = style.rescale};
     m.experts = setting_size(loader, (Key){"expert_count", "num_local_experts|num_experts"}, REQUIRED);
     m.picks = setting_size(loader, (Key){"expert_used_count", "num_experts_per_tok"}, REQUIRED);
-    m.inner = setting_size(loader, (Key){"expert_feed_forward_length", "moe_intermediate_size"}, REQUIRED);
-    m.shared_inner = setting_size(
-        loader, (Key){"expert_shared_feed_forward_length", "shared_expert_intermediate_size"}, REQUIRED);
+    m.inner =
+        style.width_is_dense
+            ? feed_forward_read(trunk)
+            : setting_size(loader, (Key){"expert_feed_forward_length", "moe_intermediate_size"}, REQUIRED);
+    if (style.gated_shared)
+        m.shared_inner = setting_size(
+            loader, (Key){"expert_shared_feed_forward_length", "shared_expert_intermediate_size"}, REQUIRED);
+    if (style.folder_says_rescale && !loader->gguf)
+        m.rescale = json_bool(setting(loader, (Key){NULL, "norm_topk_prob"}), false);
+    if (loader->export && m.rescale != style.rescale)
+        builder_fail(&loader->builder, ERROR_UNSUPPORTED, "GGUF cannot describe its norm_topk_prob");
     if (m.picks > m.experts || m.picks > MAX_PICKS)
         builder_fail(&loader->builder, ERROR_BAD_MODEL, "it cannot route a token to %u of %u experts",
                      m.picks, m.experts);
     return m;
 }
 
+static ValueId shared_expert(const Trunk *trunk, const Mixture *m, ValueId x) {
+    Loader *loader = trunk->loader;
+    Weight to_share = {"ffn_gate_inp_shexp", "mlp.shared_expert_gate", ROLE_EXACT};
+    ValueId share = project(loader, x, load_linear(loader, to_share, trunk->width, 1));
+    return op_gate(&loader->builder, swiglu(trunk, &shared_names, m->shared_inner, x), share,
+                   ACTIVATION_SIGMOID);
+}
+
 ValueId mixture_block(const Trunk *trunk, const Mixture *m, ValueId x) {
     Loader *loader = trunk->loader;
     Builder *b = &loader->builder;
     Weight router = {"ffn_gate_inp", "mlp.gate", ROLE_EXACT};
-    Weight to_share = {"ffn_gate_inp_shexp", "mlp.shared_expert_gate", ROLE_EXACT};
-
     ValueId scores = project(loader, x, load_linear(loader, router, trunk->width, m->experts));
-    ValueId share = project(loader, x, load_linear(loader, to_share, trunk->width, 1));
-    ValueId shared = op_gate(b, swiglu(trunk, &shared_names, m->shared_inner, x), share, ACTIVATION_SIGMOID);
-    ValueId picks = op_route(b, scores, m->picks, (RouteOp){.rescale = true});
+    ValueId shared = m->shared_inner ? shared_expert(trunk, m, x) : 0;
+    ValueId picks = op_route(b, scores, m->picks, (RouteOp){m->rescale});
     ValueId routed =
         op_experts(b, x, picks, load_experts(loader, "mlp.experts", m->experts, trunk->width, m->inner));
-    return op_add(b, routed, shared);
+    return shared ? op_add(b, routed, shared) : routed;
 }

@@ -7,6 +7,7 @@
 /* Folders keep these under either name, and transformers lets the older one win. */
 #define HF_ROPE(name) "rope_scaling." name "|rope_parameters." name
 
+static const Key type_key = {"rope.scaling.type", HF_ROPE("rope_type") "|" HF_ROPE("type")};
 static const Key factor_key = {"rope.scaling.factor", HF_ROPE("factor")};
 static const Key original_context_key = {
     "rope.scaling.original_context_length",
@@ -81,8 +82,7 @@ static float scale_as_yarn(Table t) {
 
 static float apply_scaling(Table t) {
     Loader *loader = t.loader;
-    Str type =
-        json_str(setting(loader, (Key){"rope.scaling.type", HF_ROPE("rope_type") "|" HF_ROPE("type")}));
+    Str type = json_str(setting(loader, type_key));
     Weight stored_divisors = {"rope_freqs.weight"};
     if (loader->gguf && has_vector(loader, stored_divisors)) {
         const float *divisors = load_vector(loader, stored_divisors, t.pairs, 1);
@@ -115,6 +115,17 @@ static void deal_axes(Loader *loader, uint8_t *axis, uint32_t pairs) {
     for (uint32_t i = 0; i < pairs; i++) axis[i] = (int32_t)(i / 3) < sections[i % 3] ? i % 3 : 0;
 }
 
+static double read_base(Loader *loader, RopeStyle style, uint32_t head_width) {
+    Key key = {"rope.freq_base", HF_ROPE("rope_theta") "|rope_theta"}, alpha_key = {NULL, HF_ROPE("alpha")};
+    if (!style.base_by_alpha || !setting(loader, alpha_key) ||
+        !str_is(json_str(setting(loader, type_key)), "dynamic"))
+        return setting_float(loader, key, 10000);
+    /* GGUF stores the outcome. */
+    double rise = pow(setting_float(loader, alpha_key, REQUIRED), head_width / (head_width - 2.0));
+    return setting_float(loader, (Key){key.gguf},
+                         (float)(setting_float(loader, (Key){NULL, key.hf}, 10000) * rise));
+}
+
 RopeOp rope_read(Loader *loader, RopeStyle style, uint32_t head_width) {
     Key share_key = {NULL, HF_ROPE("partial_rotary_factor") "|partial_rotary_factor"};
     double share = style.share > 0 ? json_number(setting(loader, share_key), style.share) : 1;
@@ -125,7 +136,7 @@ RopeOp rope_read(Loader *loader, RopeStyle style, uint32_t head_width) {
                      head_width);
 
     Table table = {loader, .pairs = turning / 2};
-    table.base = setting_float(loader, (Key){"rope.freq_base", HF_ROPE("rope_theta") "|rope_theta"}, 10000);
+    table.base = read_base(loader, style, head_width);
     table.frequency = builder_alloc(&loader->builder, table.pairs, sizeof(float));
     uint8_t *axis = builder_alloc(&loader->builder, table.pairs, 1);
     if (!table.frequency || !axis) return (RopeOp){0};

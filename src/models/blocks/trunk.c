@@ -51,18 +51,21 @@ void trunk_head(const Trunk *trunk, ValueId x, Model *model) {
     model->candidates = builder_tap(b, op_top(b, model->logits, MIN(model->vocabulary, MAX_PICKS)));
 }
 
-void plain_transformer(Loader *loader, Model *model, AttentionStyle style) {
+void plain_transformer(Loader *loader, Model *model, AttentionStyle style,
+                       const MixtureStyle *mixture_style) {
     Builder *b = &loader->builder;
     Trunk trunk = trunk_read(loader, model);
     Attention attention = attention_read(&trunk, style);
-    uint32_t inner = feed_forward_read(&trunk);
+    Mixture mixture = mixture_style ? mixture_read(&trunk, *mixture_style) : (Mixture){0};
+    uint32_t inner = mixture_style ? 0 : feed_forward_read(&trunk);
 
     ValueId x = trunk_embed(&trunk, model);
     for (uint32_t layer = 0; layer < trunk.layers && loader_enter_layer(loader, layer); layer++) {
         ValueId h = trunk_norm(&trunk, x, "attn_norm.weight", "input_layernorm.weight", trunk.width);
         x = op_add(b, x, attention_block(&trunk, &attention, h));
         h = trunk_norm(&trunk, x, "ffn_norm.weight", "post_attention_layernorm.weight", trunk.width);
-        x = op_add(b, x, feed_forward_block(&trunk, inner, h));
+        x = op_add(b, x,
+                   mixture_style ? mixture_block(&trunk, &mixture, h) : feed_forward_block(&trunk, inner, h));
     }
     trunk_head(&trunk, x, model);
 }
