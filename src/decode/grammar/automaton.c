@@ -113,9 +113,9 @@ typedef struct Product {
 } Product;
 
 static void add_cuts(Product *p) {
-    for (size_t i = 0; i < p->threads.waiting.count && builder_ok(p->draft.builder); i++) {
+    for (size_t i = 0; i < p->threads.chars.count && builder_ok(p->draft.builder); i++) {
         Ranges ranges =
-            rule_ranges(p->threads.grammar, thread_cell(&p->threads, p->threads.waiting.at[i])->rule);
+            rule_ranges(p->threads.grammar, thread_cell(&p->threads, p->threads.chars.at[i])->rule);
         for (size_t at = 0; at < ranges.count; at++) words_add(&p->cuts, ranges.at[at] + at % 2);
         draft_spend(&p->draft, ranges.count);
     }
@@ -130,7 +130,7 @@ static void expand_state(Product *p, uint32_t state) {
         p->threads.work = 0;
         threads_expand(&p->threads, part + 1, part[0]);
         may_end &= p->threads.may_end == p->conditions->at[i + 1];
-        add_counted(&p->waiting, &p->threads.waiting);
+        add_counted(&p->waiting, &p->threads.chars);
         if (draft_spend(&p->draft, WORK_PER_VISIT * p->threads.work)) add_cuts(p);
     }
     words_make_set(&p->cuts);
@@ -232,7 +232,7 @@ bool rule_matches(GrammarBuilder *builder, Rule rule, Str text) {
     words_add(&now, thread_make(&threads, (Cell){rule}));
     threads_expand(&threads, now.at, now.count);
     for (size_t at = 0; at < text.size && now.count && threads.work <= threads.work_limit;) {
-        take_character(&threads, threads.waiting.at, threads.waiting.count, utf8_next(text, &at), &now);
+        take_character(&threads, threads.chars.at, threads.chars.count, utf8_next(text, &at), &now);
         threads_expand(&threads, now.at, now.count);
     }
     if (now.failed || threads_out_of_memory(&threads)) (void)builder_fail_memory(builder);

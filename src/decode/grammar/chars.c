@@ -67,6 +67,18 @@ bool ranges_contain(Ranges ranges, uint32_t code_point) {
     return at < ranges.count && ranges.at[at] <= code_point;
 }
 
+uint32_t ranges_compare(Ranges ranges, Ranges others) {
+    uint32_t found = 0;
+    for (size_t i = 0; i < others.count; i += 2) {
+        uint32_t first = others.at[i], last = others.at[i + 1];
+        size_t at = ranges_find(ranges, first);
+        bool meets = at < ranges.count && ranges.at[at] <= last;
+        if (meets) found |= SOME_INSIDE;
+        if (!meets || ranges.at[at] > first || ranges.at[at + 1] < last) found |= SOME_OUTSIDE;
+    }
+    return found;
+}
+
 Ranges rule_ranges(const Grammar *grammar, Rule rule) {
     return (Ranges){(const uint32_t *)rule_fields(grammar, rule) + 1, rule_field_count(grammar, rule) - 1};
 }

@@ -31,3 +31,7 @@ typedef struct Ranges {
 /* Those of a KIND_CHARS rule. */
 Ranges rule_ranges(const Grammar *grammar, Rule rule);
 bool ranges_contain(Ranges ranges, uint32_t code_point);
+
+enum { SOME_INSIDE = 1, SOME_OUTSIDE = 2 };
+/* Which of the two holds for the characters of `others`; it may be both. */
+uint32_t ranges_compare(Ranges ranges, Ranges others);

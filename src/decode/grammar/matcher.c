@@ -8,7 +8,8 @@ enum {
     CACHED_MASKS = 32,
     OWN_SLICES = 4,
     WORTH_CACHING = 1000, /* trie nodes */
-    WORTH_SLICING = 30000
+    WORTH_SLICING = 30000,
+    WORTH_UNCOUNTING = 3 /* characters of slack */
 };
 
 typedef struct CachedMask {
@@ -54,9 +55,7 @@ static State current(const Matcher *m) {
     return m->held[m->position % HISTORY];
 }
 
-/* Begins a call from outside. */
-static void prepare(Matcher *m) {
-    states_allow_work(&m->states);
+static void make_room(Matcher *m) {
     if (states_are_crowded(&m->states)) states_collect(&m->states, m->held, HISTORY);
 }
 
@@ -77,7 +76,7 @@ static State step(Matcher *m, size_t depth, uint8_t byte) {
 static State after_token(Matcher *m, int32_t token) {
     const TokenTrie *trie = m->trie;
     if (token < 0 || (uint32_t)token >= trie->size) return STATE_DEAD;
-    prepare(m);
+    make_room(m);
     State *state = m->held + HISTORY;
     *state = trie->ranks[token] ? current(m) : STATE_DEAD;
     for (size_t i = 0; *state != STATE_DEAD && i < trie->sorted[trie->ranks[token] - 1].size; i++)
@@ -94,6 +93,7 @@ bool matcher_accept(Matcher *matcher, int32_t token, Error *error) {
     if (!check_health(matcher, error)) return false;
     if (state == STATE_DEAD)
         return fail(error, ERROR_INVALID_ARGUMENT, "the grammar does not allow token %d here", (int)token);
+    states_earn_work(&matcher->states);
     matcher->held[++matcher->position % HISTORY] = state;
     matcher->furthest = MAX(matcher->furthest, matcher->position);
     return true;
@@ -107,7 +107,7 @@ bool matcher_rollback(Matcher *matcher, size_t count) {
 }
 
 bool matcher_may_end(Matcher *matcher) {
-    prepare(matcher);
+    make_room(matcher);
     return states_info(&matcher->states, current(matcher))->may_end;
 }
 
@@ -115,19 +115,24 @@ bool matcher_must_end(Matcher *matcher) {
     return matcher_may_end(matcher) && !states_info(&matcher->states, current(matcher))->waiting_count;
 }
 
-/* Adds the allowed tokens of `trie`, and returns how many nodes that took. */
-static size_t walk(Matcher *m, Trie trie, uint32_t *mask) {
+/* The state whose mask is being made, which is where walks begin. */
+static State subject(const Matcher *m) {
+    return m->held[HISTORY];
+}
+
+/* Adds the allowed tokens of `trie`, or at least those longer than `known` characters. Returns how many nodes
+ * that took. */
+static size_t walk(Matcher *m, Trie trie, uint32_t known, uint32_t *mask) {
     State *path = m->held + HISTORY;
-    path[0] = current(m);
     size_t visited = 0;
     for (size_t at = 0; at < trie.count; visited++) {
-        TrieNode node = trie.nodes[at];
-        State to = step(m, node.depth, node.byte);
+        const TrieNode *node = &trie.nodes[at];
+        State to = node->longest > known ? step(m, node->depth, node->byte) : STATE_DEAD;
         if (to == STATE_DEAD) {
-            at = node.after;
+            at = node->after;
         } else {
-            path[node.depth + 1] = to;
-            mask[node.token / 32] |= (uint32_t)node.has_token << node.token % 32;
+            path[node->depth + 1] = to;
+            mask[node->token / 32] |= (uint32_t)node->has_token << node->token % 32;
             at++;
         }
     }
@@ -135,10 +140,10 @@ static size_t walk(Matcher *m, Trie trie, uint32_t *mask) {
 }
 
 static uint32_t reach(Matcher *m, Alphabet alphabet) {
-    return reach_length(&m->states, current(m), alphabet, ++m->searches);
+    return reach_length(&m->states, subject(m), alphabet, ++m->searches);
 }
 
-/* A slice that fits the current state, and up to what length. `letters` are those that repeat there. */
+/* A slice that fits the subject, and up to what length. `letters` are those that repeat there. */
 static const Slice *find_slice(Matcher *m, Alphabet letters, uint32_t *length) {
     for (size_t i = 0; i < COMMON_SLICES + OWN_SLICES; i++) {
         const Slice *slice = i < COMMON_SLICES ? &m->trie->slices[i] : &m->slices[i - COMMON_SLICES];
@@ -161,43 +166,60 @@ static void consider_slice(Matcher *m, Alphabet letters) {
     if (!slice_open(slice, m->trie, letters)) slice_close(slice);
 }
 
-/* Sets `mask` to the tokens whose bytes are allowed, and returns the cost in trie nodes. */
-static size_t compute_text_mask(Matcher *m, uint32_t *mask) {
+/* Completes a mask that is right for the tokens of up to `known` characters and has none of the others.
+ * Returns the cost in trie nodes. */
+static size_t complete_mask(Matcher *m, uint32_t known, uint32_t *mask) {
     const TokenTrie *trie = m->trie;
-    Alphabet letters = reach_repeating_letters(&m->states, current(m));
+    if (known == SLICE_MAX_LENGTH) return walk(m, trie->slices[0].rest, known, mask);
+    Alphabet letters = reach_repeating_letters(&m->states, subject(m));
     uint32_t length = 0;
     const Slice *slice = find_slice(m, letters, &length);
     if (slice) {
         const uint32_t *short_enough = trie->no_more + length * trie->mask_words;
         for (size_t i = 0, words = trie->mask_words; i < words; i++)
-            mask[i] = slice->mask[i] & short_enough[i];
-        return walk(m, slice->rest, mask);
+            mask[i] |= slice->mask[i] & short_enough[i];
+        return walk(m, slice->rest, known, mask);
     }
-    memset(mask, 0, trie->mask_words * sizeof *mask);
-    size_t cost = walk(m, trie->all, mask);
+    size_t cost = walk(m, trie->all, known, mask);
     if (cost >= WORTH_SLICING) consider_slice(m, letters);
     return cost;
 }
 
-static void text_mask(Matcher *m, uint32_t *mask) {
+static void whole_mask(Matcher *m, State state, uint32_t *mask) {
     size_t bytes = m->trie->mask_words * sizeof *mask;
     for (size_t i = 0; i < CACHED_MASKS; i++) {
         const CachedMask *cached = &m->masks[i];
-        if (cached->state == current(m) && cached->generation == m->states.generation) {
+        if (cached->state == state && cached->generation == m->states.generation) {
             memcpy(mask, cached->mask, bytes);
             return;
         }
     }
-    if (compute_text_mask(m, mask) < WORTH_CACHING) return;
+    m->held[HISTORY] = state;
+    memset(mask, 0, bytes);
+    if (complete_mask(m, 0, mask) < WORTH_CACHING) return;
     CachedMask *cached = &m->masks[m->masks_made++ % CACHED_MASKS];
     if (!cached->mask) cached->mask = mem_alloc(bytes, 1);
     if (cached->mask)
-        *cached = (CachedMask){current(m), m->states.generation, memcpy(cached->mask, mask, bytes)};
+        *cached = (CachedMask){subject(m), m->states.generation, memcpy(cached->mask, mask, bytes)};
+}
+
+/* Sets `mask` to the tokens whose bytes are allowed. */
+static void text_mask(Matcher *m, uint32_t *mask) {
+    uint32_t slack;
+    State uncounted = states_uncounted(&m->states, current(m), &slack);
+    bool borrows = uncounted != current(m) && slack >= WORTH_UNCOUNTING;
+    whole_mask(m, borrows ? uncounted : current(m), mask);
+    if (!borrows) return;
+    uint32_t known = MIN(slack, SLICE_MAX_LENGTH);
+    const uint32_t *short_enough = m->trie->no_more + known * m->trie->mask_words;
+    for (size_t i = 0, words = m->trie->mask_words; i < words; i++) mask[i] &= short_enough[i];
+    m->held[HISTORY] = current(m);
+    complete_mask(m, known, mask);
 }
 
 bool matcher_mask(Matcher *matcher, uint32_t *mask, Error *error) {
     const TokenTrie *trie = matcher->trie;
-    prepare(matcher);
+    make_room(matcher);
     text_mask(matcher, mask);
     const StateInfo *info = states_info(&matcher->states, current(matcher));
     for (uint32_t i = 0; i < info->waiting_count; i++) {

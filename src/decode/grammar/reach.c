@@ -1,7 +1,5 @@
 #include "decode/grammar/reach.h"
 
-#include "base/size.h"
-
 enum { MAX_SEARCHED = 256 };
 
 /* A breadth-first search, a character at a time. */
@@ -39,38 +37,13 @@ static void try_move(Search *search, State to) {
     if (to > STATE_DEAD) arrive(search, to);
 }
 
-/* Whether all the characters from `first` to `last`, or what is left of them, lead to the state `*to`, which
- * the first one sets. An empty `first` or `last` leaves that side open. */
-static bool lead_alike(States *states, State from, Str first, Str last, size_t size, State *to) {
-    if (!size || from == STATE_DEAD) {
-        if (*to == STATE_UNKNOWN) *to = from;
-        return *to == from;
-    }
-    uint32_t low = first.size ? (uint8_t)first.data[0] : 0x80,
-             high = last.size ? (uint8_t)last.data[0] : 0xBF;
-    State checked = STATE_UNKNOWN;
-    for (uint32_t byte = low; byte <= high; byte++) {
-        State next = states_move(states, from, byte);
-        if (next == checked) continue;
-        Str floor = first.size && byte == low ? str_slice(first, 1, size) : STR("");
-        Str ceiling = last.size && byte == high ? str_slice(last, 1, size) : STR("");
-        if (!lead_alike(states, next, floor, ceiling, size - 1, to)) return false;
-        if (!floor.size && !ceiling.size) checked = next;
-    }
-    return true;
-}
-
-/* The state that every wide letter leads to, or STATE_UNKNOWN if they differ. */
 static State move_wide(States *states, State from) {
-    if (states->infos[from].tried_wide) return states->infos[from].after_wide;
-    State to = STATE_UNKNOWN;
-    bool alike = true;
-    for (size_t i = 0; alike && i < WIDE_RANGES; i++) {
-        Str first = str_from(wide_letters[i][0]);
-        alike = lead_alike(states, from, first, str_from(wide_letters[i][1]), first.size, &to);
+    if (!states->infos[from].tried_wide) {
+        State to = states_move_wide(states, from, wide_letters);
+        states->infos[from].tried_wide = true;
+        states->infos[from].after_wide = to;
     }
-    states->infos[from].tried_wide = true;
-    return states->infos[from].after_wide = alike ? to : STATE_UNKNOWN;
+    return states->infos[from].after_wide;
 }
 
 static void try_alphabet(Search *search, State from, Alphabet alphabet) {

@@ -2,7 +2,9 @@
 
 #include "base/size.h"
 
-enum { CROWDED_BYTES = 8 << 20, CROWDED_STATES = 1 << 14, MAX_BYTES = 256 << 20, WORK_ALLOWANCE = 1 << 23 };
+enum { CROWDED_BYTES = 8 << 20, CROWDED_STATES = 1 << 14, MAX_BYTES = 128 << 20 };
+/* In cells visited: what one token may take, and what tokens may take on average. */
+enum { WORK_AT_ONCE = 1 << 22, WORK_PER_TOKEN = 1 << 18 };
 
 static size_t bytes_held(const States *s) {
     return interner_bytes(&s->threads.cells) + interner_bytes(&s->sets) + s->arena.total +
@@ -37,6 +39,7 @@ static State make_state(States *s) {
 static bool open_empty(States *s, const Grammar *grammar) {
     *s = (States){0};
     threads_open(&s->threads, grammar, false);
+    s->threads.work_limit = WORK_AT_ONCE;
     words_add(&s->scratch, UINT32_MAX); /* no real set, so it can hold the number of STATE_UNKNOWN */
     make_state(s);
     make_state(s);
@@ -58,8 +61,13 @@ void states_close(States *states) {
     words_free(&states->scratch);
 }
 
-void states_allow_work(States *states) {
-    states->threads.work_limit = states->threads.work + WORK_ALLOWANCE;
+void states_earn_work(States *states) {
+    Threads *threads = &states->threads;
+    threads->work_limit = MIN(threads->work_limit + WORK_PER_TOKEN, threads->work + WORK_AT_ONCE);
+}
+
+static uint8_t literal_byte(const Grammar *grammar, const Cell *cell) {
+    return ((const uint8_t *)rule_fields(grammar, cell->rule))[sizeof(uint32_t) + cell->count];
 }
 
 /* The bytes that a waiting thread takes. `room` may be used to hold them. */
@@ -69,7 +77,7 @@ static const uint32_t *awaited_bytes(const States *s, const Cell *cell, uint32_t
     if (kind == KIND_BYTES) return fields;
     memset(room, 0, 8 * sizeof *room);
     if (kind == KIND_LITERAL) {
-        uint8_t byte = ((const uint8_t *)(fields + 1))[cell->count];
+        uint8_t byte = literal_byte(s->threads.grammar, cell);
         room[byte / 32] = 1u << byte % 32;
     }
     return room;
@@ -89,12 +97,14 @@ const StateInfo *states_info(States *states, State state) {
     Threads *threads = &states->threads;
     threads_expand(threads, states->sets.entries[state].words, states->sets.entries[state].count);
     size_t count = threads->waiting.count;
-    Thread *waiting = ARENA_NEW(&states->arena, Thread, MAX(count, 1));
+    words_append(&threads->waiting, threads->chars.at, threads->chars.count);
+    Thread *waiting = ARENA_NEW(&states->arena, Thread, MAX(threads->waiting.count, 1));
     if (!waiting) states->failure = ERROR_OUT_OF_MEMORY;
     if (!waiting || !is_healthy(states)) return &failed;
-    if (count) memcpy(waiting, threads->waiting.at, count * sizeof *waiting);
+    if (count) memcpy(waiting, threads->waiting.at, threads->waiting.count * sizeof *waiting);
     info->waiting = waiting;
     info->waiting_count = count;
+    info->chars_count = threads->chars.count;
     info->may_end = threads->may_end;
     return info;
 }
@@ -125,6 +135,53 @@ State states_find_move(States *states, State from, uint8_t byte) {
     State to = states->scratch.count || states->scratch.failed ? make_state(states) : STATE_DEAD;
     set_moves(states->moves[from], alike, to);
     return to;
+}
+
+State states_move_wide(States *states, State from, Ranges characters) {
+    const Grammar *grammar = states->threads.grammar;
+    const StateInfo *info = states_info(states, from);
+    bool alike = true;
+    for (uint32_t i = 0; alike && i < info->waiting_count + info->chars_count; i++) {
+        const Cell *cell = thread_cell(&states->threads, info->waiting[i]);
+        if (rule_kind(grammar, cell->rule) == KIND_LITERAL) alike = literal_byte(grammar, cell) < 0x80;
+        if (rule_kind(grammar, cell->rule) != KIND_CHARS) continue;
+        uint32_t found = ranges_compare(rule_ranges(grammar, cell->rule), characters);
+        if (found == SOME_INSIDE) words_add(&states->scratch, cell->next);
+        alike = found != (SOME_INSIDE | SOME_OUTSIDE);
+    }
+    if (alike) return make_state(states);
+    states->scratch.count = 0;
+    return STATE_UNKNOWN;
+}
+
+/* If the cell counts characters, moves it back to the start of its stretch: that below the minimum, or that
+ * above it. Returns how many more characters are sure to keep both versions in that stretch. */
+static uint32_t uncount(const Grammar *grammar, Cell *cell) {
+    const Repeat *repeat = rule_fields(grammar, cell->rule);
+    const Automaton *automaton = rule_fields(grammar, cell->rule);
+    RuleKind kind = rule_kind(grammar, cell->rule);
+    uint32_t count = cell->count;
+    if (kind == KIND_REPEAT && rule_kind(grammar, repeat->body) == KIND_CHARS) {
+        cell->count = count < repeat->min ? 0 : repeat->min;
+        if (cell->count != count) return (count < repeat->min ? repeat->min - 1 : repeat->max) - count;
+    } else if (kind == KIND_AUTOMATON && count > automaton->min) {
+        /* No state is further from an end than there are states. */
+        cell->count = automaton->min;
+        return automaton->max - count - MIN(automaton->max - count, automaton->states);
+    }
+    return UINT32_MAX;
+}
+
+State states_uncounted(States *states, State state, uint32_t *slack) {
+    Interned set = states->sets.entries[state];
+    *slack = UINT32_MAX;
+    for (uint32_t i = 0; i < set.count; i++) {
+        Cell cell = *thread_cell(&states->threads, set.words[i]);
+        uint32_t room = uncount(states->threads.grammar, &cell);
+        *slack = MIN(*slack, room);
+        words_add(&states->scratch, thread_make(&states->threads, cell));
+    }
+    return make_state(states);
 }
 
 int32_t states_awaited_token(const States *states, Thread thread) {

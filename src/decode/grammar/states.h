@@ -2,6 +2,7 @@
  * so one table serves for tokens that end a string, close two objects and begin a key. */
 #pragma once
 
+#include "decode/grammar/chars.h"
 #include "decode/grammar/threads.h"
 
 typedef uint16_t State;
@@ -9,8 +10,8 @@ typedef uint16_t State;
 enum { STATE_UNKNOWN, STATE_DEAD };
 
 typedef struct StateInfo {
-    const Thread *waiting; /* NULL until the state is expanded */
-    uint32_t waiting_count;
+    const Thread *waiting;               /* NULL until the state is expanded */
+    uint32_t waiting_count, chars_count; /* Threads.chars follow Threads.waiting */
     bool may_end;
     /* Notes that reach.c keeps. */
     bool tried_wide;
@@ -35,8 +36,9 @@ typedef struct States {
 State states_open(States *states, const Grammar *grammar);
 void states_close(States *states);
 
-/* Gives a fresh allowance of work; a grammar that needs more fails with ERROR_UNSUPPORTED. */
-void states_allow_work(States *states);
+/* Adds to the allowance of work, as each token does. A grammar that uses it up fails with ERROR_UNSUPPORTED.
+ */
+void states_earn_work(States *states);
 
 State states_find_move(States *states, State from, uint8_t byte);
 
@@ -44,6 +46,13 @@ static inline State states_move(States *states, State from, uint8_t byte) {
     State to = states->moves[from][byte];
     return to != STATE_UNKNOWN ? to : states_find_move(states, from, byte);
 }
+
+/* The state that all these characters, none of them ASCII, lead to; STATE_UNKNOWN if they may differ. */
+State states_move_wide(States *states, State from, Ranges characters);
+
+/* A state that treats texts of up to `*slack` characters just as `state` does, but has forgotten how many
+ * came before them. All the places in a string of bounded length share one, and so they share its mask. */
+State states_uncounted(States *states, State state, uint32_t *slack);
 
 /* The expanded state; the pointer lasts until the next move. */
 const StateInfo *states_info(States *states, State state);

@@ -16,11 +16,12 @@ void threads_close(Threads *threads) {
     words_free(&threads->pending);
     words_free(&threads->calls);
     words_free(&threads->waiting);
+    words_free(&threads->chars);
 }
 
 bool threads_out_of_memory(const Threads *threads) {
     return threads->cells.failed || threads->pending.failed || threads->calls.failed ||
-           threads->waiting.failed;
+           threads->waiting.failed || threads->chars.failed;
 }
 
 Thread thread_make(Threads *threads, Cell cell) {
@@ -135,7 +136,7 @@ static void expand_cell(Threads *t, Thread thread) {
         break;
     }
     case KIND_CHARS:
-        if (t->by_character) words_add(&t->waiting, thread);
+        words_add(&t->chars, thread);
         if (!t->by_character) enter(t, rule_link(t->grammar, cell->rule), cell->next);
         break;
     case KIND_REPEAT: expand_repeat(t, cell, fields); break;
@@ -162,7 +163,7 @@ static void make_calls(Threads *t) {
 
 void threads_expand(Threads *threads, const Thread *from, size_t count) {
     threads->epoch++;
-    threads->pending.count = threads->calls.count = threads->waiting.count = 0;
+    threads->pending.count = threads->calls.count = threads->waiting.count = threads->chars.count = 0;
     threads->may_end = false;
     for (size_t i = count; i-- > 0;) visit(threads, from[i]);
     while (threads->pending.count && threads->work <= threads->work_limit) {

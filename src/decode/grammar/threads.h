@@ -19,11 +19,12 @@ typedef struct Cell {
 
 typedef struct Threads {
     const Grammar *grammar;
-    bool by_character; /* threads wait at KIND_CHARS rules, not at their bytes */
+    bool by_character; /* threads stop at KIND_CHARS rules, and do not go on to their bytes */
     Interner cells;
     uint32_t epoch; /* marks the cells that this expansion has met */
     Words pending, calls;
-    Words waiting; /* after threads_expand, the threads that wait for input */
+    Words waiting; /* after threads_expand, the threads that wait for a byte or a token */
+    Words chars;   /* those that came to a KIND_CHARS rule */
     bool may_end;  /* and whether any finished */
     uint64_t work; /* cells visited; an expansion stops early once this passes `work_limit` */
     uint64_t work_limit;

@@ -17,31 +17,21 @@ static int compare_spelled(const void *left, const void *right) {
     return str_compare((Str){a->bytes, a->size}, (Str){b->bytes, b->size});
 }
 
-const char *const wide_letters[WIDE_RANGES][2] = {
-    {"\xC2\x80", "\xC2\x9F"}, {u8"\u00A1", u8"\u07FF"},         {u8"\u0800", u8"\u167F"},
-    {u8"\u1681", u8"\u1FFF"}, {u8"\u200B", u8"\u2027"},         {u8"\u2030", u8"\u205E"},
-    {u8"\u2060", u8"\u2FFF"}, {u8"\u3001", u8"\uD7FF"},         {u8"\uE000", u8"\uFEFE"},
-    {u8"\uFF00", u8"\uFFFF"}, {u8"\U00010000", u8"\U0010FFFF"},
-};
+static const uint32_t wide_ranges[] = {0x80,   0x9F,   0xA1,   0x167F, 0x1681, 0x1FFF,
+                                       0x200B, 0x2027, 0x2030, 0x205E, 0x2060, 0x2FFF,
+                                       0x3001, 0xD7FF, 0xE000, 0xFEFE, 0xFF00, LAST_CODE_POINT};
+const Ranges wide_letters = {wide_ranges, COUNT_OF(wide_ranges)};
 
-static uint32_t letter_of(int32_t code_point, Str bytes) {
-    if (code_point < 0x80) return code_point < FIRST_ASCII_LETTER ? LETTER_IRREGULAR : code_point;
-    for (size_t i = 0; i < WIDE_RANGES; i++)
-        if (str_compare(bytes, str_from(wide_letters[i][1])) <= 0)
-            return str_compare(bytes, str_from(wide_letters[i][0])) >= 0 ? LETTER_WIDE : LETTER_IRREGULAR;
-    return LETTER_IRREGULAR;
+static uint32_t letter_of(int32_t c) {
+    if (c < 0x80) return c < FIRST_ASCII_LETTER ? LETTER_IRREGULAR : c;
+    return ranges_contain(wide_letters, c) ? LETTER_WIDE : LETTER_IRREGULAR;
 }
 
-/* Sets the token's alphabet, and returns its length in characters. */
-static size_t survey(Spelled *token) {
-    size_t length = 0;
-    for (size_t at = 0; at < token->size; length++) {
-        size_t begin = at;
-        int32_t c = utf8_next((Str){token->bytes, token->size}, &at);
-        alphabet_add(&token->alphabet, letter_of(c, (Str){token->bytes + begin, at - begin}));
-    }
-    if (length > SLICE_MAX_LENGTH) alphabet_add(&token->alphabet, LETTER_IRREGULAR);
-    return length;
+/* Sets the token's alphabet and length. */
+static void survey(Spelled *token) {
+    for (size_t at = 0; at < token->size && token->length <= SLICE_MAX_LENGTH; token->length++)
+        alphabet_add(&token->alphabet, letter_of(utf8_next((Str){token->bytes, token->size}, &at)));
+    if (token->length > SLICE_MAX_LENGTH) alphabet_add(&token->alphabet, LETTER_IRREGULAR);
 }
 
 static bool gather_tokens(TokenTrie *trie, const Tokenizer *tokenizer) {
@@ -49,7 +39,7 @@ static bool gather_tokens(TokenTrie *trie, const Tokenizer *tokenizer) {
     for (uint32_t token = 0; token < trie->size; token++) {
         Str text = text_of(tokenizer, token);
         if (tokenizer_is_end(tokenizer, token)) mask_add(trie->ends, token);
-        if (text.size) trie->sorted[trie->sorted_count++] = (Spelled){{{0}}, text.data, text.size, token};
+        if (text.size) trie->sorted[trie->sorted_count++] = (Spelled){{{0}}, text.data, token, text.size};
         trie->longest = MAX(trie->longest, text.size);
         total += text.size;
     }
@@ -61,7 +51,8 @@ static bool gather_tokens(TokenTrie *trie, const Tokenizer *tokenizer) {
         token->bytes = memcpy(next, token->bytes, token->size);
         next += token->size;
         trie->ranks[token->token] = rank + 1;
-        for (size_t length = survey(token); length <= SLICE_MAX_LENGTH; length++)
+        survey(token);
+        for (size_t length = token->length; length <= SLICE_MAX_LENGTH; length++)
             mask_add(trie->no_more + length * trie->mask_words, token->token);
     }
     return true;
@@ -91,6 +82,8 @@ static bool write_token(TrieWriter *w, const Spelled *token) {
         trie->nodes[trie->count++] =
             (TrieNode){0, token->token, depth, token->bytes[depth], depth + 1 == token->size};
     }
+    while (depth-- > 0 && trie->nodes[w->path[depth]].longest < token->length)
+        trie->nodes[w->path[depth]].longest = token->length;
     w->last = *token;
     return true;
 }

@@ -1,6 +1,7 @@
 /* The inside of a TokenTrie. */
 #pragma once
 
+#include "decode/grammar/chars.h"
 #include "decode/grammar/matcher.h"
 
 /* Nodes lie in depth-first order, so a walk reads them front to back and jumps over what is ruled out. */
@@ -9,7 +10,8 @@ typedef struct TrieNode {
     uint32_t token;
     uint16_t depth; /* the bytes before this one */
     uint8_t byte;
-    bool has_token;
+    uint8_t has_token : 1;
+    uint8_t longest : 7; /* as Spelled.length, among the tokens here and below */
 } TrieNode;
 
 typedef struct Trie {
@@ -25,10 +27,8 @@ typedef struct Alphabet {
 
 enum { LETTER_WIDE, LETTER_IRREGULAR, FIRST_ASCII_LETTER, LETTER_COUNT = 128 };
 
-/* The wide letters: all of non-ASCII but its white space, which . and \S treat differently. Each range is
- * given by its first and last character, which have the same length in UTF-8. */
-enum { WIDE_RANGES = 11 };
-extern const char *const wide_letters[WIDE_RANGES][2];
+/* The wide letters: all of non-ASCII but its white space, which . and \S treat differently. */
+extern const Ranges wide_letters;
 
 static inline bool alphabet_has(Alphabet alphabet, uint32_t letter) {
     return alphabet.bits[letter / 64] >> letter % 64 & 1;
@@ -55,7 +55,9 @@ typedef struct Slice {
 typedef struct Spelled {
     Alphabet alphabet;
     const char *bytes;
-    uint32_t size, token;
+    uint32_t token;
+    uint16_t size;
+    uint8_t length; /* in characters, whole or not; it stops at SLICE_MAX_LENGTH + 1 */
 } Spelled;
 
 enum { COMMON_SLICES = 2 };

@@ -202,14 +202,21 @@ static bool excludes(Compiler *c, Conjunction made, Conjunction other, int depth
     return true;
 }
 
+/* A long oneOf is usually an enum with a title for each value. */
+static bool are_different_constants(Compiler *c, const Json *a, const Json *b) {
+    const Json *first = member_named(c, a, STR("const")), *second = member_named(c, b, STR("const"));
+    return first && second && !json_get(a, "nullable") && !json_get(b, "nullable") &&
+           !values_equal(c, first, second);
+}
+
 void check_one_of(Compiler *c, const Json *branches, Conjunction around) {
     for (size_t i = 0; i < branches->count && builder_ok(c->builder); i++) {
         Conjunction made = conjoin(c, around, &branches->items[i]);
         for (size_t j = 0; j < branches->count && builder_ok(c->builder); j++) {
+            if (i == j || are_different_constants(c, &branches->items[i], &branches->items[j])) continue;
             Conjunction other = conjoin(c, CONJUNCTION_TRUE, &branches->items[j]);
             /* Shallow proofs are far cheaper, and the usual kind. */
-            if (i == j || excludes(c, made, other, 1) || excludes(c, made, other, DEEPEST_DISCRIMINATOR))
-                continue;
+            if (excludes(c, made, other, 1) || excludes(c, made, other, DEEPEST_DISCRIMINATOR)) continue;
             compiler_refuse(
                 c, ERROR_UNSUPPORTED,
                 "\"oneOf\" cannot be enforced, as its branches %zu and %zu may overlap; use \"anyOf\"", i, j);

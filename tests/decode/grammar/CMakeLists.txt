@@ -1,0 +1,1 @@
+weir_test_tool(grammar_tool USES weir_grammar)

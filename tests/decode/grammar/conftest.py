@@ -1,0 +1,9 @@
+import pytest
+from decode.grammar.driver import Driver
+
+
+@pytest.fixture(scope="module")
+def driver(build, tmp_path_factory):
+    driver = Driver(build, tmp_path_factory.mktemp("vocabulary"), 1500)
+    yield driver
+    driver.close()
