@@ -5,7 +5,7 @@
 #include "base/file.h"
 #include "base/size.h"
 #include "cli/cli.h"
-#include "protocol/chat_completions.h"
+#include "protocol/protocol.h"
 
 enum { USUAL_ROWS = 256 }; /* 254 MB of logits with the largest vocabularies */
 
@@ -48,17 +48,13 @@ static bool parse_tokens(const char *list, Buffer *tokens, Error *error) {
     }
 }
 
-static int read_request(const char *path, weir_conversation **conversation) {
-    if (weir_conversation_open(conversation) != WEIR_OK) return report_library_error();
+static int read_request(const char *path, Request *request) {
+    Preferences none = preferences_none();
     Buffer text = {0};
-    Arena arena = {0};
     Error error;
-    bool ok = read_text(path, &text, &error);
-    if (ok) {
-        const Json *body = json_parse(&arena, buffer_str(&text), &error);
-        ok = (body && chat_request_read(body, *conversation, &error)) || fail_context(&error, "%s", path);
-    }
-    arena_free(&arena);
+    bool ok = read_text(path, &text, &error) &&
+              (request_read(request, &protocol_chat_completions, buffer_str(&text), &none) ||
+               fail(&error, ERROR_INVALID_ARGUMENT, "%s: %s", path, request->failure.message));
     buffer_free(&text);
     return ok ? EXIT_SUCCESS : report_error(&error);
 }
@@ -115,9 +111,9 @@ int command_logits(const Call *call) {
     const char *list = call->settings[OPTION_TOKENS].text, *request = call->settings[OPTION_REQUEST].text;
     Buffer listed = {0};
     Error error;
-    weir_conversation *conversation = NULL;
+    Request body = {0};
     weir_model *model = NULL;
-    int status = request ? read_request(request, &conversation) : EXIT_SUCCESS;
+    int status = request ? read_request(request, &body) : EXIT_SUCCESS;
     if (!request && !(list ? parse_tokens(list, &listed, &error)
                            : fail(&error, ERROR_INVALID_ARGUMENT, "weir logits needs --tokens or --request")))
         status = report_error(&error);
@@ -127,14 +123,14 @@ int command_logits(const Call *call) {
     int32_t *rendered = NULL;
     size_t count = listed.size / sizeof(int32_t);
     if (!status) status = open_model(call, how, &model);
-    if (!status && request && weir_tokenize_chat(model, conversation, &rendered, &count) != WEIR_OK)
+    if (!status && request && weir_tokenize_chat(model, body.conversation, &rendered, &count) != WEIR_OK)
         status = report_library_error();
     if (!status)
         status = write_logits(call, model, request ? rendered : (const int32_t *)listed.data, count,
                               how.max_logit_rows);
     weir_free(rendered);
     weir_model_close(model);
-    weir_conversation_close(conversation);
+    request_free(&body);
     buffer_free(&listed);
     return status;
 }

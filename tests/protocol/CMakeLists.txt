@@ -1,0 +1,1 @@
+weir_test_tool(protocol_tool USES weir_protocol)
