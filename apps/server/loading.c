@@ -1,0 +1,168 @@
+/* Opens and closes models within the one budget. */
+#include <math.h>
+#include <stdio.h>
+
+#include "base/size.h"
+#include "base/system.h"
+#include "server/pool.h"
+
+/* An agent's next turn usually comes sooner, and would wait for the disk. */
+#define SAVE_AFTER_SECONDS 2.0
+
+static weir_model_options options_for(const Pool *pool, const Entry *entry) {
+    weir_model_options how = pool->config->loading;
+    how.file = entry->file;
+    how.prefix_cache_file = entry->cache_file;
+    how.expert_state = entry->expert_file;
+    return how;
+}
+
+/* At least one byte, since zero would mean whatever is free. */
+static uint64_t left_of(uint64_t budget, uint64_t taken) {
+    return budget > taken ? budget - taken : 1;
+}
+
+/* Cuts the budgets to what the loaded models leave. They take their RAM only as they use it, so what is free
+ * now would overstate that. */
+static weir_model_options options_beside_others(const Pool *pool, const Entry *entry) {
+    weir_model_options how = options_for(pool, entry);
+    uint64_t ram = 0, vram = 0;
+    for (const Entry *other = pool->entries; other; other = other->next) {
+        if (!other->model) continue;
+        ram += other->card.ram_bytes;
+        vram += other->card.vram_bytes;
+    }
+    if (ram && !how.ram) {
+        uint64_t headroom = how.ram_headroom == WEIR_NONE ? 0
+                            : how.ram_headroom            ? how.ram_headroom
+                                                          : pool->free_ram / 8;
+        how.ram = left_of(MIN(left_of(pool->free_ram, ram), system_free_memory()), headroom);
+    } else if (how.ram) {
+        how.ram = left_of(how.ram, ram);
+    }
+    if (how.vram) how.vram = left_of(how.vram, vram);
+    return how;
+}
+
+/* Idle models go before busy ones, and of either the one that was used longest ago. */
+static Entry *choose_victim(const Pool *pool) {
+    Entry *victim = NULL;
+    bool victim_busy = true;
+    for (Entry *entry = pool->entries; entry; entry = entry->next) {
+        if (!entry->model) continue;
+        bool busy = pool_is_in_use(pool, entry);
+        if (victim && (busy != victim_busy ? busy : entry->used_at >= victim->used_at)) continue;
+        victim = entry;
+        victim_busy = busy;
+    }
+    return victim;
+}
+
+static void unload(Pool *pool, Entry *entry) {
+    weir_model *model = entry->model;
+    entry->model = NULL;
+    entry->card.loaded = entry->unsaved = false;
+    pthread_mutex_unlock(&pool->lock);
+    weir_model_close(model);
+    log_line(&pool->config->log, LOG_INFO, "unloaded %s", entry->card.name);
+    pthread_mutex_lock(&pool->lock);
+}
+
+/* Requests that came before finish first. Later ones wait, or a busy model would never give way. */
+static bool evict(Pool *pool, Entry *victim, const Ticket *ticket, Failure *failure) {
+    victim->closed_from = pool->issued;
+    bool ok;
+    while ((ok = pool_may_go_on(pool, ticket, failure)) && pool_is_in_use(pool, victim))
+        pthread_cond_wait(&pool->changed, &pool->lock);
+    if (ok) unload(pool, victim);
+    victim->closed_from = UINT64_MAX;
+    return ok;
+}
+
+static bool runs_well(const char *source, const weir_model_options *how) {
+    (void)source, (void)how;
+    return true;
+}
+
+static void note_model(Entry *entry, weir_model *model) {
+    const weir_model_info *info = weir_model_get_info(model);
+    Card *card = &entry->card;
+    snprintf(card->architecture, sizeof card->architecture, "%s", info->architecture);
+    snprintf(card->format, sizeof card->format, "%s", info->format);
+    card->parameters = info->parameters;
+    card->context = info->max_context;
+    card->has_tools = info->has_tools;
+    card->has_reasoning = info->has_reasoning;
+    card->ram_bytes = info->ram_bytes;
+    card->vram_bytes = info->vram_bytes;
+    if (!card->file_bytes) card->file_bytes = info->weight_bytes;
+    card->loaded = entry->examined = true;
+    entry->model = model;
+    entry->used_at = system_seconds();
+    entry->keep_seconds = INFINITY;
+}
+
+bool pool_load(Pool *pool, Ticket *ticket, Failure *failure) {
+    Entry *entry = ticket->entry;
+    for (;;) {
+        weir_model_options how = options_beside_others(pool, entry);
+        const char *source = entry->source;
+        bool alone = !choose_victim(pool);
+        weir_model *model = NULL;
+        pthread_mutex_unlock(&pool->lock);
+        weir_status status =
+            alone || runs_well(source, &how) ? weir_model_open(source, &how, &model) : WEIR_BUDGET_TOO_SMALL;
+        pthread_mutex_lock(&pool->lock);
+        if (model) {
+            note_model(entry, model);
+            return true;
+        }
+        if (alone || (status != WEIR_BUDGET_TOO_SMALL && status != WEIR_OUT_OF_MEMORY))
+            return failure_from_library(failure, NULL);
+        if (!evict(pool, choose_victim(pool), ticket, failure)) return false;
+    }
+}
+
+static void save_cache(Pool *pool, Entry *entry) {
+    entry->unsaved = false;
+    pthread_mutex_unlock(&pool->lock);
+    if (weir_model_save_cache(entry->model) != WEIR_OK)
+        log_line(&pool->config->log, LOG_WARNING, "%s", weir_last_error()->message);
+    pthread_mutex_lock(&pool->lock);
+}
+
+void pool_tend(Pool *pool) {
+    pthread_mutex_lock(&pool->lock);
+    for (Entry *entry = pool->entries; entry && !pool->changing; entry = entry->next) {
+        if (!entry->model || pool_is_in_use(pool, entry)) continue;
+        double idle = system_seconds() - entry->used_at;
+        bool expired = idle >= entry->keep_seconds;
+        if (!expired && !(entry->unsaved && entry->cache_file && idle >= SAVE_AFTER_SECONDS)) continue;
+        pool->changing = true;
+        expired ? unload(pool, entry) : save_cache(pool, entry);
+        pool->changing = false;
+        pthread_cond_broadcast(&pool->changed);
+    }
+    pthread_mutex_unlock(&pool->lock);
+}
+
+bool pool_examine(Pool *pool, Entry *entry, Failure *failure) {
+    pthread_mutex_lock(&pool->lock);
+    weir_model_options how = options_for(pool, entry);
+    const char *source = entry->source;
+    bool examined = entry->examined;
+    pthread_mutex_unlock(&pool->lock);
+    if (examined) return true;
+
+    weir_model *model;
+    how.tokenizer_only = true;
+    how.prefix_cache_file = how.expert_state = NULL;
+    if (weir_model_open(source, &how, &model) != WEIR_OK) return failure_from_library(failure, NULL);
+    pthread_mutex_lock(&pool->lock);
+    entry->card.has_tools = weir_model_get_info(model)->has_tools;
+    entry->card.has_reasoning = weir_model_get_info(model)->has_reasoning;
+    entry->examined = true;
+    pthread_mutex_unlock(&pool->lock);
+    weir_model_close(model);
+    return true;
+}
