@@ -26,8 +26,8 @@ static void read_request(Request *r, const Field *body) {
     read_tools(r, body);
     openai_read_settings(r, body);
     read_logprobs(r, body);
-    set_thinking(r, read_effort(r, &reasoning, "effort"));
-    set_thinking(r, read_effort(r, body, "reasoning_effort"));
+    request_thinking(r, read_effort(r, &reasoning, "effort"));
+    request_thinking(r, read_effort(r, body, "reasoning_effort"));
     read_thinking(r, &thinking);
     read_template_arguments(r, body);
     refuse_unsupported(body);

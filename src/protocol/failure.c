@@ -40,8 +40,8 @@ bool failure_from_library(Failure *failure, const char *field) {
     if (status >= STATUS_SERVER_ERROR)
         return failure_set(failure, status, NULL, "%s. %s", error->message, error->remedy);
     /* The library's remedies speak of flags, which a client does not have. */
-    failure_set(failure, status, error->status == WEIR_CONTEXT_EXCEEDED ? CODE_OVERFLOW : NULL, "%s: %s", field,
-                error->message);
+    failure_set(failure, status, error->status == WEIR_CONTEXT_EXCEEDED ? CODE_OVERFLOW : NULL, "%s: %s",
+                field, error->message);
     snprintf(failure->field, sizeof failure->field, "%s", field);
     return false;
 }

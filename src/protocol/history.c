@@ -59,8 +59,11 @@ void turn_add_reasoning(Request *r, Str text) {
 }
 
 static const char *medium_of(Str type) {
-    static const char *const media[][2] = {
-        {"image", "images"}, {"audio", "audio"}, {"video", "video"}, {"file", "files"}, {"document", "files"}};
+    static const char *const media[][2] = {{"image", "images"},
+                                           {"audio", "audio"},
+                                           {"video", "video"},
+                                           {"file", "files"},
+                                           {"document", "files"}};
     for (size_t i = 0; i < COUNT_OF(media); i++)
         if (str_find(type, str_from(media[i][0]), 0) != STR_NOT_FOUND) return media[i][1];
     return NULL;
@@ -104,7 +107,8 @@ void turn_add_content(Request *r, const Field *content) {
 }
 
 void turn_add_call(Request *r, Str id, Str name, const Field *arguments) {
-    weir_call call = {sizeof call, text_of_str(id), text_of_str(name), text_of_str(json_str(arguments->value))};
+    weir_call call = {sizeof call, text_of_str(id), text_of_str(name),
+                      text_of_str(json_str(arguments->value))};
     if (!call.arguments.data) call.arguments = request_keep_json(r, arguments->value);
     if (!call.arguments.size) call.arguments = text_of_str(STR("{}"));
     if (r->turn.message.role != WEIR_ROLE_ASSISTANT)
@@ -116,8 +120,9 @@ weir_role read_role(const Field *message) {
     static const struct {
         const char *name;
         weir_role role;
-    } roles[] = {{"system", WEIR_ROLE_SYSTEM},       {"developer", WEIR_ROLE_SYSTEM}, {"user", WEIR_ROLE_USER},
-                 {"assistant", WEIR_ROLE_ASSISTANT}, {"tool", WEIR_ROLE_TOOL},        {"function", WEIR_ROLE_TOOL}};
+    } roles[] = {{"system", WEIR_ROLE_SYSTEM}, {"developer", WEIR_ROLE_SYSTEM},
+                 {"user", WEIR_ROLE_USER},     {"assistant", WEIR_ROLE_ASSISTANT},
+                 {"tool", WEIR_ROLE_TOOL},     {"function", WEIR_ROLE_TOOL}};
     Field role = field_member(message, "role");
     for (size_t i = 0; i < COUNT_OF(roles); i++)
         if (str_is(json_str(role.value), roles[i].name)) return roles[i].role;

@@ -49,7 +49,7 @@ static void read_prompt(Request *r, const Field *body) {
     read_tools(r, body);
     read_output_format(r, format.value ? &format : &old_format);
     /* Leaving `thinking` out is how these clients turn it off, and they send an effort either way. */
-    set_thinking(r, WEIR_THINKING_OFF);
+    request_thinking(r, WEIR_THINKING_OFF);
     read_thinking(r, &thinking);
     read_template_arguments(r, body);
     if (r->how.chat.thinking == WEIR_THINKING_ON) read_effort(r, &config, "effort");
@@ -97,12 +97,14 @@ static void write_ending(Reply *reply, const Choice *choice) {
         wire(&reply->out, "null");
 }
 
-/* As it starts, or whole. Clients replay only signed thinking; the signature is its id, and is not checked. */
+/* As it starts, or whole. Clients replay only signed thinking; the signature is its id, and is not checked.
+ */
 static void write_block(Reply *reply, const Block *block, bool whole) {
     Buffer *out = &reply->out;
     Str text = buffer_str(&block->text);
     if (block->kind == BLOCK_REASONING) {
-        wire(out, "{'type':'thinking','thinking':%.*s,'signature':%s}", WIRE_STR(text), whole ? block->id : "");
+        wire(out, "{'type':'thinking','thinking':%.*s,'signature':%s}", WIRE_STR(text),
+             whole ? block->id : "");
     } else if (block->kind == BLOCK_TEXT) {
         wire(out, "{'type':'text','text':%.*s}", WIRE_STR(text));
     } else {
@@ -216,4 +218,5 @@ static void write_count(Reply *reply) {
     wire(&reply->out, "{'input_tokens':%u}", reply->usage.prompt);
 }
 
-const Protocol protocol_count_tokens = {.read = read_prompt, .refuse = anthropic_refuse, .whole = write_count};
+const Protocol protocol_count_tokens = {
+    .read = read_prompt, .refuse = anthropic_refuse, .whole = write_count};

@@ -42,9 +42,9 @@ static void close_last_line(Reply *reply, Scores scores) {
          ",'done':true,'done_reason':%s,'total_duration':%" PRIu64 ",'load_duration':%" PRIu64
          ",'prompt_eval_count':%u,'prompt_eval_cached_count':%u,'prompt_eval_duration':%" PRIu64
          ",'eval_count':%u,'eval_duration':%" PRIu64 "}\n",
-         ending_is_cut(reply->choices->ending) ? "length" : "stop", nanoseconds(system_seconds() - reply->started),
-         nanoseconds(reply->load_seconds), u->prompt, u->cached, nanoseconds(u->prefill_seconds), u->generated,
-         nanoseconds(u->decode_seconds));
+         ending_is_cut(reply->choices->ending) ? "length" : "stop",
+         nanoseconds(system_seconds() - reply->started), nanoseconds(reply->load_seconds), u->prompt,
+         u->cached, nanoseconds(u->prefill_seconds), u->generated, nanoseconds(u->decode_seconds));
 }
 
 /* Arguments are objects here, so a call that was cut short has no form, and is left out. */

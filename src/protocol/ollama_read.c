@@ -13,7 +13,8 @@ static double parse_duration(Str text) {
     bool negative = str_starts(text, STR("-"));
     double total = text.size > negative && text.size < 64 ? 0 : NAN;
     for (size_t at = negative; at < text.size && !isnan(total);) {
-        size_t unit = at + strspn(text.data + at, "0123456789."), end = unit + strspn(text.data + unit, "hmnsu");
+        size_t unit = at + strspn(text.data + at, "0123456789."),
+               end = unit + strspn(text.data + unit, "hmnsu");
         double amount, scale = NAN;
         for (size_t i = 0; i < COUNT_OF(units); i++)
             if (str_is(str_slice(text, unit, end), units[i].name)) scale = units[i].seconds;
@@ -59,9 +60,9 @@ static void read_format(Request *r, const Field *body) {
     Field format = field_member(body, "format");
     Str word = json_str(format.value);
     if (json_is(format.value, JSON_OBJECT))
-        set_output(r, &format, WEIR_OUTPUT_SCHEMA, request_keep_json(r, format.value));
+        request_output(r, &format, WEIR_OUTPUT_SCHEMA, request_keep_json(r, format.value));
     else if (str_is(word, "json"))
-        set_output(r, &format, WEIR_OUTPUT_JSON, (weir_text){0});
+        request_output(r, &format, WEIR_OUTPUT_JSON, (weir_text){0});
     else if (format.value && (!word.data || word.size))
         field_refuse(&format, "must be \"json\" or a JSON Schema");
 }
@@ -74,9 +75,9 @@ static void read_settings(Request *r, const Field *body) {
     read_format(r, body);
     read_logprobs(r, body);
     if (json_is(think, JSON_STRING))
-        set_thinking(r, read_effort(r, body, "think"));
+        request_thinking(r, read_effort(r, body, "think"));
     else if (think)
-        set_thinking(r, field_flag(body, "think", true) ? WEIR_THINKING_ON : WEIR_THINKING_OFF);
+        request_thinking(r, field_flag(body, "think", true) ? WEIR_THINKING_ON : WEIR_THINKING_OFF);
     read_template_arguments(r, body);
     field_unsupported(body, "truncate", "this server never cuts a prompt");
     field_unsupported(body, "shift", "this server never drops context");

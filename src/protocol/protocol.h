@@ -29,7 +29,8 @@ struct Protocol {
 
 extern const Protocol protocol_chat_completions, protocol_completions, protocol_responses;
 extern const Protocol protocol_messages, protocol_count_tokens;
-extern const Protocol protocol_ollama_chat, protocol_ollama_generate, protocol_ollama_show, protocol_ollama_pull;
+extern const Protocol protocol_ollama_chat, protocol_ollama_generate, protocol_ollama_show,
+    protocol_ollama_pull;
 
 WriteFailure openai_refuse, anthropic_refuse, ollama_refuse;
 

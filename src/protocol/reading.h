@@ -53,9 +53,9 @@ void read_logprobs(Request *r, const Field *body);
 weir_thinking read_effort(Request *r, const Field *object, const char *key);
 /* Anthropic's {"type", "budget_tokens"}, which other protocols have borrowed. */
 void read_thinking(Request *r, const Field *thinking);
-void set_thinking(Request *r, weir_thinking thinking); /* DEFAULT changes nothing */
+void request_thinking(Request *r, weir_thinking thinking); /* DEFAULT changes nothing */
 /* `chat_template_kwargs`. Read it last: its enable_thinking overrides the protocol's own switch. */
 void read_template_arguments(Request *r, const Field *body);
 /* {"type": "text" | "json_object" | "json_schema" | "regex", ...} */
 void read_output_format(Request *r, const Field *format);
-void set_output(Request *r, const Field *field, weir_output output, weir_text constraint);
+void request_output(Request *r, const Field *field, weir_output output, weir_text constraint);

@@ -86,7 +86,8 @@ static Scores take_scores(Reply *reply, Choice *choice, const weir_event *event)
 static Block *open_block(Reply *reply, Choice *choice, BlockKind kind, Str name) {
     if (choice->block_count) STREAM(reply, close, reply, last_block(choice));
     name.data = arena_copy(&reply->arena, name.data, name.size);
-    if (!name.data || !mem_grow(&choice->blocks, &choice->block_capacity, choice->block_count + 1, sizeof(Block)))
+    if (!name.data ||
+        !mem_grow(&choice->blocks, &choice->block_capacity, choice->block_count + 1, sizeof(Block)))
         return NULL;
     Block *block = &choice->blocks[choice->block_count];
     *block = (Block){kind, choice->block_count++, choice->calls, .name = name,

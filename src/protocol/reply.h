@@ -38,7 +38,8 @@ typedef struct Choice {
 
 /* Summed over the choices, counting each prompt once. */
 typedef struct Usage {
-    uint32_t prompt, cached, generated, reasoning; /* tokens; the cached and reasoning ones are counted twice */
+    uint32_t prompt, cached, generated,
+        reasoning; /* tokens; the cached and reasoning ones are counted twice */
     double prefill_seconds, decode_seconds;
 } Usage;
 
@@ -53,7 +54,7 @@ typedef struct Reply {
     char id[ID_SIZE];
     double created; /* by the calendar */
     double started, load_seconds;
-    bool begun; /* the stream */
+    bool begun;        /* the stream */
     uint32_t sequence; /* of events, for the protocols that number them */
     size_t position;   /* for the protocols that keep a place in the text from one delta to the next */
 

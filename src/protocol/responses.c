@@ -46,7 +46,8 @@ static Str take_input(Str arguments, size_t *at) {
         bool unit = c[0] == '\\' && c[1] == 'u',
              pair = unit && (c[2] | 0x20) == 'd' && c[3] && strchr("89abAB", c[3]);
         size_t size = unit ? 6 : c[0] == '\\' ? 2 : 1, left = arguments.size - *at;
-        if (pair && (left < 8 ? left == 6 || (left == 7 && c[6] == '\\') : c[6] == '\\' && c[7] == 'u')) size = 12;
+        if (pair && (left < 8 ? left == 6 || (left == 7 && c[6] == '\\') : c[6] == '\\' && c[7] == 'u'))
+            size = 12;
         if (size > left) break;
         *at += size;
     }
@@ -120,9 +121,15 @@ static void write_item(Reply *reply, const Block *block, bool done) {
 static void write_settings(Reply *reply) {
     static const struct {
         const char *key, *absent;
-    } echoed[] = {{"instructions", "null"}, {"max_output_tokens", "null"}, {"metadata", "{}"},
-                  {"parallel_tool_calls", "true"}, {"reasoning", "null"}, {"temperature", "null"},
-                  {"text", "{\"format\":{\"type\":\"text\"}}"}, {"tool_choice", "\"auto\""}, {"tools", "[]"},
+    } echoed[] = {{"instructions", "null"},
+                  {"max_output_tokens", "null"},
+                  {"metadata", "{}"},
+                  {"parallel_tool_calls", "true"},
+                  {"reasoning", "null"},
+                  {"temperature", "null"},
+                  {"text", "{\"format\":{\"type\":\"text\"}}"},
+                  {"tool_choice", "\"auto\""},
+                  {"tools", "[]"},
                   {"top_p", "null"}};
     for (size_t i = 0; i < sizeof echoed / sizeof *echoed; i++) {
         const Json *value = json_get(reply->request->body, echoed[i].key);
@@ -200,7 +207,8 @@ static void status_event(Reply *reply, const char *event, const Failure *failure
     wire(&reply->out, ",'output':[],'usage':null,'incomplete_details':null,'error':");
     if (failure) {
         const char *usual = failure->status < STATUS_SERVER_ERROR ? "invalid_prompt" : "server_error";
-        wire(&reply->out, "{'code':%s,'message':%s}}", failure->code ? failure->code : usual, failure->message);
+        wire(&reply->out, "{'code':%s,'message':%s}}", failure->code ? failure->code : usual,
+             failure->message);
     } else {
         wire(&reply->out, "null}");
     }
@@ -224,7 +232,8 @@ static void stream_open(Reply *reply, const Block *block) {
 
 static void stream_delta(Reply *reply, const Block *block, Str text, Scores scores) {
     const Shape *shape = shape_of(reply, block);
-    if (shape == &custom_call && !(text = take_input(buffer_str(&block->text), &reply->position)).size) return;
+    if (shape == &custom_call && !(text = take_input(buffer_str(&block->text), &reply->position)).size)
+        return;
     open_text_event(reply, shape->stream, "delta", block);
     wire(&reply->out, ",'delta':");
     shape == &custom_call ? write_escaped(reply, text) : json_write_string(&reply->out, text);

@@ -1,7 +1,8 @@
 #include "protocol/reading.h"
 #include "protocol/responses.h"
 
-/* An assistant's turn is a run of items: reasoning, then a message, then calls. Reasoning starts a new one. */
+/* An assistant's turn is a run of items: reasoning, then a message, then calls. Reasoning starts a new one.
+ */
 static void read_reasoning(Request *r, const Field *item) {
     Field parts = field_member(item, "content");
     if (!field_count(&parts)) parts = field_member(item, "summary");
@@ -71,7 +72,8 @@ static void read_input(Request *r, const Field *body) {
 }
 
 static void refuse_unsupported(const Field *body) {
-    field_unsupported(body, "previous_response_id", "this server stores no responses, so send the whole input");
+    field_unsupported(body, "previous_response_id",
+                      "this server stores no responses, so send the whole input");
     field_unsupported(body, "conversation", "this server stores no conversations, so send the whole input");
     field_unsupported(body, "prompt", "this server stores no prompts");
     field_unsupported(body, "background", "this server stores no responses");
@@ -93,7 +95,7 @@ void responses_read(Request *r, const Field *body) {
     for (size_t i = 0; i < field_count(&include); i++)
         r->how.reply.logprobs |= str_is(json_str(json_at(include.value, i)), "message.output_text.logprobs");
     read_output_format(r, &format);
-    set_thinking(r, read_effort(r, &reasoning, "effort"));
+    request_thinking(r, read_effort(r, &reasoning, "effort"));
     Str summary = field_text(&reasoning, "summary");
     r->reasoning_summary = summary.size && !str_is(summary, "none");
     read_template_arguments(r, body);

@@ -20,7 +20,8 @@ static void read_bias(Request *r, const Field *object) {
             field_refuse(&map, "must map token ids to numbers from -100 to 100");
             return;
         }
-        bias[r->how.reply.bias_count++] = (weir_scored_token){(int32_t)strtol(id.data, NULL, 10), (float)score};
+        bias[r->how.reply.bias_count++] =
+            (weir_scored_token){(int32_t)strtol(id.data, NULL, 10), (float)score};
     }
     r->how.reply.bias = bias;
 }
@@ -37,7 +38,8 @@ void read_stops(Request *r, const Field *object, const char *key) {
     for (size_t i = 0; i < count && !r->failure.status; i++) {
         Str stop = json_str(listed ? json_at(stops.value, i) : stops.value);
         if (!stop.data) field_refuse(&stops, "must be a string or a list of strings");
-        if (stop.size > REQUEST_MAX_NAME) field_refuse(&stops, "has a string over %d bytes", REQUEST_MAX_NAME);
+        if (stop.size > REQUEST_MAX_NAME)
+            field_refuse(&stops, "has a string over %d bytes", REQUEST_MAX_NAME);
         if (stop.size) kept[r->how.reply.stop_count++] = text_of_str(stop);
     }
 }
@@ -90,7 +92,7 @@ weir_thinking read_effort(Request *r, const Field *object, const char *key) {
     return WEIR_THINKING_ON;
 }
 
-void set_thinking(Request *r, weir_thinking thinking) {
+void request_thinking(Request *r, weir_thinking thinking) {
     if (thinking != WEIR_THINKING_DEFAULT) r->how.chat.thinking = thinking;
 }
 
@@ -100,7 +102,7 @@ void read_thinking(Request *r, const Field *thinking) {
     Str mode = json_str(type.value);
     if (!str_is(mode, "enabled") && !str_is(mode, "adaptive") && !str_is(mode, "disabled"))
         field_refuse(&type, "must be enabled, adaptive or disabled");
-    set_thinking(r, str_is(mode, "disabled") ? WEIR_THINKING_OFF : WEIR_THINKING_ON);
+    request_thinking(r, str_is(mode, "disabled") ? WEIR_THINKING_OFF : WEIR_THINKING_ON);
     int64_t budget = field_integer(thinking, "budget_tokens", 0, INT64_MAX, -1);
     if (budget >= 0) r->how.reply.thinking_budget = budget ? (uint64_t)budget : WEIR_NONE;
 }
@@ -108,12 +110,14 @@ void read_thinking(Request *r, const Field *thinking) {
 void read_template_arguments(Request *r, const Field *body) {
     Field arguments = field_object(body, "chat_template_kwargs");
     if (json_get(arguments.value, "enable_thinking"))
-        set_thinking(r, field_flag(&arguments, "enable_thinking", true) ? WEIR_THINKING_ON : WEIR_THINKING_OFF);
-    r->how.chat.preserve_thinking = field_flag(&arguments, "preserve_thinking", r->how.chat.preserve_thinking);
+        request_thinking(r, field_flag(&arguments, "enable_thinking", true) ? WEIR_THINKING_ON
+                                                                            : WEIR_THINKING_OFF);
+    r->how.chat.preserve_thinking =
+        field_flag(&arguments, "preserve_thinking", r->how.chat.preserve_thinking);
     r->how.chat.template_arguments = request_keep_json(r, arguments.value);
 }
 
-void set_output(Request *r, const Field *field, weir_output output, weir_text constraint) {
+void request_output(Request *r, const Field *field, weir_output output, weir_text constraint) {
     r->how.reply.output = output;
     r->how.reply.constraint = constraint;
     field_path(field, r->output_field, sizeof r->output_field);
@@ -127,11 +131,11 @@ void read_output_format(Request *r, const Field *format) {
     if (str_is(name, "json_schema") || (str_is(name, "json_object") && schema.value)) {
         if (!json_is(schema.value, JSON_OBJECT) && !json_is(schema.value, JSON_BOOL))
             field_refuse(&schema, "must be a JSON Schema");
-        set_output(r, format, WEIR_OUTPUT_SCHEMA, request_keep_json(r, schema.value));
+        request_output(r, format, WEIR_OUTPUT_SCHEMA, request_keep_json(r, schema.value));
     } else if (str_is(name, "json_object")) {
-        set_output(r, format, WEIR_OUTPUT_JSON, (weir_text){0});
+        request_output(r, format, WEIR_OUTPUT_JSON, (weir_text){0});
     } else if (str_is(name, "regex")) {
-        set_output(r, format, WEIR_OUTPUT_REGEX, text_of_str(field_required_text(format, "regex")));
+        request_output(r, format, WEIR_OUTPUT_REGEX, text_of_str(field_required_text(format, "regex")));
     } else if (!str_is(name, "text")) {
         field_refuse(&type, "must be text, json_object, json_schema or regex");
     }
