@@ -173,7 +173,8 @@ static Conjunction gathered(Compiler *c, Gathering *g, Conjunction base) {
     words_append(&g->parts, c->conjunctions.entries[base].words, c->conjunctions.entries[base].count);
     words_make_set(&g->parts);
     g->parts.failed |= g->pending.failed;
-    bool possible = !g->impossible && base != CONJUNCTION_FALSE && builder_spend(c->builder, g->parts.count);
+    bool possible =
+        !g->impossible && base != CONJUNCTION_FALSE && builder_spend(c->builder, 32 + 8 * g->parts.count);
     Conjunction all = possible ? intern_words(&c->conjunctions, &g->parts) : CONJUNCTION_FALSE;
     words_free(&g->parts);
     words_free(&g->pending);

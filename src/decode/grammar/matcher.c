@@ -8,8 +8,8 @@ enum {
     CACHED_MASKS = 32,
     OWN_SLICES = 4,
     WORTH_CACHING = 1000, /* trie nodes */
-    WORTH_SLICING = 30000,
-    WORTH_UNCOUNTING = 3 /* characters of slack */
+    WORTH_SLICING = 4,    /* a walk is long if it takes a node for every so many tokens */
+    WORTH_UNCOUNTING = 3  /* characters of slack */
 };
 
 typedef struct CachedMask {
@@ -145,11 +145,11 @@ static uint32_t reach(Matcher *m, Alphabet alphabet) {
 
 /* A slice that fits the subject, and up to what length. `letters` are those that repeat there. */
 static const Slice *find_slice(Matcher *m, Alphabet letters, uint32_t *length) {
-    for (size_t i = 0; i < COMMON_SLICES + OWN_SLICES; i++) {
-        const Slice *slice = i < COMMON_SLICES ? &m->trie->slices[i] : &m->slices[i - COMMON_SLICES];
+    for (size_t i = 0; i < OWN_SLICES + COMMON_SLICES; i++) {
+        const Slice *slice = i < OWN_SLICES ? &m->slices[i] : &m->trie->slices[i - OWN_SLICES];
         if (!slice->mask || !alphabet_within(slice->alphabet, letters)) continue;
-        /* A narrower slice of our own would leave much to walk, and keep a better one from being made. */
-        if (i >= COMMON_SLICES && !alphabet_within(letters, slice->alphabet)) continue;
+        /* A narrower slice of our own may leave more to walk than a common one. */
+        if (i < OWN_SLICES && !alphabet_within(letters, slice->alphabet)) continue;
         *length = reach(m, slice->alphabet);
         if (*length) return slice;
     }
@@ -178,10 +178,10 @@ static size_t complete_mask(Matcher *m, uint32_t known, uint32_t *mask) {
         const uint32_t *short_enough = trie->no_more + length * trie->mask_words;
         for (size_t i = 0, words = trie->mask_words; i < words; i++)
             mask[i] |= slice->mask[i] & short_enough[i];
-        return walk(m, slice->rest, known, mask);
     }
-    size_t cost = walk(m, trie->all, known, mask);
-    if (cost >= WORTH_SLICING) consider_slice(m, letters);
+    size_t cost = walk(m, slice ? slice->rest : trie->all, known, mask);
+    if (cost >= trie->size / WORTH_SLICING && !(slice && alphabet_within(letters, slice->alphabet)))
+        consider_slice(m, letters);
     return cost;
 }
 

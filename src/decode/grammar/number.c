@@ -232,13 +232,17 @@ static Rule multiples(GrammarBuilder *builder, Numbers numbers) {
     if (!unit.significand) return builder_fail_memory(builder);
     Layout layout = {builder, MULTIPLE_DIGIT_RUN, numbers.integers ? 0 : MAX(-unit.exponent, 0)};
     uint64_t divisor = numbers.integers ? cancel_tens(unit.significand, -unit.exponent) : unit.significand;
-    for (int i = 0; i < unit.exponent && divisor <= MAX_DIVISOR; i++) divisor *= 10;
     if (divisor > MAX_DIVISOR)
         return builder_fail(builder, ERROR_UNSUPPORTED, "multipleOf is too large to enforce");
     layout.full_fraction = divisor > 1;
     Conditions conditions = {.max = GRAMMAR_UNBOUNDED};
     conditions_add(&conditions, bounded(&layout, numbers), true);
-    if (divisor > 1) conditions_add(&conditions, rule_multiples(builder, divisor), true);
+    /* A unit's trailing zeros are asked for as such, which takes far fewer states than their remainders. */
+    uint32_t zeros = MAX(unit.exponent, 0);
+    Rule zero = digit(&layout, 0, 0);
+    Rule scaled = GRAMMAR_SEQUENCE(builder, rule_multiples(builder, divisor),
+                                   grammar_repeat(builder, zero, zeros, zeros));
+    if (divisor > 1 || zeros) conditions_add(&conditions, GRAMMAR_CHOICE(builder, zero, scaled), true);
     Rule rule = rule_meeting(builder, &conditions, SPELLING_UTF8);
     if (!builder_ok(builder)) error_add_context(&builder->error, "multipleOf");
     return rule;

@@ -107,6 +107,7 @@ void builder_forgive(GrammarBuilder *builder);
 Rule rule_from(GrammarBuilder *builder, Words *words);
 Rule rule_sequence_of(GrammarBuilder *builder, Words *rules);
 Rule rule_choice_of(GrammarBuilder *builder, Words *rules);
+Rule rule_forked_choice_of(GrammarBuilder *builder, Words *rules); /* faster if many are literals */
 /* `list` holds pairs: a rule, and whether it is required. They give the shape's `count`. */
 Rule rule_members_of(GrammarBuilder *builder, const Members *shape, Words *list);
 

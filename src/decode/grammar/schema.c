@@ -109,7 +109,7 @@ static Rule enum_rule(Compiler *c, const Facts *facts, Str delimiter) {
         else if (str_find(json_str(value), delimiter, 0) == STR_NOT_FOUND)
             words_add(&values, grammar_literal(c->builder, json_str(value)));
     }
-    return rule_choice_of(c->builder, &values);
+    return rule_forked_choice_of(c->builder, &values);
 }
 
 /* In place of a rule that failed or matches nothing, a lenient compiler takes any value of these types. */

@@ -123,10 +123,23 @@ static Alphabet all_letters_from(uint32_t first, const char *except) {
     return alphabet;
 }
 
-/* Free text, which cannot complete a tag without a >, and the inside of a JSON string. */
+static Alphabet latin_letters(bool with_space) {
+    Alphabet alphabet = {0};
+    for (uint32_t i = 0; i < 26; i++) alphabet_add(&alphabet, 'a' + i), alphabet_add(&alphabet, 'A' + i);
+    if (with_space) alphabet_add(&alphabet, ' ');
+    return alphabet;
+}
+
 static bool open_common_slices(TokenTrie *trie) {
-    return slice_open(&trie->slices[0], trie, all_letters_from(FIRST_ASCII_LETTER, ">")) &&
-           slice_open(&trie->slices[1], trie, all_letters_from(' ', "\"\\"));
+    const Alphabet alphabets[COMMON_SLICES] = {
+        all_letters_from(FIRST_ASCII_LETTER, ">"), /* free text, which cannot complete a tag without a > */
+        all_letters_from(' ', "\"\\"),             /* the inside of a JSON string */
+        latin_letters(true),                       /* the bulk of most patterns and formats */
+        latin_letters(false),
+    };
+    for (size_t i = 0; i < COMMON_SLICES; i++)
+        if (!slice_open(&trie->slices[i], trie, alphabets[i])) return false;
+    return true;
 }
 
 TokenTrie *token_trie_open(const Tokenizer *tokenizer, Error *error) {

@@ -60,7 +60,7 @@ typedef struct Spelled {
     uint8_t length; /* in characters, whole or not; it stops at SLICE_MAX_LENGTH + 1 */
 } Spelled;
 
-enum { COMMON_SLICES = 2 };
+enum { COMMON_SLICES = 4 };
 
 struct TokenTrie {
     uint32_t size, longest; /* ids, and the bytes of the longest token */

@@ -4,6 +4,6 @@ from decode.grammar.driver import Driver
 
 @pytest.fixture(scope="module")
 def driver(build, tmp_path_factory):
-    driver = Driver(build, tmp_path_factory.mktemp("vocabulary"), 1500)
+    driver = Driver.drawn(build, tmp_path_factory.mktemp("vocabulary"), 1500)
     yield driver
     driver.close()

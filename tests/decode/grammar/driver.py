@@ -9,6 +9,7 @@ from text.tokenizer.samples import write_folder
 
 INVALID_ARGUMENT, UNSUPPORTED = 1, 8
 END, CONTROL, ADDED = "<|end|>", "<tool_call>", "</tool_call>"
+CONTROLS = [END.encode(), CONTROL.encode()]
 LETTERS = "eeeeettttaaaaoooiiinnnssshhrrrddllcumwfgypbvkjxqz"
 SCRIPTS = [(0x430, 0x44F, 9), (0x627, 0x64A, 6), (0xE01, 0xE2E, 6), (0xAC00, 0xAFFF, 2), (0x3041, 0x3093, 4)]
 # Tokens that cross from one piece of JSON into the next, and the white space that . and \s single out.
@@ -65,15 +66,21 @@ class Refused(Exception):
 
 
 class Driver:
-    def __init__(self, build, folder, size):
-        plain = make_pieces(size - 3)
-        self.pieces = plain + [text.encode() for text in (END, CONTROL, ADDED)]
-        self.ids = {piece: id for id, piece in enumerate(plain)} | {ADDED.encode(): size - 1}
-        self.control = size - 2
+    """`pieces` are the bytes of the tokens, which only the methods that take or give text need."""
+
+    def __init__(self, build, folder, pieces=()):
+        self.pieces = pieces
+        self.ids = {piece: id for id, piece in enumerate(pieces) if piece not in CONTROLS}
+        self.control = len(pieces) - 2
         self.rng = random.Random(0)
-        command = [build / "tests/grammar_tool", write_vocabulary(folder, plain)]
+        command = [build / "tests/grammar_tool", folder]
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         self.trie_seconds = json.loads(self.process.stdout.readline())["trie_seconds"]
+
+    @classmethod
+    def drawn(cls, build, folder, size):
+        plain = make_pieces(size - 3)
+        return cls(build, write_vocabulary(folder, plain), [*plain, *CONTROLS, ADDED.encode()])
 
     def close(self):
         self.process.communicate()

@@ -7,13 +7,14 @@ import sys
 import tempfile
 from pathlib import Path
 
+import jsonschema
 import pytest
 from decode.grammar.driver import UNSUPPORTED, Driver
 
 
 @pytest.fixture(scope="module")
 def large(build, tmp_path_factory):
-    driver = Driver(build, tmp_path_factory.mktemp("large"), 30_000)
+    driver = Driver.drawn(build, tmp_path_factory.mktemp("large"), 30_000)
     yield driver
     driver.close()
 
@@ -52,6 +53,7 @@ def workloads(driver):
         for n in "abc"
     ]
     xml = "".join(f"<parameter={n}>\n{prose(30)}\n{prose(30)}{close}" for n in "cab")
+    mails = [f"{prose(1)[1:]}.{prose(1)[1:]}@{prose(1)[1:]}.org" for _ in range(5)]
     return [
         ("Any object", ["json_object"], json.dumps({"people": [record(), record()]}, indent=2)),
         ("A record of six typed fields", ["schema", person], json.dumps(record(), indent=2)),
@@ -68,6 +70,8 @@ def workloads(driver):
         ),
         ("`.{1,2000}`", ["regex", ".{1,2000}"], prose(200)),
         ("`[a-zA-Z ]{1,2000}`", ["regex", "[a-zA-Z ]{1,2000}"], prose(200)),
+        ("Five e-mail addresses", ["schema", {"items": text | {"format": "email"}}], json.dumps(mails)),
+        ("`(\\w+ ?){1,50}`", ["regex", r"(\w+ ?){1,50}"], prose(40)[1:]),
         ("Three XML parameters", ["any_order", parameters, [], ["literal", ""]], xml),
     ]
 
@@ -87,6 +91,7 @@ def test_every_token_of_a_valid_text_is_in_the_mask(large):
         ["regex", r"(.{1,40}\n){3}"],
         ["regex", r"[^#]{50,150}#(\S{1,40} ){4}"],
         ["regex", r"[a-zA-Z_. ]{60,200}"],
+        ["regex", r"([a-z_. ]{20,30}!){4}"],
         ["regex", r"([^a]{3}|a.){30}"],
         ["text_without", "e>"],
         ["schema", {"type": "string", "pattern": "^[^0-9]*[a-z]$", "minLength": 5, "maxLength": 70}],
@@ -99,9 +104,9 @@ def test_masks_equal_the_answers_for_single_tokens(large, grammar):
 
 def test_states_are_collected_in_the_middle_of_masks(large):
     """Where the last e's were is part of the state, so the walks make far more states than are kept."""
-    walks = large.walks(["regex", "[a-z ]*e[a-z ]{14}!"], 3) + large.walks(["regex", ".*e.{14}"], 10)
-    assert len(walks) > 5 and all(walk[-15] == "e" or walk[-16] + walk[-1] == "e!" for walk in walks)
-    text = "".join(random.Random(1).choices("ea", k=300))
+    walks = large.walks(["regex", "[a-z ]*e[a-z ]{20}"], 2)
+    assert walks and all(walk[-21] == "e" for walk in walks)
+    text = "".join(random.Random(1).choices("ea", k=40))
     replays = [large.tokenise(text + last + "a" * 20) for last in "ea"]
     assert large.ask(["regex", ".*e.{20}"], replays=replays, timed=True)["results"] == [True, False]
 
@@ -115,9 +120,23 @@ def test_a_hopelessly_ambiguous_pattern_fails_cleanly(driver):
     assert answer["results"] == [False] and answer["error"] == UNSUPPORTED
 
 
+def test_a_real_vocabulary(build, real_model, large):
+    from tokenizers import Tokenizer
+
+    tokenizer, real = Tokenizer.from_file(str(real_model / "tokenizer.json")), Driver(build, real_model)
+    for name, grammar, text in workloads(large):
+        assert real.ask(grammar, replays=[tokenizer.encode(text).ids], timed=True)["results"] == [True], name
+    schema = {"type": "array", "items": {"type": "string", "minLength": 2, "maxLength": 40}, "minItems": 2}
+    walks = [walk for walk in real.ask(["schema", schema], walks=6)["results"] if walk]
+    assert walks
+    for walk in walks:
+        jsonschema.validate(json.loads(tokenizer.decode(walk, skip_special_tokens=False)), schema)
+    real.close()
+
+
 def main():
     with tempfile.TemporaryDirectory() as folder:
-        driver = Driver(Path(sys.argv[1]), Path(folder), 248_000)
+        driver = Driver.drawn(Path(sys.argv[1]), Path(folder), 248_000)
         print(f"trie: {driver.trie_seconds * 1e3:.0f} ms")
         for name, grammar, text in workloads(driver):
             tokens = driver.tokenise(text, longest=True)

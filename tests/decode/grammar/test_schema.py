@@ -112,7 +112,9 @@ def test_random_number_bounds(driver):
 
     for _ in range(300):
         low, high = sorted([number(), number()])
-        unit = rng.choice([None, None, None, Decimal(3), Decimal("0.25"), Decimal("0.01"), Decimal(20)])
+        unit = rng.choice(
+            [None, None, None, Decimal(3), Decimal("0.25"), Decimal("0.01"), Decimal(20), Decimal(1000)]
+        )
         tests = {
             "minimum": (low, Decimal.__ge__),
             "exclusiveMinimum": (low, Decimal.__gt__),
@@ -282,7 +284,10 @@ def test_one_of_with_branches_that_differ_in_their_properties(driver):
 def test_long_lists_of_alternatives(driver):
     names = [f"name {i}" for i in range(10_000)]
     tagged = [{"properties": {"tag": {"const": name}}, "required": ["tag"]} for name in names[:100]]
-    driver.check(["schema", {"enum": names}], ['"name 9999"'], ['"name 10000"'])
+    good = [*names[::97], 1, 10, 100, *("a" * n for n in range(60))]
+    driver.check(
+        ["schema", {"enum": names + good}], list(map(json.dumps, good)), ['"name 10000"', '"name "', "11"]
+    )
     driver.check(["schema", {"oneOf": [{"const": n, "title": n} for n in names[:1000]]}], ['"name 7"'], ["7"])
     driver.check(["schema", {"type": "object", "oneOf": tagged}], ['{"tag": "name 99"}'], ["{}"])
 
