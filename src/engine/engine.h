@@ -27,19 +27,21 @@ struct weir_model {
     Voice voice;
     Plan plan;
 
-    pthread_mutex_t stats_lock;
-    weir_model_stats stats; /* a copy that can be read during a step */
+    pthread_mutex_t brief_lock; /* for these three, which must not wait for a step */
+    weir_model_stats stats;
+    bool *slot_taken;       /* [plan.config.max_sequences]: one for each open session */
+    weir_session *arrivals; /* enrolled, oldest first, but not yet among `sessions` */
 
-    Turns lock; /* held for all below, and for every session's fields but `cancelled` and `shown` */
+    Turns lock; /* held for all below, and for an enrolled session's fields but `cancelled` and `shown` */
     Pager *pager;
     Device *device;
     Cache cache;
-    weir_session **sessions; /* the open ones, in the order that their replies started */
+    weir_session **sessions; /* the enrolled ones, in the order that they came */
     uint32_t session_count;
-    bool *slot_taken; /* [plan.config.max_sequences] */
     Batch batch;
     float *logits; /* one row */
     uint64_t steps;
+    double decode_credit; /* seconds that replies may have to themselves before a long prompt goes on */
     uint64_t prefilled_tokens, cached_tokens, generated_tokens;
 };
 
@@ -60,6 +62,8 @@ typedef struct Landmarks {
 
 struct weir_session {
     weir_model *model;
+    bool enrolled; /* steps may touch it. Only its owner's thread uses this */
+    weir_session *next_arrival;
     Sequence sequence;
     Generation *generation; /* of the latest reply, unless it has been fed since */
 
@@ -84,12 +88,19 @@ static inline bool session_wants_rows(const weir_session *s) {
     return s->phase == PHASE_RUNNING && s->unread < MAX_UNREAD_TOKENS && !atomic_load(&s->cancelled);
 }
 
-/* model.c */
+/* roster.c */
+
+/* Gives the session a recurrent slot, which is what limits their number. */
+bool roster_take_slot(weir_model *model, uint32_t *slot, Error *error);
+void roster_free_slot(weir_model *model, uint32_t slot);
+/* Lets the next step see a session, without waiting for the one that is running. */
+void roster_enrol(weir_session *session);
 
 void model_lock(weir_model *model);
 void model_unlock(weir_model *model);
-/* Updates `stats`, as unlocking does. */
-void model_publish_stats(weir_model *model);
+/* These two need the lock. Unlocking publishes too. */
+void roster_withdraw(weir_session *session);
+void roster_publish_stats(weir_model *model);
 
 /* prefix_cache.c */
 

@@ -55,55 +55,18 @@ static bool open_model(weir_model *m, const char *name, const weir_model_options
            open_device(m, o, error);
 }
 
-void model_publish_stats(weir_model *m) {
-    if (!m->pager) return;
-    PagerCounts counts = pager_counts(m->pager);
-    weir_model_stats stats = {.prefilled_tokens = m->prefilled_tokens,
-                              .cached_tokens = m->cached_tokens,
-                              .generated_tokens = m->generated_tokens,
-                              .kv_capacity = (uint64_t)cache_page_limit(&m->cache) * PAGE_TOKENS,
-                              .kv_used = (uint64_t)m->cache.pinned_pages * PAGE_TOKENS,
-                              .host_context_used = m->cache.host_used,
-                              .expert_hits = counts.expert_hits,
-                              .expert_misses = counts.expert_misses,
-                              .disk_bytes = counts.disk_bytes};
-    for (uint32_t i = 0; i < m->session_count; i++) {
-        const weir_session *s = m->sessions[i];
-        if (s->phase == PHASE_RUNNING)
-            ++*(s->sequence.attached ? &stats.running_sessions : &stats.waiting_sessions);
-    }
-    pthread_mutex_lock(&m->stats_lock);
-    m->stats = stats;
-    pthread_mutex_unlock(&m->stats_lock);
-}
-
-void weir_model_get_stats(weir_model *model, weir_model_stats *stats) {
-    pthread_mutex_lock(&model->stats_lock);
-    api_give_result(stats, &model->stats, sizeof model->stats);
-    pthread_mutex_unlock(&model->stats_lock);
-}
-
-void model_lock(weir_model *model) {
-    turns_take(&model->lock);
-}
-
-void model_unlock(weir_model *model) {
-    model_publish_stats(model);
-    turns_pass(&model->lock);
-}
-
 weir_status weir_model_open(const char *name, const weir_model_options *options, weir_model **model) {
     Error error;
     weir_model_options o;
     weir_model *m = mem_alloc(1, sizeof *m);
     if (m) {
         turns_open(&m->lock);
-        pthread_mutex_init(&m->stats_lock, NULL);
+        pthread_mutex_init(&m->brief_lock, NULL);
     }
     bool ok = (m || fail_memory(&error)) && api_take_options(&o, sizeof o, options, &error) &&
               open_model(m, name, &o, &error);
     if (ok)
-        model_publish_stats(m);
+        roster_publish_stats(m);
     else
         weir_model_close(m);
     *model = ok ? m : NULL;
@@ -119,7 +82,7 @@ void weir_model_close(weir_model *m) {
     checkpoint_close(m->checkpoint);
     arena_free(&m->arena);
     turns_close(&m->lock);
-    pthread_mutex_destroy(&m->stats_lock);
+    pthread_mutex_destroy(&m->brief_lock);
     mem_free(m);
 }
 

@@ -3,6 +3,10 @@
 #include "base/system.h"
 #include "engine/engine.h"
 
+/* Beside a long prompt, replies would get one token a chunk. So after each they have this much of its time to
+ * themselves. */
+#define DECODE_SHARE 0.25
+
 bool scheduler_open(weir_model *m, Error *error) {
     const DeviceConfig *c = &m->plan.config;
     Batch *b = &m->batch;
@@ -93,7 +97,8 @@ static weir_session *next_to_prefill(const weir_model *m) {
     weir_session *next = NULL;
     for (uint32_t i = 0; i < m->session_count; i++) {
         weir_session *s = m->sessions[i];
-        if (can_run(s) && !is_decoding(s) && s->served_at < (next ? next->served_at : m->steps)) next = s;
+        if (!can_run(s) || is_decoding(s) || (s->served_at && m->decode_credit > 0)) continue;
+        if (s->served_at < (next ? next->served_at : m->steps)) next = s;
     }
     return next;
 }
@@ -105,6 +110,7 @@ static void gather(weir_model *m) {
     for (uint32_t i = 0; i < m->session_count; i++)
         if (can_run(m->sessions[i]) && is_decoding(m->sessions[i])) add_rows(m, m->sessions[i], 1);
     step->decode_rows = step->rows;
+    if (step->rows == 0) m->decode_credit = 0;
     weir_session *s;
     for (uint32_t room = m->plan.prefill_chunk; room > 0 && (s = next_to_prefill(m));) {
         s->served_at = m->steps;
@@ -133,7 +139,7 @@ void scheduler_step(weir_model *m) {
     admission_update(m);
     gather(m);
     if (b->step.rows == 0) return;
-    model_publish_stats(m);
+    roster_publish_stats(m);
 
     Error error;
     uint32_t decoding = b->step.decode_rows;
@@ -149,6 +155,8 @@ void scheduler_step(weir_model *m) {
         }
     }
     double seconds = system_seconds() - start;
+    m->decode_credit = b->step.rows - decoding == m->plan.prefill_chunk ? seconds * DECODE_SHARE
+                                                                        : m->decode_credit - seconds;
     for (uint32_t i = 0; i < b->step.sequence_count; i++) {
         weir_event *progress = &b->owners[i]->progress;
         *(i < decoding ? &progress->decode_seconds : &progress->prefill_seconds) += seconds;

@@ -2,36 +2,34 @@
 #include "base/size.h"
 #include "engine/engine.h"
 
-static void session_free(weir_session *s) {
-    sequence_close(&s->sequence);
-    mem_free(s);
+void weir_session_close(weir_session *session) {
+    if (!session) return;
+    weir_session_reset(session);
+    roster_free_slot(session->model, session->sequence.slot);
+    sequence_close(&session->sequence);
+    mem_free(session);
 }
 
 static weir_session *session_new(weir_model *m, Error *error) {
-    weir_session *s = NULL;
-    if (!m->device)
+    uint32_t slot;
+    if (!m->device) {
         error_set(error, ERROR_INVALID_ARGUMENT, "the model was opened for its tokenizer only");
-    else if (m->session_count == m->plan.config.max_sequences)
-        error_set(error, ERROR_BUSY, "all %u of the model's sessions are open", m->session_count);
-    else if (!(s = mem_alloc(1, sizeof *s)))
-        (void)fail_memory(error);
-    if (!s) return NULL;
-    s->model = m;
-    uint32_t slot = 0;
-    while (m->slot_taken[slot]) slot++;
-    if (!sequence_open(&s->sequence, &m->cache, m->info.max_context, slot, error)) {
-        session_free(s);
         return NULL;
     }
-    m->slot_taken[slot] = true;
-    return m->sessions[m->session_count++] = s;
+    weir_session *s = mem_alloc(1, sizeof *s);
+    if (s ? !roster_take_slot(m, &slot, error) : !fail_memory(error)) {
+        mem_free(s);
+        return NULL;
+    }
+    s->model = m;
+    if (sequence_open(&s->sequence, &m->cache, m->info.max_context, slot, error)) return s;
+    weir_session_close(s);
+    return NULL;
 }
 
 weir_status weir_session_open(weir_model *model, weir_session **session) {
     Error error;
-    model_lock(model);
     *session = session_new(model, &error);
-    model_unlock(model);
     return api_result(*session != NULL, &error);
 }
 
@@ -41,29 +39,17 @@ void session_release(weir_session *s) {
     sequence_detach(&s->sequence);
 }
 
-/* Drops its reply and its tokens, and moves it to the back of the model's list. */
-static void clear(weir_session *s) {
-    weir_model *m = s->model;
-    session_release(s);
+void weir_session_reset(weir_session *s) {
+    if (s->enrolled) {
+        model_lock(s->model);
+        session_release(s);
+        roster_withdraw(s);
+        model_unlock(s->model);
+    }
     generation_close(s->generation);
     s->generation = NULL;
     s->phase = PHASE_IDLE;
     s->sequence.count = 0;
-    uint32_t at = 0;
-    while (m->sessions[at] != s) at++;
-    for (; at + 1 < m->session_count; at++) m->sessions[at] = m->sessions[at + 1];
-    m->sessions[at] = s;
-}
-
-void weir_session_close(weir_session *session) {
-    if (!session) return;
-    weir_model *model = session->model;
-    model_lock(model);
-    clear(session);
-    model->session_count--;
-    model->slot_taken[session->sequence.slot] = false;
-    session_free(session);
-    model_unlock(model);
 }
 
 /* `need` is the context that the call takes in all. */
@@ -105,8 +91,7 @@ static bool start(weir_session *s, const Prompt *prompt, const weir_conversation
     Landmarks landmarks = landmarks_of(&m->voice, prompt);
     if (priming) landmarks.history = 0;
 
-    model_lock(m);
-    clear(s);
+    weir_session_reset(s);
     memmove(s->sequence.tokens, tokens, count * sizeof *tokens);
     s->sequence.count = count;
     s->generation = generation;
@@ -117,7 +102,7 @@ static bool start(weir_session *s, const Prompt *prompt, const weir_conversation
     s->landmarks = landmarks;
     s->served_at = s->unread = 0;
     s->progress = (weir_event){.prompt_tokens = count};
-    model_unlock(m);
+    roster_enrol(s);
     return true;
 }
 
@@ -206,22 +191,28 @@ static void show_next(weir_session *s) {
     event->tokens = s->sequence.tokens + event->prompt_tokens;
 }
 
-weir_status weir_session_next(weir_session *s, const weir_event **event) {
-    Error error;
-    model_lock(s->model);
+static bool pull(weir_session *s, Error *error) {
     if (session_wants_rows(s) && !s->unread && !generation_has_event(s->generation)) scheduler_step(s->model);
     if (s->phase == PHASE_RUNNING && atomic_load(&s->cancelled)) session_finish(s, WEIR_FINISH_CANCELLED);
     s->unread = 0;
-
-    bool ok =
-        s->phase != PHASE_IDLE || fail(&error, ERROR_INVALID_ARGUMENT, "the session has no reply under way");
+    if (s->phase == PHASE_IDLE)
+        return fail(error, ERROR_INVALID_ARGUMENT, "the session has no reply under way");
     if (s->phase == PHASE_FAILED) {
-        error = s->error;
+        *error = s->error;
         s->phase = PHASE_IDLE;
-        ok = false;
+        return false;
     }
-    if (ok) show_next(s);
-    model_unlock(s->model);
+    show_next(s);
+    return true;
+}
+
+weir_status weir_session_next(weir_session *s, const weir_event **event) {
+    Error error;
+    bool shared = s->enrolled;
+    if (shared) model_lock(s->model);
+    bool ok = pull(s, &error);
+    if (shared && s->phase != PHASE_RUNNING && !s->sequence.attached) roster_withdraw(s);
+    if (shared) model_unlock(s->model);
     *event = ok ? &s->shown : NULL;
     return api_result(ok, &error);
 }
@@ -230,27 +221,22 @@ void weir_session_cancel(weir_session *session) {
     atomic_store(&session->cancelled, true);
 }
 
-void weir_session_reset(weir_session *session) {
-    model_lock(session->model);
-    clear(session);
-    model_unlock(session->model);
-}
-
 weir_status weir_session_feed(weir_session *session, const int32_t *tokens, size_t count, float *logits) {
     Error error;
-    weir_model *model = session->model;
     Sequence *sequence = &session->sequence;
-    model_lock(model);
     uint32_t before = session->generation ? 0 : sequence->count;
-    bool ok = check_tokens(model, tokens, count, before + count, &error);
-    if (ok && count) {
-        if (before == 0) clear(session);
-        atomic_store(&session->cancelled, false);
-        memmove(sequence->tokens + before, tokens, count * sizeof *tokens);
-        sequence->count += count;
-        ok = scheduler_score(model, session, before, logits, &error);
-        if (!ok) clear(session);
-    }
-    model_unlock(model);
+    if (!check_tokens(session->model, tokens, count, before + count, &error))
+        return api_result(false, &error);
+    if (count == 0) return WEIR_OK;
+    if (before == 0) weir_session_reset(session);
+    if (!session->enrolled) roster_enrol(session);
+    atomic_store(&session->cancelled, false);
+
+    model_lock(session->model);
+    memmove(sequence->tokens + before, tokens, count * sizeof *tokens);
+    sequence->count += count;
+    bool ok = scheduler_score(session->model, session, before, logits, &error);
+    model_unlock(session->model);
+    if (!ok) weir_session_reset(session);
     return api_result(ok, &error);
 }
