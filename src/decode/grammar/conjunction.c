@@ -106,7 +106,7 @@ static const Json *resolve(Compiler *c, Str reference) {
     const Json *target = c->options.root;
     Str id = json_str(member_named(c, target, STR("$id"))), path = reference;
     if (str_starts(path, id)) path = str_slice(path, id.size, path.size);
-    if (!path.size || str_is(path, "#")) return target;
+    if (!path.data || !path.size || str_is(path, "#")) return target;
     if (!str_starts(path, STR("#/"))) target = find_definition(c, reference), path = STR("");
     builder_spend(c->builder, path.size);
     for (size_t at = 2; target && at <= path.size;) {
