@@ -2,6 +2,11 @@
 
 #include "base/size.h"
 
+/* For a turn that a template insists on. */
+#define FILLER "..."
+#define RESULT_OPEN "<tool_response>"
+#define RESULT_CLOSE "</tool_response>"
+
 /* A message as the template will see it. */
 typedef struct Turn {
     Role role;
@@ -161,8 +166,13 @@ static void add_late_system(Fitter *f, const Message *m) {
     add_paragraph(joins ? &f->turns[f->count - 1].text : &f->notes, m->text);
 }
 
+static Turn *open_user_turn(Fitter *f, bool join) {
+    if (f->fit & FIT_FULL_ANSWERS && last_is(f, ROLE_TOOL)) open_turn(f, ROLE_ASSISTANT, false);
+    return open_turn(f, ROLE_USER, join);
+}
+
 static void add_user(Fitter *f, const Message *m) {
-    Turn *turn = open_turn(f, ROLE_USER, f->fit & FIT_ALTERNATE);
+    Turn *turn = open_user_turn(f, f->fit & FIT_ALTERNATE);
     take_notes(f, turn);
     add_paragraph(&turn->text, m->text);
     turn->name = m->name;
@@ -186,7 +196,9 @@ static void write_call(Fitter *f, Buffer *out, Str name, const Json *arguments) 
 
 static void add_assistant(Fitter *f, const Message *m) {
     give_notes_a_turn(f);
-    Turn *turn = open_turn(f, ROLE_ASSISTANT, f->fit & FIT_ALTERNATE);
+    /* Many templates drop the text beside calls, so none is moved there. */
+    bool may_join = m->call_count == 0 || f->fit & FIT_PLAIN_CALLS;
+    Turn *turn = open_turn(f, ROLE_ASSISTANT, may_join && f->fit & FIT_ALTERNATE);
     add_paragraph(&turn->text, m->text);
     if (m->reasoning.size) turn->reasoning = m->reasoning;
     turn->name = m->name;
@@ -210,12 +222,13 @@ static const ToolCall *call_answered(Fitter *f, const Message *result) {
 }
 
 static void add_result(Fitter *f, const Message *m, bool follows_result) {
-    if (f->fit & FIT_PLAIN_CALLS) {
+    bool expected = last_is(f, ROLE_TOOL) || (f->count && f->turns[f->count - 1].call_count);
+    if (f->fit & FIT_PLAIN_CALLS || (f->fit & FIT_PLAIN_ORPHANS && !expected)) {
         Turn *turn = open_turn(f, ROLE_USER, follows_result || f->fit & FIT_ALTERNATE);
         take_notes(f, turn);
-        buffer_add(&turn->text, turn->text.size ? STR("\n<tool_response>\n") : STR("<tool_response>\n"));
+        buffer_add(&turn->text, turn->text.size ? STR("\n" RESULT_OPEN "\n") : STR(RESULT_OPEN "\n"));
         buffer_add(&turn->text, m->text);
-        buffer_add(&turn->text, STR("\n</tool_response>"));
+        buffer_add(&turn->text, STR("\n" RESULT_CLOSE));
         return;
     }
     if (last_is(f, ROLE_TOOL) && has_calls_to_show(f)) show_calls(f, open_turn(f, ROLE_ASSISTANT, false), 1);
@@ -243,6 +256,15 @@ static void describe_tools(Fitter *f, const Conversation *c, Buffer *out) {
     write_call(f, out, STR("NAME"), &(Json){JSON_OBJECT, 1, .members = &example});
 }
 
+/* Some templates take a user's turn that looks like a result for one. */
+static void add_first_user(Fitter *f, const Message *next) {
+    bool is_result = next && (next->role == ROLE_TOOL || str_starts(str_trim(next->text), STR(RESULT_OPEN)));
+    if (next && next->role == ROLE_USER && !is_result) return;
+    Turn *turn = open_turn(f, ROLE_USER, false);
+    take_notes(f, turn);
+    if (is_result && turn->text.size == 0) buffer_add(&turn->text, STR(FILLER));
+}
+
 /* Returns how many messages it has taken. */
 static size_t add_opening(Fitter *f, const Conversation *c) {
     size_t count = 0;
@@ -251,7 +273,7 @@ static size_t add_opening(Fitter *f, const Conversation *c) {
     if (c->tool_count && f->fit & FIT_PLAIN_TOOLS) describe_tools(f, c, &f->notes);
     if ((count || f->notes.size) && !(f->fit & FIT_NO_SYSTEM))
         take_notes(f, open_turn(f, ROLE_SYSTEM, false));
-    if (f->fit & FIT_USER_FIRST) take_notes(f, open_turn(f, ROLE_USER, false));
+    if (f->fit & FIT_USER_FIRST) add_first_user(f, count < c->count ? &c->messages[count] : NULL);
     return count;
 }
 
@@ -271,11 +293,17 @@ static void add_turns(Fitter *f, const Conversation *c) {
     show_unanswered_calls(f);
     give_notes_a_turn(f);
     if (c->options.continue_last && f->count) buffer_add(&f->turns[f->count - 1].text, STR(CONTINUE_MARK));
+    for (Turn *turn = f->turns; f->fit & FIT_FULL_ANSWERS && turn < f->turns + f->count; turn++)
+        if (turn->role == ROLE_ASSISTANT && !turn->text.size && !turn->call_count)
+            buffer_add(&turn->text, STR(FILLER));
 }
 
 bool fit_conversation(const Conversation *c, unsigned fit, const CallFormat *format, Arena *arena,
                       Json *messages, Json *tools) {
-    size_t most_turns = c->count + 2;
+    if (fit & FIT_SYSTEM_NEEDS_USER && c->count && c->messages[c->count - 1].role != ROLE_USER)
+        fit |= FIT_NO_SYSTEM;
+    if (fit & FIT_TOOLS_NEED_USER && c->tool_count) fit |= FIT_USER_FIRST;
+    size_t most_turns = 2 * c->count + 2;
     for (size_t i = 0; i < c->count; i++) most_turns += c->messages[i].call_count;
     Fitter f = {fit, format ? format : call_formats, arena, .turns = ARENA_NEW(arena, Turn, most_turns)};
     if (!f.turns) return false;

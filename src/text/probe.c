@@ -33,12 +33,20 @@ static bool shows(const Probe *p, const char *part) {
     return place_of(p, part) != STR_NOT_FOUND;
 }
 
-static void probe_system(Probe *p) {
-    Message first[] = {{ROLE_SYSTEM, STR("probe_system")}, {ROLE_USER, STR("probe_user")}};
-    try_template(p, 0, &(Conversation){first, COUNT_OF(first)});
-    if (!shows(p, "probe_system")) p->chat->fit |= FIT_NO_SYSTEM;
+/* Adopts `fit` if the template drops `part` without it. A refusal can be repaired when it comes. */
+static void require(Probe *p, const Conversation *c, const char *part, Fit fit) {
+    try_template(p, 0, c);
+    if (p->rendered.text.size && !shows(p, part)) p->chat->fit |= fit;
+}
 
-    Message late[] = {first[1], {ROLE_ASSISTANT, STR("probe_answer")}, first[0]};
+static void probe_system(Probe *p) {
+    Message first[] = {{ROLE_SYSTEM, STR("probe_system")},
+                       {ROLE_USER, STR("probe_user")},
+                       {ROLE_ASSISTANT, STR("probe_answer")}};
+    require(p, &(Conversation){first, 2}, "probe_system", FIT_NO_SYSTEM);
+    require(p, &(Conversation){first, 3}, "probe_system", FIT_SYSTEM_NEEDS_USER);
+
+    Message late[] = {first[1], first[2], first[0]};
     try_template(p, FIT_LATE_SYSTEM, &(Conversation){late, COUNT_OF(late)});
     if (shows(p, "probe_system") && place_of(p, "probe_system") > place_of(p, "probe_answer"))
         p->chat->fit |= FIT_LATE_SYSTEM;
@@ -87,6 +95,18 @@ static bool probe_calls(Probe *p, Tool *tool) {
     return false;
 }
 
+static void probe_histories(Probe *p, Tool *tool) {
+    ToolCall calls[] = {{STR("probe1234"), tool->name, STR(ARGUMENTS)},
+                        {STR("probe5678"), tool->name, STR("{\"probe_key\": \"probe_second\"}")}};
+    Message user = {ROLE_USER, STR("probe_user")}, result = {ROLE_TOOL, STR("probe_result")};
+    Message both[] = {user, {ROLE_ASSISTANT, .calls = calls, .call_count = 2}, result, result};
+    require(p, &(Conversation){both, COUNT_OF(both), 0, tool, 1}, "probe_second", FIT_ONE_CALL);
+    require(p, &(Conversation){(Message[]){user, result}, 2, 0, tool, 1}, "probe_result", FIT_PLAIN_ORPHANS);
+    Message unasked[] = {{ROLE_ASSISTANT, .calls = calls, .call_count = 1}, result, user};
+    require(p, &(Conversation){unasked, COUNT_OF(unasked), 0, tool, 1}, "probe_value", FIT_TOOLS_NEED_USER);
+    require(p, &(Conversation){&result, 1, 0, tool, 1}, "probe_call", FIT_TOOLS_NEED_USER);
+}
+
 static void probe_tools(Probe *p, Tool *tool) {
     Chat *chat = p->chat;
     Message question = {ROLE_USER, STR("probe_user")};
@@ -100,6 +120,8 @@ static void probe_tools(Probe *p, Tool *tool) {
     if (!shows_calls || (!shows_tools && !chat->calls)) {
         chat->fit |= FIT_PLAIN_CALLS;
         chat->calls = call_formats;
+    } else {
+        probe_histories(p, tool);
     }
 }
 

@@ -160,3 +160,104 @@ def test_ctrl_c_ends_the_reply_not_the_chat(build, real_model):
         assert int(chat.expect(" at")) < 2000
     chat.say("/exit\n")
     assert chat.process.wait(30) == 0
+
+
+CALL = "<tool_call>\n<function=add>\n<parameter=a>\n1\n</parameter>\n</function>\n</tool_call>"
+ADDED = {"name": "add", "arguments": {"a": 1}}
+SCHEMA = {
+    "type": "object",
+    "properties": {"a": {"enum": [1, 2]}},
+    "required": ["a"],
+    "additionalProperties": False,
+}
+
+
+@pytest.fixture(scope="module")
+def caller(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("caller")
+    after = {"\t": "It is one.", "</think>": "Enough.", "\r": CALL[:-30]}
+    scripted.say(
+        folder, f"<think>\nLet me add them up.\n</think>{scripted.BREAK}\n\nAdding.\n\n{CALL}", after=after
+    )
+    tools = [
+        {"type": "function", "function": {"name": "add", "parameters": SCHEMA}},
+        {"name": "ping", "input_schema": {"properties": {}}},
+    ]
+    (folder / "tools.json").write_text(json.dumps(tools))
+    (folder / "schema.json").write_text(json.dumps(SCHEMA))
+    return folder
+
+
+@pytest.fixture
+def call(weir, caller):
+    def run(*args, **how):
+        return json.loads(
+            weir("run", caller, "--prompt", "hi", "--json", "--max-tokens", 200, *args, **how).stdout
+        )
+
+    return run
+
+
+def test_calls_are_printed(weir, caller, call):
+    tools = ["--tools", caller / "tools.json"]
+    assert weir("run", caller, "--prompt", "hi", *tools).stdout == f"Adding.\n{json.dumps(ADDED)}\n"
+    reply = call(*tools)
+    assert (reply["text"], reply["tool_calls"], reply["finish"]) == ("Adding.", [ADDED], "calls")
+    assert call(*tools, "--no-think")["tool_calls"][0]["arguments"].startswith('{"a": ')
+    assert call(*tools, "--no-think", "--tolerant-tool-calls")["tool_calls"] == [ADDED]
+
+
+def test_tool_choice(caller, call):
+    tools = ["--tools", caller / "tools.json", "--no-think", "--tool-choice"]
+    assert call(*tools, "ping")["tool_calls"] == [{"name": "ping", "arguments": {}}]
+    assert call(*tools, "required")["tool_calls"][0] == ADDED
+    assert call(*tools, "none")["tool_calls"] == []
+    assert "other" in call(*tools, "other", status=2)["error"]["message"]
+    assert "--tools" in call("--tool-choice", "required", status=2)["error"]["remedy"]
+
+
+def test_bad_tool_files(call, tmp_path):
+    for text, words in [("[", "invalid JSON"), ("{}", "not a list"), ("[1]", "tool 1")]:
+        (path := tmp_path / "tools.json").write_text(text)
+        message = call("--tools", path, status=2)["error"]["message"]
+        assert words in message and str(path) in message
+
+
+def test_schema_and_regex(caller, call):
+    assert json.loads(call("--json-schema", caller / "schema.json", "--no-think")["text"]) in (
+        {"a": 1},
+        {"a": 2},
+    )
+    assert call("--regex", "yes|no", "--raw")["text"] in ("yes", "no")
+
+
+def test_thinking_budget_and_loop_guard(weir, call, tmp_path):
+    none, some = (call("--default-thinking-budget", n) for n in (0, 4))
+    assert (none["reasoning"], none["text"], some["text"], some["reasoning_tokens"]) == (
+        "",
+        "Enough.",
+        "Enough.",
+        6,
+    )
+    model = scripted.say(tmp_path, "and so on ...")
+    done = weir("run", model, "--prompt", "hi", "--think", "--reasoning-loop", "stop", "--json")
+    assert json.loads(done.stdout)["finish"] == "loop" and "repeating" in done.stderr
+
+
+def test_chat_takes_results_and_preserves_thinking(build, caller):
+    def prompt_tokens(*flags):
+        chat = Terminal([build / "weir", "run", caller, "--tools", caller / "tools.json", "--json", *flags])
+        chat.say("add\n")
+        chat.expect("result> ")
+        os.write(chat.fd, b"1\n")
+        chat.expect("It is one.")
+        chat.say("again\n")
+        chat.expect('"prompt_tokens": ')
+        count = int(chat.expect(","))
+        chat.expect("result> ")
+        os.write(chat.fd, b"/undo\n")
+        chat.say("/exit\n")
+        assert chat.process.wait(30) == 0
+        return count
+
+    assert prompt_tokens("--preserve-thinking") - prompt_tokens() == len("_\nLet me add them up.\n_\n\n")

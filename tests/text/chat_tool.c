@@ -135,6 +135,7 @@ static void report_last(Buffer *out, const weir_event *event, uint32_t logprob_w
                                            "context", "cancelled", "calls", "loop"};
     report_text(out, "finish", str_from(finishes[event->finish]));
     report_ids(out, "tokens", event->tokens, event->generated_tokens);
+    report_count(out, "prompt_tokens", event->prompt_tokens);
     report_count(out, "cached_tokens", event->cached_tokens);
     report_count(out, "reasoning_tokens", event->reasoning_tokens);
     report_count(out, "call_count", event->calls);
@@ -152,7 +153,8 @@ static bool report_reply(Buffer *out, weir_session *session, const weir_conversa
     static const char *const kinds[] = {NULL, "reasoning", "text", NULL, "call", "arguments"};
     weir_sampling sampling;
     weir_generate_options options = options_of(request, &sampling);
-    if (weir_session_chat(session, c, &options)) return false;
+    if (flag(request, "prime") ? weir_session_prime(session, c) : weir_session_chat(session, c, &options))
+        return false;
     const weir_event *event;
     weir_status status;
     report_open(out, "events", '[');

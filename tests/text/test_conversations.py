@@ -113,6 +113,8 @@ def parts_of(request):
     parts = ["forecast"] if request.get("tools") else []
     for message in request["messages"]:
         calls = message.get("tool_calls", [])
+        if calls and message is request["messages"][-1]:
+            break  # Some templates take a last assistant's turn for one that has only begun.
         parts += [
             c["function"]["arguments"]["zone"] for c in calls if isinstance(c["function"]["arguments"], dict)
         ]
@@ -201,6 +203,15 @@ OURS = {
     + scripted.TEMPLATE,
     "drops system": scripted.TEMPLATE.replace("in messages", "in messages if m.role != 'system'"),
     "one call": refusing("m.tool_calls and m.tool_calls | length > 1"),
+    "first call": scripted.JSON_TEMPLATE.replace("m.tool_calls or []", "(m.tool_calls or [])[:1]"),
+    "drops orphans": scripted.JSON_TEMPLATE.replace(
+        "{{- m.content -}}",
+        "{{- m.content if m.role != 'tool' or (not loop.first and (loop.previtem.tool_calls or loop.previtem.role == 'tool')) -}}",
+    ),
+    "forgets system": scripted.JSON_TEMPLATE.replace(
+        "in messages", "in messages if m.role != 'system' or messages[-1].role == 'user'"
+    ),
+    "no silence": refusing("m.role == 'assistant' and not m.content and not m.tool_calls"),
     "short ids": refusing("m.role == 'tool' and m.tool_call_id | length != 9"),
     "no thoughts": refusing("m.thinking and m.content or reasoning_effort == 'medium'"),
     "described": "{% for t in tools %}{{ '' + t.function.description }}{% endfor %}" + scripted.JSON_TEMPLATE,
@@ -229,14 +240,22 @@ FOLDER = os.environ.get("WEIR_TEMPLATES")
 REAL = sorted(Path(FOLDER).glob("*.jinja")) if FOLDER else []
 
 
-@pytest.mark.parametrize("path", REAL, ids=lambda path: getattr(path, "stem", None))
-def test_real_template(render, path, record_property):
-    record_property("takes_tools", compare(render, path.read_text()))
+@pytest.fixture(params=REAL or [None], ids=lambda path: path and path.stem)
+def real(request):
+    if not request.param:
+        pytest.skip("WEIR_TEMPLATES is not set")
+    template = request.param.read_text()
+    if not any(reference(template, {"messages": [ASK], "tools": tools}) for tools in (None, TOOLS)):
+        pytest.skip("transformers cannot render this template without variables of its own")
+    return template
 
 
-@pytest.mark.parametrize("path", REAL, ids=lambda path: getattr(path, "stem", None))
-def test_real_template_takes_any_history(render, path):
-    check_awkward(render, path.read_text())
+def test_real_template(render, real, record_property):
+    record_property("takes_tools", compare(render, real))
+
+
+def test_real_template_takes_any_history(render, real):
+    check_awkward(render, real)
 
 
 def assert_alike(render, template, *pairs):

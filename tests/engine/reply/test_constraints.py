@@ -42,20 +42,20 @@ def written_as(call):
     )
 
 
-EACH = "{% for k, v in all | items %}"
+def each(pair):
+    return "{% for k, v in all | items %}" + pair + "{% endfor %}"
+
+
 TEMPLATES = {
     "xml": scripted.XML_TEMPLATE,
     "json": scripted.JSON_TEMPLATE,
     "plain": scripted.TEMPLATE,
     "pairs": written_as(
-        "<tool_call>{{ name }}"
-        + EACH
-        + "<arg_key>{{ k }}</arg_key><arg_value>{{ v }}</arg_value>{% endfor %}</tool_call>"
+        "<tool_call>{{ name }}" + each("<arg_key>{{ k }}</arg_key><arg_value>{{ v }}</arg_value>")
     ),
     "shared": written_as(
         '<minimax:tool_call><invoke name="{{ name }}">'
-        + EACH
-        + '<parameter name="{{ k }}">{{ v }}</parameter>{% endfor %}'
+        + each('<parameter name="{{ k }}">{{ v }}</parameter>')
     ),
     "untagged": written_as('{"name": "{{ name }}", "parameters": {{ all | tojson }}}'),
     "unclosed": written_as("[TOOL_CALLS]{{ name }}[ARGS]{{ all | tojson }}"),
