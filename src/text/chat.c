@@ -6,23 +6,34 @@
 #include "text/render.h"
 
 /* Older configurations hold a list of named templates. */
-static Str default_template(const Json *value) {
+static Str template_named(const Json *value, const char *name) {
     for (size_t i = 0; i < json_length(value); i++)
-        if (str_is(json_str(json_get(json_at(value, i), "name")), "default"))
+        if (str_is(json_str(json_get(json_at(value, i), "name")), name))
             return json_str(json_get(json_at(value, i), "template"));
-    return json_str(value);
+    return strcmp(name, "default") == 0 ? json_str(value) : (Str){0};
 }
 
-bool chat_template_source(const Checkpoint *checkpoint, Arena *arena, Str *source, Error *error) {
+static bool find_source(const Checkpoint *checkpoint, const char *name, const char *file_name,
+                        const char *key, Arena *arena, Str *source, Error *error) {
     static const char *const json_files[] = {"tokenizer_config.json", "chat_template.json"};
-    if (!checkpoint_side_text(checkpoint, "chat_template.jinja", arena, source, error)) return false;
+    if (!checkpoint_side_text(checkpoint, file_name, arena, source, error)) return false;
     for (size_t i = 0; i < COUNT_OF(json_files) && !source->data; i++) {
         const Json *file;
         if (!checkpoint_side_json(checkpoint, json_files[i], arena, &file, error)) return false;
-        *source = default_template(json_get(file, "chat_template"));
+        *source = template_named(json_get(file, "chat_template"), name);
     }
-    if (!source->data) *source = json_str(json_get(checkpoint->settings, "tokenizer.chat_template"));
+    if (!source->data) *source = json_str(json_get(checkpoint->settings, key));
     return true;
+}
+
+bool chat_template_source(const Checkpoint *checkpoint, Arena *arena, Str *source, Error *error) {
+    return find_source(checkpoint, "default", "chat_template.jinja", "tokenizer.chat_template", arena, source,
+                       error);
+}
+
+bool chat_tool_template_source(const Checkpoint *checkpoint, Arena *arena, Str *source, Error *error) {
+    return find_source(checkpoint, "tool_use", "additional_chat_templates/tool_use.jinja",
+                       "tokenizer.chat_template.tool_use", arena, source, error);
 }
 
 void chat_open(Chat *chat, const Tokenizer *tokenizer, Str source) {

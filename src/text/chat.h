@@ -9,6 +9,9 @@
 /* A checkpoint's template, wherever its kind keeps it; `source->data` is NULL if it has none. */
 bool chat_template_source(const Checkpoint *checkpoint, Arena *arena, Str *source, Error *error);
 
+/* The same, for the second template that some have for conversations with tools. */
+bool chat_tool_template_source(const Checkpoint *checkpoint, Arena *arena, Str *source, Error *error);
+
 typedef struct Chat {
     const Tokenizer *tokenizer;
     Template *parsed;

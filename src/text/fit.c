@@ -302,7 +302,7 @@ bool fit_conversation(const Conversation *c, unsigned fit, const CallFormat *for
                       Json *messages, Json *tools) {
     if (fit & FIT_SYSTEM_NEEDS_USER && c->count && c->messages[c->count - 1].role != ROLE_USER)
         fit |= FIT_NO_SYSTEM;
-    if (fit & FIT_TOOLS_NEED_USER && c->tool_count) fit |= FIT_USER_FIRST;
+    if (fit & FIT_TOOLS_NEED_USER && (c->tool_count || fit & FIT_FULL_TOOLS)) fit |= FIT_USER_FIRST;
     size_t most_turns = 2 * c->count + 2;
     for (size_t i = 0; i < c->count; i++) most_turns += c->messages[i].call_count;
     Fitter f = {fit, format ? format : call_formats, arena, .turns = ARENA_NEW(arena, Turn, most_turns)};

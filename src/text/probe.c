@@ -33,8 +33,14 @@ static bool shows(const Probe *p, const char *part) {
     return place_of(p, part) != STR_NOT_FOUND;
 }
 
-/* Adopts `fit` if the template drops `part` without it. A refusal can be repaired when it comes. */
+/* Adopts `fit` unless the template shows `part` without it. */
 static void require(Probe *p, const Conversation *c, const char *part, Fit fit) {
+    try_template(p, 0, c);
+    if (!shows(p, part)) p->chat->fit |= fit;
+}
+
+/* The same, for a `fit` that would change sound conversations too. So it leaves refusals to be repaired. */
+static void require_if_dropped(Probe *p, const Conversation *c, const char *part, Fit fit) {
     try_template(p, 0, c);
     if (p->rendered.text.size && !shows(p, part)) p->chat->fit |= fit;
 }
@@ -44,7 +50,7 @@ static void probe_system(Probe *p) {
                        {ROLE_USER, STR("probe_user")},
                        {ROLE_ASSISTANT, STR("probe_answer")}};
     require(p, &(Conversation){first, 2}, "probe_system", FIT_NO_SYSTEM);
-    require(p, &(Conversation){first, 3}, "probe_system", FIT_SYSTEM_NEEDS_USER);
+    require_if_dropped(p, &(Conversation){first, 3}, "probe_system", FIT_SYSTEM_NEEDS_USER);
 
     Message late[] = {first[1], first[2], first[0]};
     try_template(p, FIT_LATE_SYSTEM, &(Conversation){late, COUNT_OF(late)});
@@ -103,8 +109,9 @@ static void probe_histories(Probe *p, Tool *tool) {
     require(p, &(Conversation){both, COUNT_OF(both), 0, tool, 1}, "probe_second", FIT_ONE_CALL);
     require(p, &(Conversation){(Message[]){user, result}, 2, 0, tool, 1}, "probe_result", FIT_PLAIN_ORPHANS);
     Message unasked[] = {{ROLE_ASSISTANT, .calls = calls, .call_count = 1}, result, user};
-    require(p, &(Conversation){unasked, COUNT_OF(unasked), 0, tool, 1}, "probe_value", FIT_TOOLS_NEED_USER);
-    require(p, &(Conversation){&result, 1, 0, tool, 1}, "probe_call", FIT_TOOLS_NEED_USER);
+    require_if_dropped(p, &(Conversation){unasked, COUNT_OF(unasked), 0, tool, 1}, "probe_value",
+                       FIT_TOOLS_NEED_USER);
+    require_if_dropped(p, &(Conversation){&result, 1, 0, tool, 1}, "probe_call", FIT_TOOLS_NEED_USER);
 }
 
 static void probe_tools(Probe *p, Tool *tool) {
@@ -129,8 +136,11 @@ void chat_probe(Chat *chat) {
     Probe probe = {chat};
     Arena arena = {0};
     Error ignored;
-    probe_system(&probe);
-    probe_tools(&probe, &(Tool){STR("probe_call"), STR("d"), json_parse(&arena, STR(SCHEMA), &ignored)});
+    try_template(&probe, 0, &(Conversation){&(Message){ROLE_USER, STR("probe_user")}, 1});
+    if (probe.rendered.text.size) { /* or else it needs variables from the caller, and can teach nothing */
+        probe_system(&probe);
+        probe_tools(&probe, &(Tool){STR("probe_call"), STR("d"), json_parse(&arena, STR(SCHEMA), &ignored)});
+    }
     rendered_free(&probe.rendered);
     arena_free(&arena);
 }

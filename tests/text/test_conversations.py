@@ -1,16 +1,19 @@
-"""Conversations to prompts through weir.h, against transformers. WEIR_TEMPLATES names a folder of real templates."""
+"""Conversations to prompts, against transformers. WEIR_TEMPLATES names a folder of real templates."""
 
 import copy
 import itertools
 import json
 import os
 import random
+import shutil
 from pathlib import Path
 
 import pytest
 from support import scripted
-from text import library
+from transformers import PreTrainedTokenizerFast
 from transformers.utils.chat_template_utils import render_jinja_template
+
+from text import library
 
 START, END = 256, 257
 PARAMETERS = {
@@ -122,16 +125,17 @@ def parts_of(request):
     return parts
 
 
+def is_sound(request, text):
+    """Where a template refuses, or drops or garbles a part, Weir is meant to differ."""
+    return bool(text) and all(part in text for part in parts_of(request)) and "{'zone': 'Zone" not in text
+
+
 def compare(render, template):
     """Returns whether the template takes tools, and Weir has matched it byte for byte throughout."""
     requests = usual_requests()
     wanted = [reference(template, request) for request in requests]
     replies = render(requests, template)
-    # Where a template drops or garbles tools or calls, Weir is meant to differ.
-    sound = [
-        bool(want) and all(p in want for p in parts_of(r)) and "{'zone': 'Zone" not in want
-        for r, want in zip(requests, wanted, strict=True)
-    ]
+    sound = list(map(is_sound, requests, wanted))
     takes_tools = any(
         ok for ok, r in zip(sound, requests, strict=True) if any("tool_calls" in m for m in r["messages"])
     )
@@ -164,15 +168,20 @@ def awkward_requests(count):
 
     def some(n):
         id_ = f"toolu_{n}"
+        unparsed = call(None, rng.choice(['{"zone": "cut', "", "[1]"]))
         return rng.choice(
             [
-                [say("user", f"User{n}.")], [say("system", f"System{n}.")], [say("user", "")],
-                [say("assistant", f"Answer{n}.")], [say("assistant", None)], [say("assistant", "", **THOUGHT)],
-                tool_round(id_), tool_round(id_, id_ + "b", text="Hm", **THOUGHT), tool_round(id_)[:1],
-                [say("tool", f"Orphan{n}.")], [say("user", "<tool_response>x</tool_response>")],
-                [say("assistant", "", tool_calls=[call(None, rng.choice(['{"zone": "cut', "", "[1]"]))]), say("tool", "")],
+                *([say(role, f"{role}{n}.")] for role in ("system", "user", "assistant", "tool")),
+                [say("user", "")],
+                [say("user", "<tool_response>x</tool_response>")],
+                [say("assistant", None)],
+                [say("assistant", "", **THOUGHT)],
+                tool_round(id_),
+                tool_round(id_)[:1],
+                tool_round(id_, id_ + "b", text="Hm", **THOUGHT),
+                [say("assistant", "", tool_calls=[unparsed]), say("tool", "")],
             ]
-        )  # fmt: skip
+        )
 
     return [
         {
@@ -192,21 +201,21 @@ def check_awkward(render, template):
 
 
 def refusing(condition, template=scripted.JSON_TEMPLATE):
-    return "{% for m in messages if " + condition + " %}{{ raise_exception('no') }}{% endfor %}" + template
+    return "{% for m in messages %}{{ raise_exception('no') if " + condition + " }}{% endfor %}" + template
 
 
 OURS = {
     "xml": scripted.XML_TEMPLATE,
     "json": scripted.JSON_TEMPLATE,
     "no tools": scripted.TEMPLATE,
-    "alternating": "{% for m in messages %}{{ raise_exception('no') if m.role != loop.cycle('user', 'assistant') }}{% endfor %}"
-    + scripted.TEMPLATE,
+    "alternating": refusing("m.role != loop.cycle('user', 'assistant')", scripted.TEMPLATE),
     "drops system": scripted.TEMPLATE.replace("in messages", "in messages if m.role != 'system'"),
     "one call": refusing("m.tool_calls and m.tool_calls | length > 1"),
     "first call": scripted.JSON_TEMPLATE.replace("m.tool_calls or []", "(m.tool_calls or [])[:1]"),
     "drops orphans": scripted.JSON_TEMPLATE.replace(
         "{{- m.content -}}",
-        "{{- m.content if m.role != 'tool' or (not loop.first and (loop.previtem.tool_calls or loop.previtem.role == 'tool')) -}}",
+        "{% set before = loop.previtem or {} %}"
+        "{{- m.content if m.role != 'tool' or before.tool_calls or before.role == 'tool' -}}",
     ),
     "forgets system": scripted.JSON_TEMPLATE.replace(
         "in messages", "in messages if m.role != 'system' or messages[-1].role == 'user'"
@@ -250,8 +259,14 @@ def real(request):
     return template
 
 
-def test_real_template(render, real, record_property):
-    record_property("takes_tools", compare(render, real))
+def test_real_template(render, real):
+    compare(render, real)
+
+
+@pytest.mark.skipif(len(REAL) < 25, reason="WEIR_TEMPLATES holds fewer than 25 templates")
+def test_enough_real_templates_were_compared_with_tools():
+    request = {"messages": [ASK, *tool_round("abcdefgh1", **THOUGHT)], "tools": TOOLS}
+    assert sum(is_sound(request, reference(path.read_text(), request)) for path in REAL) >= 25
 
 
 def test_real_template_takes_any_history(render, real):
@@ -328,6 +343,22 @@ def test_a_refusal_changes_only_what_it_must(render):
     )
     (refused,) = render([[ASK]], "{{ raise_exception('never') }}")
     assert refused.code == "TEMPLATE_ERROR" and "never" in refused.message
+
+
+def test_a_second_template_for_tools(build, text_model, tmp_path):
+    folder = shutil.copytree(text_model, tmp_path / "model", ignore=shutil.ignore_patterns("*.jinja"))
+    named = {"default": scripted.TEMPLATE, "tool_use": scripted.XML_TEMPLATE}
+    config = {"chat_template": [{"name": name, "template": text} for name, text in named.items()]}
+    (folder / "tokenizer_config.json").write_text(json.dumps(config))
+    tokenizer = PreTrainedTokenizerFast.from_pretrained(folder)
+    requests = [{"messages": [ASK, *tool_round("a")], "tools": TOOLS}, {"messages": [ASK], "tools": None}]
+    for request, reply in zip(
+        requests, library.run(build, folder, requests, tokenizer_only=True), strict=True
+    ):
+        want = tokenizer.apply_chat_template(
+            request["messages"], request["tools"], add_generation_prompt=True
+        )
+        assert reply.prompt_ids == want["input_ids"] and reply.info["has_tools"]
 
 
 def test_plain_form_of_tools(render):

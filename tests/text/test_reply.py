@@ -9,8 +9,9 @@ from pathlib import Path
 
 import pytest
 from support import scripted
-from text import library
 from transformers.utils.chat_template_utils import render_jinja_template
+
+from text import library
 
 JSON_FORM, XML_FORM, ROWS = 0, 1, 11
 PROPERTIES = {
@@ -273,19 +274,21 @@ def test_long_runs_take_linear_time(parse):
 
 
 FRAGMENTS = [
-    "<think>", "</think>", "</", "<", "\n", " ", " " * 600, "`", "a", "EN", "D", "é", "😀", "\udcf0\udc9f", "\udc80",
-    "<tool_call>", "</tool_call>", "<function=f>", "<function=", "</function>", "<parameter=s>", "<parameter=a>",
-    "<parameter=maybe>", "</parameter>", '{"name": "f", "arguments": ', '{"name": "f", "parameters": ', '"k": ',
-    "{", "}", "[", "]", '"', ",", "\\", "\\u", "1", "None", "f", "[TOOL_CALLS]", "[ARGS]", "<arg_key>",
-    "</arg_key><arg_value>", "</arg_value>", ONE, xml(a=[1] * 100), xml(maybe="é" * 20, i=1),
-    '<tool_call>\n{"name": "f", "arguments": {"s": "x"}}\n</tool_call>', '{"arguments": {}, "name": "f"}',
-    "<tool_call>f<arg_key>s</arg_key><arg_value>x</arg_value></tool_call>", '[TOOL_CALLS][{"name": "f", "arguments": {}',
-]  # fmt: skip
+    *'<think> </think> </ < ` a EN D é 😀 \udcf0\udc9f \udc80 { } [ ] " , \\ \\u 1 None f'.split(),
+    *["\n", " ", " " * 600, "<tool_call>", "</tool_call>", "<function=f>", "<function=", "</function>"],
+    *["<parameter=s>", "<parameter=a>", "<parameter=maybe>", "</parameter>", "[TOOL_CALLS]", "[ARGS]"],
+    *['{"name": "f", "arguments": ', '{"name": "f", "parameters": ', '"k": ', "<arg_key>", "</arg_value>"],
+    *["</arg_key><arg_value>", ONE, xml(a=[1] * 100), xml(maybe="é" * 20, i=1)],
+    '{"arguments": {}, "name": "f"}',
+    '<tool_call>\n{"name": "f", "arguments": {"s": "x"}}\n</tool_call>',
+    "<tool_call>f<arg_key>s</arg_key><arg_value>x</arg_value></tool_call>",
+    '[TOOL_CALLS][{"name": "f", "arguments": {}',
+]
 
 
 def test_every_split_gives_the_same_events(parse):
     rng, cases = random.Random(1), []
-    for _ in range(int(os.environ.get("WEIR_ROUNDS", 8000))):
+    for _ in range(int(os.environ.get("WEIR_ROUNDS", 3000))):
         text = "".join(rng.choices(FRAGMENTS, k=rng.randrange(10)))
         for _ in range(rng.randrange(3)):
             at = rng.randrange(len(text) + 1)

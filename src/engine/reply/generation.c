@@ -65,8 +65,8 @@ static Demands demands_of(const Voice *voice, const Conversation *c, const Promp
     if (d.choice == TOOLS_REQUIRED) d.tool_name = str_of_text(o->tool_name);
     d.tools = c->tools;
     d.tool_count = c->tool_count;
-    d.calls = voice->chat.calls;
-    d.reasoning = voice->chat.reasoning;
+    d.calls = voice_chat(voice, c)->calls;
+    d.reasoning = voice_chat(voice, c)->reasoning;
     d.start = prompt->start;
     bool settled = prompt->reasoning_closed || c->options.thinking == THINKING_OFF;
     if (d.start == START_OPEN && settled && d.output != OUTPUT_TEXT) d.start = START_ANSWER;
@@ -181,7 +181,7 @@ static bool is_shown(const Generation *g, int32_t token, Str piece) {
     const Tokenizer *tokenizer = g->voice->tokenizer;
     /* A model whose reasoning was closed for it may not have noticed, and close it again. */
     if (g->reasoning.forced && g->reply.part == REPLY_ANSWER && !g->reply.options.calls_or_text &&
-        str_equal(piece, g->voice->chat.reasoning->close))
+        str_equal(piece, g->reply.options.reasoning->close))
         return false;
     return !tokenizer_is_control(tokenizer, token) || reply_knows_tag(&g->reply, piece);
 }

@@ -3,8 +3,7 @@
 /* How long the closing waits for the model to finish a tag that it may have begun. */
 enum { MOST_OVERDUE_TOKENS = 8 };
 
-static bool encode_closing(Reasoning *r, const Voice *voice, Error *error) {
-    const ReasoningFormat *format = voice->chat.reasoning;
+static bool encode_closing(Reasoning *r, const Voice *voice, const ReasoningFormat *format, Error *error) {
     Buffer text = {0};
     buffer_add(&text, format->before_close);
     buffer_add(&text, format->close);
@@ -20,7 +19,8 @@ static bool encode_closing(Reasoning *r, const Voice *voice, Error *error) {
 bool reasoning_open(Reasoning *r, const Voice *voice, const Conversation *conversation,
                     const weir_generate_options *o, Error *error) {
     *r = (Reasoning){.budget = UINT64_MAX};
-    if (!conversation || !voice->chat.reasoning) return true;
+    const ReasoningFormat *format = conversation ? voice_chat(voice, conversation)->reasoning : NULL;
+    if (!format) return true;
     /* Some templates have no switch, and some models reason in spite of it. */
     if (o->thinking_budget == WEIR_NONE || conversation->options.thinking == THINKING_OFF)
         r->budget = 0;
@@ -28,7 +28,7 @@ bool reasoning_open(Reasoning *r, const Voice *voice, const Conversation *conver
         r->budget = o->thinking_budget;
     r->on_loop = o->loop_guard;
     return (!r->on_loop || loop_guard_open(&r->guard, error)) &&
-           ((r->budget == UINT64_MAX && !r->on_loop) || encode_closing(r, voice, error));
+           ((r->budget == UINT64_MAX && !r->on_loop) || encode_closing(r, voice, format, error));
 }
 
 void reasoning_close(Reasoning *r) {

@@ -24,8 +24,7 @@ static bool check_tokenizer_fits(const Voice *voice, uint32_t vocabulary, Error 
                 voice->path, tokenizer_size(tokenizer), vocabulary);
 }
 
-static void describe_chat(const Chat *chat, weir_model_info *info) {
-    info->has_tools = chat->has_tools;
+static void describe_reasoning(const Chat *chat, weir_model_info *info) {
     info->has_reasoning = chat->reasoning != NULL;
     if (!chat->reasoning) return;
     int32_t open = tokenizer_find(chat->tokenizer, chat->reasoning->open);
@@ -33,6 +32,21 @@ static void describe_chat(const Chat *chat, weir_model_info *info) {
     if (open < 0 || close < 0) return;
     info->reasoning_open_token = open;
     info->reasoning_close_token = close;
+}
+
+static bool open_chats(Voice *voice, const Checkpoint *checkpoint, Str source, weir_model_info *info,
+                       Error *error) {
+    Arena scratch = {0};
+    Str for_tools = {0};
+    bool ok = source.data || (chat_template_source(checkpoint, &scratch, &source, error) &&
+                              chat_tool_template_source(checkpoint, &scratch, &for_tools, error));
+    if (ok) chat_open(&voice->chat, voice->tokenizer, source);
+    if (ok && for_tools.data) chat_open(&voice->tool_chat, voice->tokenizer, for_tools);
+    info->has_chat_template = source.data != NULL;
+    info->has_tools = voice->tool_chat.parsed ? voice->tool_chat.has_tools : voice->chat.has_tools;
+    describe_reasoning(&voice->chat, info);
+    arena_free(&scratch);
+    return ok;
 }
 
 bool voice_open(Voice *voice, const Checkpoint *checkpoint, uint32_t vocabulary,
@@ -47,14 +61,7 @@ bool voice_open(Voice *voice, const Checkpoint *checkpoint, uint32_t vocabulary,
     voice->live_tokens = count_live_tokens(voice->tokenizer, vocabulary);
     if (tokenizer_info(voice->tokenizer)->add_bos) info->first_token = tokenizer_info(voice->tokenizer)->bos;
 
-    Arena scratch = {0};
-    Str source = str_of_text(options->chat_template);
-    bool ok = source.data || chat_template_source(checkpoint, &scratch, &source, error);
-    if (ok) chat_open(&voice->chat, voice->tokenizer, source);
-    info->has_chat_template = source.data != NULL;
-    describe_chat(&voice->chat, info);
-    arena_free(&scratch);
-    return ok;
+    return open_chats(voice, checkpoint, str_of_text(options->chat_template), info, error);
 }
 
 void voice_close(Voice *voice) {
@@ -64,6 +71,7 @@ void voice_close(Voice *voice) {
         mem_free(voice->trie);
     }
     chat_close(&voice->chat);
+    chat_close(&voice->tool_chat);
     if (voice->tokenizer) tokenizer_close(voice->tokenizer);
 }
 
@@ -71,6 +79,10 @@ static bool has_tokenizer(const Voice *voice, Error *error) {
     if (voice->tokenizer) return true;
     error_set(error, ERROR_NOT_FOUND, "%s has no tokenizer", voice->path);
     return fail_remedy(error, "Add the model's tokenizer.json, or give token ids.");
+}
+
+const Chat *voice_chat(const Voice *voice, const Conversation *conversation) {
+    return conversation->tool_count && voice->tool_chat.parsed ? &voice->tool_chat : &voice->chat;
 }
 
 const TokenTrie *voice_trie(const Voice *voice, Error *error) {
@@ -88,12 +100,12 @@ bool voice_encode(const Voice *voice, Str text, TokenList *tokens, Error *error)
 
 bool voice_prompt(const Voice *voice, const weir_conversation *conversation, Prompt *prompt, Error *error) {
     *prompt = (Prompt){0};
-    return has_tokenizer(voice, error) &&
-           chat_prompt(&voice->chat, &conversation->conversation, prompt, error);
+    const Conversation *c = &conversation->conversation;
+    return has_tokenizer(voice, error) && chat_prompt(voice_chat(voice, c), c, prompt, error);
 }
 
 bool voice_prefix(const Voice *voice, const weir_conversation *conversation, Prompt *prompt, Error *error) {
     *prompt = (Prompt){0};
-    return has_tokenizer(voice, error) &&
-           chat_prefix(&voice->chat, &conversation->conversation, prompt, error);
+    const Conversation *c = &conversation->conversation;
+    return has_tokenizer(voice, error) && chat_prefix(voice_chat(voice, c), c, prompt, error);
 }

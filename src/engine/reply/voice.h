@@ -13,7 +13,7 @@ struct weir_conversation {
 typedef struct Voice {
     const char *path;     /* the checkpoint's, for messages */
     Tokenizer *tokenizer; /* NULL if the checkpoint has none, which leaves bare tokens */
-    Chat chat;
+    Chat chat, tool_chat; /* few models have the second */
     Sampling sampling;    /* the defaults; the caller sets them */
     uint32_t live_tokens; /* the vocabulary without its padding */
     struct LazyTrie *trie;
@@ -25,6 +25,8 @@ bool voice_open(Voice *voice, const Checkpoint *checkpoint, uint32_t vocabulary,
                 const weir_model_options *options, weir_model_info *info, Error *error);
 void voice_close(Voice *voice);
 
+/* The template that serves a conversation. */
+const Chat *voice_chat(const Voice *voice, const Conversation *conversation);
 /* Built by the first caller, since most models are never asked for a constraint. */
 const TokenTrie *voice_trie(const Voice *voice, Error *error);
 

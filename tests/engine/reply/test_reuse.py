@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 from support import scripted
+
 from text import library
 
 SYSTEM = {"role": "system", "content": "Be brief, and be kind. " * 4}
