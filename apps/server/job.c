@@ -8,9 +8,10 @@
 #include "base/size.h"
 #include "base/system.h"
 
-/* A stream's headers wait this long for a model to load, because only a loaded one can check the request,
- * and then this long for its first step, which tells how much of the prompt was cached. */
+/* A stream's headers wait this long for a model to load, because only a loaded one can check the request;
+ * then for that check; and then for the first step, which tells how much of the prompt was cached. */
 #define LOAD_WAIT_SECONDS 5.0
+#define CHECK_WAIT_SECONDS 60.0
 #define FIRST_STEP_WAIT_SECONDS 0.25
 #define HEARTBEAT_SECONDS 2.0
 
@@ -176,6 +177,14 @@ void job_unlock(Job *job) {
     Buffer *out = &job->reply.out;
     if (job->request.stream && out->size - job->sent > MAX_UNSENT_BYTES) out->failed = true;
     unlock_and_wake(job, job->done || out->failed || job->sent < out->size);
+}
+
+weir_model *job_await_model(Job *job, Failure *failure) {
+    weir_model *model = pool_await_model(job->pool, &job->ticket, failure);
+    pthread_mutex_lock(&job->lock);
+    if (!job->reply.begun) job->beat_at = system_seconds() + CHECK_WAIT_SECONDS;
+    pthread_mutex_unlock(&job->lock);
+    return model;
 }
 
 void job_accept(Job *job, const weir_model *model, size_t prompt_tokens) {

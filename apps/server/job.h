@@ -55,6 +55,8 @@ void job_release(Job *job);
 /* For the work. */
 
 bool job_is_cancelled(const Job *job);
+/* Waits for the job's model, and then holds a stream's headers back for job_accept. */
+weir_model *job_await_model(Job *job, Failure *failure);
 /* The request is sound, so its stream may begin before there is anything to show. */
 void job_accept(Job *job, const weir_model *model, size_t prompt_tokens);
 /* The session to cancel along with the job, or NULL. */

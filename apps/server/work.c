@@ -148,14 +148,14 @@ static bool unload(Job *job) {
 bool work_generate(Job *job, Failure *failure) {
     Task task = {job, &job->request, failure};
     if (!job->ticket.generates && job->request.keep_seconds == 0) return unload(job);
-    if (!(task.model = pool_await_model(job->pool, &job->ticket, failure))) return false;
+    if (!(task.model = job_await_model(job, failure))) return false;
     bool ok = !job->ticket.generates || (prepare(&task) && generate_choices(&task));
     for (size_t i = 0; i < job->request.prompt_count; i++) mem_free(task.prompts[i].ids);
     return ok;
 }
 
 bool work_count(Job *job, Failure *failure) {
-    const weir_model *model = pool_await_model(job->pool, &job->ticket, failure);
+    const weir_model *model = job_await_model(job, failure);
     int32_t *tokens;
     size_t count;
     if (!model) return false;

@@ -5,7 +5,13 @@
 #include "protocol/wire.h"
 #include "weir.h"
 
-enum { REQUEST_MAX_CHOICES = 128, REQUEST_MAX_STOPS = 64, REQUEST_MAX_TOOLS = 4096, REQUEST_MAX_NAME = 512 };
+enum {
+    REQUEST_MAX_CHOICES = 128,
+    REQUEST_MAX_STOPS = 64,
+    REQUEST_MAX_TOOLS = 4096,
+    REQUEST_MAX_NAME = 512,      /* bytes of a model's or a tool's name, or of a stop string */
+    REQUEST_MAX_SCHEMA = 1 << 20 /* bytes; masks for a larger one would slow every other request's step */
+};
 
 /* What a server's flags may set, and a request then override. */
 typedef struct Preferences {

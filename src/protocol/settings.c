@@ -118,6 +118,8 @@ void read_template_arguments(Request *r, const Field *body) {
 }
 
 void request_output(Request *r, const Field *field, weir_output output, weir_text constraint) {
+    if (constraint.size > REQUEST_MAX_SCHEMA)
+        field_refuse(field, "is over the limit of %d MiB", REQUEST_MAX_SCHEMA >> 20);
     r->how.reply.output = output;
     r->how.reply.constraint = constraint;
     field_path(field, r->output_field, sizeof r->output_field);

@@ -62,6 +62,8 @@ static void add_tool(Request *r, const Field *details, Str space, bool custom, c
         text_of_str(custom ? custom_description(r, details) : field_text(details, "description")),
         custom ? text_of_str(STR(CUSTOM_PARAMETERS)) : request_keep_json(r, schema.value),
         custom || field_flag(details, "strict", false)};
+    if (declared.parameters.size > REQUEST_MAX_SCHEMA)
+        field_refuse(&schema, "is over the limit of %d MiB", REQUEST_MAX_SCHEMA >> 20);
     weir_conversation *conversation = request_conversation(r);
     if (conversation && weir_conversation_add_tool(conversation, &declared) != WEIR_OK)
         field_refuse(details, "is refused: %s", weir_last_error()->message);

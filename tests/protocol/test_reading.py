@@ -6,8 +6,9 @@ import random
 
 import pytest
 import transformers
-from protocol import wire
 from protocol.wire import CHAT, COMPLETIONS, GENERATE, MESSAGES, OLLAMA, RESPONSES
+
+from protocol import wire
 
 SCHEMA = {"type": "object", "properties": {"z": {"type": "string"}, "a": {"type": "integer"}}}
 FUNCTION = {"name": "look", "description": "Looks.", "parameters": SCHEMA}

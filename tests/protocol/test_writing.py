@@ -4,8 +4,9 @@ import json
 import random
 
 import pytest
-from protocol import wire
 from protocol.wire import CHAT, COMPLETIONS, GENERATE, MESSAGES, OLLAMA, RESPONSES
+
+from protocol import wire
 
 PROGRESS, REASONING, TEXT, DONE, CALL, ARGUMENTS = range(6)
 END, STOP, MAX_TOKENS, CONTEXT, CALLS = 1, 2, 3, 4, 6

@@ -267,6 +267,8 @@ def refusal(path, data):
         assert list(data) == ["error"] and isinstance(data["error"], str)
         return data["error"]
     if path.startswith(MESSAGES):
-        return anthropic.types.ErrorResponse.model_validate({"request_id": None} | data).error.message
+        if data["error"]["type"] != "request_too_large":  # which their documentation has and their types lack
+            anthropic.types.ErrorResponse.model_validate({"request_id": None} | data)
+        return data["error"]["message"]
     assert set(data["error"]) == {"message", "type", "param", "code"}
     return openai.types.ErrorObject.model_validate(data["error"]).message

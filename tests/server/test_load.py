@@ -1,0 +1,208 @@
+"""Queues, silences, clients that leave, and shutdown."""
+
+import json
+import os
+import random
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+
+import pytest
+from protocol.wire import CHAT, COMPLETIONS, MESSAGES, OLLAMA, RESPONSES
+from server.harness import TOOLS, eventually
+
+from protocol import wire
+
+CHUNK = 256
+ENDLESS = ["--temperature", 0, "--max-context", 1 << 19, "--prefill-chunk", CHUNK]
+LONG = "long " * 100000
+
+
+@pytest.fixture(scope="module")
+def single(serve, endless_model):
+    with serve(endless_model, *ENDLESS, "--max-concurrency", 1, "--max-pending-requests", 5) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def several(serve, endless_model):
+    with serve(endless_model, *ENDLESS) as server:
+        yield server
+
+
+def start(server, path=CHAT, text="Hi", **more):
+    return closing(server.send(path, wire.body_for(path, text, **more)))
+
+
+def read_until(response, mark, count=1):
+    text = ""
+    while text.count(mark) < count:
+        assert (line := response.readline().decode())
+        text += line
+    return text
+
+
+def test_a_queue_has_heartbeats_and_a_limit(single):
+    beats = {CHAT: ": working", COMPLETIONS: ": working", MESSAGES: "event: ping", OLLAMA: '"done":false'}
+    beats[RESPONSES] = "event: response.in_progress"
+    with ExitStack() as stack:
+        running = stack.enter_context(start(single))
+        single.await_load(1)
+        # A mistake gets its status even though the request could not have run yet.
+        mistaken = wire.body_for(CHAT, stream=True, response_format={"type": "regex", "regex": "("})
+        assert single.refusal(CHAT, mistaken).startswith("response_format")
+
+        waiting = {
+            path: stack.enter_context(start(single, path, max_tokens=3, stream=True)) for path in beats
+        }
+        responses = {path: connection.getresponse() for path, connection in waiting.items()}
+        single.await_load(1, 5)
+        for path in (CHAT, MESSAGES, OLLAMA):
+            busy = single.call(path, wire.body_for(path, stream=True))
+            assert (busy.status, busy.headers["Retry-After"]) == (503, "1")
+            assert "busy" in wire.refusal(path, json.loads(busy.text))
+        assert single.json(f"{MESSAGES}/count_tokens", wire.body_for(MESSAGES))["input_tokens"] > 0
+        early = {path: read_until(responses[path], beats[path], 2 + (path == RESPONSES)) for path in beats}
+        single.await_load(1, 5)
+        running.close()
+        for path, response in responses.items():
+            assert wire.read(path, early[path] + response.read().decode(), True).generated == 3
+
+
+def test_requests_run_in_order_of_arrival(single):
+    with ExitStack() as stack:
+        running = stack.enter_context(start(single))
+        single.await_load(1)
+        waiting = []
+        for count in range(1, 5):
+            waiting.append(stack.enter_context(start(single, OLLAMA, max_tokens=count)))
+            single.await_load(1, count)
+        running.close()
+        times = [json.load(connection.getresponse())["created_at"] for connection in waiting]
+    assert times == sorted(times)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_client_that_leaves_frees_its_place(single, stream):
+    for text, counter in [("Hi", "generated_tokens_total"), (f"{stream}{LONG}", "prefilled_tokens_total")]:
+        before = single.metrics()
+        with start(single, text=text, stream=stream):
+            eventually(lambda: single.metrics()[counter] > before[counter] + 2 * CHUNK)  # noqa: B023
+            with start(single, stream=stream):
+                single.await_load(1, 1)
+            single.await_load(1)
+            assert single.json("/health") == {"status": "ok"}
+        single.await_load(0)
+        after = single.metrics()
+        assert after[counter] - before[counter] < 100000 and after["kv_used_tokens"] == 0
+        assert single.ask(CHAT, max_tokens=2).generated == 2
+
+
+def test_a_long_prefill_delays_a_stream_by_one_chunk_at_most(several):
+    with start(several, OLLAMA, stream=True) as connection:
+        read_until(connection.getresponse(), "\n")
+        with start(several, text=LONG):
+            first = several.metrics()["prefilled_tokens_total"]
+
+            def after(tokens):
+                return eventually(
+                    lambda: (m := several.metrics())["prefilled_tokens_total"] > first + tokens and m
+                )
+
+            samples = [after(chunks * CHUNK) for chunks in (1, 20, 40, 60)]
+    for early, late in zip(samples, samples[1:], strict=False):
+        chunks = (late["prefilled_tokens_total"] - early["prefilled_tokens_total"]) // CHUNK
+        assert late["generated_tokens_total"] - early["generated_tokens_total"] >= chunks
+    several.await_load(0)
+
+
+def test_a_client_that_never_reads_keeps_no_session(single):
+    """Its reply is larger than a socket's buffers."""
+    with start(single, stream=True, max_tokens=8000, top_logprobs=20) as stuck:
+        response = stuck.getresponse()
+        assert single.ask(CHAT, max_tokens=2).generated == 2
+        text = response.read()
+    assert len(text) > 10**7 and text.endswith(b"data: [DONE]\n\n")
+
+
+def test_shutdown(serve, endless_model):
+    with serve(endless_model, *ENDLESS, "--max-concurrency", 2) as server, ExitStack() as stack:
+        finite, endless = (
+            stack.enter_context(start(server, MESSAGES, stream=True, max_tokens=most)).getresponse()
+            for most in (12000, None)
+        )
+        queued = stack.enter_context(start(server))
+        server.await_load(2, 1)
+        server.process.send_signal(signal.SIGTERM)
+        assert queued.getresponse().status == 503 and server.call("/health").status == 503
+        assert "shutting down" in server.refusal(CHAT, wire.body_for(CHAT), 503)
+        text = finite.read().decode()
+        assert text.endswith('{"type":"message_stop"}\n\n') and '"output_tokens":12000' in text
+        server.process.send_signal(signal.SIGINT)
+        assert "shutting down" in wire.refusal(MESSAGES, wire.events(endless.read().decode())[-1])
+        assert server.process.wait(30) == 0
+
+
+def one_request(server, seed):
+    """Returns what became of it."""
+    rng = random.Random(seed)
+    path, stream = rng.choice(wire.GENERATING), rng.random() < 0.6
+    text = f"{rng.randrange(8)} " * rng.choice([1, 100, 700]) + str(rng.randrange(50))
+    more = rng.choice([{}, {}, {"think": False}, {"tools": TOOLS}, {"max_tokens": 5}])
+    if path not in wire.CONVERSING:
+        more = {"max_tokens": 50}
+    mistake = rng.choice([{"model": 5}, {"stream": "yes"}]) if rng.random() < 0.05 else {}
+    with closing(server.send(path, wire.body_for(path, text, stream=stream, **more) | mistake)) as connection:
+        if rng.random() < 0.25:
+            time.sleep(rng.random() / 50)
+            if stream and rng.random() < 0.5:
+                with connection.getresponse() as response:
+                    response.readline()
+            return "left"
+        response = connection.getresponse()
+        answer = response.read().decode()
+    if mistake or response.status != 200:
+        message = wire.refusal(path, json.loads(answer))
+        assert response.status == 400 if mistake else response.status == 503 and "busy" in message
+        time.sleep(0.05)
+        return "refused" if mistake else "busy"
+    assert wire.read(path, answer, stream).generated > 0
+    return "answered"
+
+
+def test_soak(serve, build, agent_model):
+    """WEIR_SOAK sets the number of requests."""
+    count = int(os.environ.get("WEIR_SOAK", 320)) // 4
+    flags = [
+        "--think",
+        "--temperature",
+        0,
+        "--max-pending-requests",
+        24,
+        "--kv-capacity",
+        8192,
+        "--host-context-mib",
+        1,
+    ]
+    with serve(agent_model, *flags) as server, ThreadPoolExecutor(32) as clients:
+
+        def held():
+            return server.status("Threads"), len(os.listdir(f"/proc/{server.process.pid}/fd"))
+
+        at_rest, memory, outcomes = held(), [], []
+        for quarter in range(4):
+            outcomes += clients.map(
+                lambda seed: one_request(server, seed), range(quarter * count, (quarter + 1) * count)
+            )
+            server.await_load(0)
+            eventually(lambda: held() == at_rest)
+            memory.append(server.status("VmRSS"))
+        print({outcome: outcomes.count(outcome) for outcome in set(outcomes)}, "resident KiB:", memory)
+        assert outcomes.count("answered") > count and outcomes.count("left") > count / 2
+        assert server.metrics()["kv_used_tokens"] == 0 and 'status="500"' not in server.call("/metrics").text
+        # A sanitizer keeps freed memory, and finds leaks by itself.
+        assert (
+            memory[-1] - memory[1] < 4096
+            or "WEIR_SANITIZE:STRING=\n" not in (build / "CMakeCache.txt").read_text()
+        )
