@@ -128,7 +128,8 @@ static void run_case(Harness *h, const Case *c, Format format, const char *name)
     c->build(&f, format, c->sizes);
     REQUIRE_OK(builder_finish(&f.builder, &f.program), error);
     const Program *p = &f.program;
-    uint32_t lengths[SEQUENCES] = {c->length ? c->length : h->quick ? 70 : 170, h->quick ? 9 : 40, 2};
+    uint32_t longest = c->length ? c->length : h->quick ? 70 : 170;
+    uint32_t lengths[SEQUENCES] = {longest, MIN(longest, h->quick ? 9u : 40u), 2};
     Script script = script_make(&f, lengths);
     DeviceConfig config = script_config(&script);
 
