@@ -113,7 +113,8 @@ size_t card_kernels(const Gpu *gpu, KernelSlot *slots, size_t capacity) {
     for (int kernel = 0; kernel < KERNEL_COUNT; kernel++) {
         bool warpgroups = gpu->warpgroups && kernel == KERNEL_GEMM_WIDE;
         for (int format = 0; format < formats_of(kernel); format++) {
-            if (!format_has_kernels(format)) continue;
+            if (!format_has_kernels(format) || (kernel == KERNEL_GEMM_NARROW && !format_is_common(format)))
+                continue;
             if (count < capacity)
                 slots[count] =
                     (KernelSlot){slot_names[kernel][format][warpgroups], gpu->used[kernel][format]};

@@ -16,6 +16,7 @@ typedef struct Binder {
     const DeviceConfig *config;
     const Gpu *gpu;
     bool measuring;
+    const Fused *fused;
     uint64_t sizes[REGION_COUNT]; /* so far */
     uint8_t *vectors;             /* the host's copy of that region */
     Lifetime *buffers;
@@ -174,6 +175,11 @@ static Choice bind_choice(Binder *b, const Op *op) {
     return choice;
 }
 
+uint64_t placed_bytes(const Matrix *matrix) {
+    Packed packed = packed_shape(matrix);
+    return round_up(packed_bytes(&packed), ALIGNMENT);
+}
+
 Record record_shape(const ExpertBank *bank) {
     Record record = {packed_shape(bank->gate), packed_shape(bank->up), packed_shape(bank->down)};
     record.gate.offset = advance(&record.bytes, packed_bytes(&record.gate));
@@ -193,7 +199,8 @@ static void bind_experts(Binder *b, const Fused *fused, Instruction *instruction
     if (instruction->routes) {
         e->route = bind_choice(b, fused->in[1].route);
         /* An instruction on selected rows may launch nothing. */
-        e->scores_settled = b->writer_of[fused->in[1].value] + 1 < b->current && !instruction[-1].selected;
+        uint32_t last_writer = MAX(b->writer_of[fused->in[0].value], b->writer_of[fused->in[1].value]);
+        e->settled = last_writer + 1 < b->current && !fused->in[0].gate && !instruction[-1].selected;
     } else {
         e->route = (Choice){NULL, input(b, op->in[1]), bank->count, value_width(b->program, op->in[1])};
     }
@@ -294,21 +301,18 @@ static void bind_instruction(Binder *b, const Fused *fused, Instruction *to) {
     }
 }
 
-static void bind_all(Binder *b, const Fused *fused) {
+static void bind_all(Binder *b) {
     memset(b->sizes, 0, sizeof b->sizes);
     b->buffer_count = b->compiled->placement_count = 0;
     for (b->current = 0; b->current < b->compiled->instruction_count; b->current++)
-        bind_instruction(b, &fused[b->current], &b->compiled->instructions[b->current]);
+        bind_instruction(b, &b->fused[b->current], &b->compiled->instructions[b->current]);
 }
 
 static bool allocate_regions(Binder *b, Error *error) {
     static const char *const names[REGION_COUNT] = {"the weights", "the small weights", "a step's buffers",
                                                     "the cached keys and values", "the recurrent states"};
-    b->compiled->slot_bytes = b->sizes[REGION_SLOTS];
     b->sizes[REGION_SLOTS] *= b->config->slots;
-    b->compiled->page_bytes = b->sizes[REGION_PAGES];
     b->sizes[REGION_PAGES] *= b->config->pages;
-    b->sizes[REGION_VALUES] = layout_buffers(b->buffers, b->buffer_count, ALIGNMENT);
     for (int i = 0; i < REGION_COUNT; i++) {
         log_line(&b->config->log, LOG_DEBUG, "GPU memory for %s: %.1f MB", names[i],
                  (double)b->sizes[i] / 1e6);
@@ -320,31 +324,6 @@ static bool allocate_regions(Binder *b, Error *error) {
             return false;
     }
     return true;
-}
-
-static bool compile_with(Binder *b, Arena *temporary, Error *error) {
-    Compiled *c = b->compiled;
-    const Program *p = b->program;
-    const Fused *fused = fuse_program(p, temporary, &c->instruction_count);
-    b->buffers =
-        ARENA_NEW(temporary, Lifetime, p->value_count + (size_t)c->instruction_count * MOST_SCRATCH_BUFFERS);
-    b->buffer_of = ARENA_NEW(temporary, uint32_t, p->value_count);
-    b->writer_of = ARENA_NEW(temporary, uint32_t, p->value_count);
-    c->instructions = ARENA_NEW(&c->arena, Instruction, c->instruction_count);
-    c->placements = ARENA_NEW(&c->arena, Placement, p->op_count);
-    c->values = ARENA_NEW(&c->arena, void *, p->value_count);
-    if (!fused || !b->buffers || !b->buffer_of || !b->writer_of || !c->instructions || !c->placements ||
-        !c->values)
-        return fail_memory(error);
-
-    bind_all(b, fused);
-    if (!allocate_regions(b, error)) return false;
-    if (!(b->vectors = arena_alloc(temporary, b->sizes[REGION_VECTORS], 1))) return fail_memory(error);
-    b->measuring = false;
-    bind_all(b, fused);
-    return cuda_ok(cudaMemcpyAsync(c->regions[REGION_VECTORS], b->vectors, b->sizes[REGION_VECTORS],
-                                   cudaMemcpyHostToDevice, b->gpu->stream),
-                   "loading weights", error);
 }
 
 static bool check_format(const Matrix *matrix, Error *error) {
@@ -366,11 +345,58 @@ static bool check_formats(const Program *p, Error *error) {
     return true;
 }
 
+/* The first pass. */
+static bool measure_with(Binder *b, Arena *temporary, Error *error) {
+    Compiled *c = b->compiled;
+    const Program *p = b->program;
+    if (!check_formats(p, error)) return false;
+    b->fused = fuse_program(p, temporary, &c->instruction_count);
+    b->buffers =
+        ARENA_NEW(temporary, Lifetime, p->value_count + (size_t)c->instruction_count * MOST_SCRATCH_BUFFERS);
+    b->buffer_of = ARENA_NEW(temporary, uint32_t, p->value_count);
+    b->writer_of = ARENA_NEW(temporary, uint32_t, p->value_count);
+    c->instructions = ARENA_NEW(&c->arena, Instruction, c->instruction_count);
+    c->placements = ARENA_NEW(&c->arena, Placement, p->op_count);
+    c->values = ARENA_NEW(&c->arena, void *, p->value_count);
+    if (!b->fused || !b->buffers || !b->buffer_of || !b->writer_of || !c->instructions || !c->placements ||
+        !c->values)
+        return fail_memory(error);
+
+    bind_all(b);
+    c->slot_bytes = b->sizes[REGION_SLOTS];
+    c->page_bytes = b->sizes[REGION_PAGES];
+    b->sizes[REGION_VALUES] = layout_buffers(b->buffers, b->buffer_count, ALIGNMENT);
+    return true;
+}
+
+static bool compile_with(Binder *b, Arena *temporary, Error *error) {
+    if (!measure_with(b, temporary, error) || !allocate_regions(b, error)) return false;
+    if (!(b->vectors = arena_alloc(temporary, b->sizes[REGION_VECTORS], 1))) return fail_memory(error);
+    b->measuring = false;
+    bind_all(b);
+    return cuda_ok(cudaMemcpyAsync(b->compiled->regions[REGION_VECTORS], b->vectors, b->sizes[REGION_VECTORS],
+                                   cudaMemcpyHostToDevice, b->gpu->stream),
+                   "loading weights", error);
+}
+
+bool compile_measure(const Program *program, const DeviceConfig *config, const Gpu *gpu, DeviceNeeds *needs,
+                     Error *error) {
+    Compiled compiled = {0};
+    DeviceConfig silent = *config;
+    silent.log = (Log){0};
+    Binder b = {&compiled, program, &silent, gpu, .measuring = true};
+    bool ok = measure_with(&b, &compiled.arena, error);
+    *needs = (DeviceNeeds){b.sizes[REGION_WEIGHTS] + b.sizes[REGION_VECTORS], b.sizes[REGION_VALUES],
+                           compiled.page_bytes, compiled.slot_bytes};
+    arena_free(&compiled.arena);
+    return ok;
+}
+
 bool compile_program(Compiled *compiled, const Program *program, const DeviceConfig *config, const Gpu *gpu,
                      Error *error) {
     Binder binder = {compiled, program, config, gpu, .measuring = true};
     Arena temporary = {0};
-    bool ok = check_formats(program, error) && compile_with(&binder, &temporary, error);
+    bool ok = compile_with(&binder, &temporary, error);
     arena_free(&temporary);
     return ok;
 }

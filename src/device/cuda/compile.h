@@ -44,6 +44,7 @@ typedef struct Record {
     uint64_t bytes;
 } Record;
 
+uint64_t placed_bytes(const Matrix *matrix);
 Record record_shape(const ExpertBank *bank);
 
 typedef struct Compiled {
@@ -57,6 +58,9 @@ typedef struct Compiled {
     Arena arena;
 } Compiled;
 
+/* Fills in what the regions would take. */
+bool compile_measure(const Program *program, const DeviceConfig *config, const Gpu *gpu, DeviceNeeds *needs,
+                     Error *error);
 /* Allocates the regions and fills in the vectors. The caller uploads the placements, and calls compiled_free
  * even after a failure. Experts are left without their pool and table. */
 bool compile_program(Compiled *compiled, const Program *program, const DeviceConfig *config, const Gpu *gpu,

@@ -9,7 +9,8 @@
 enum {
     MOST_ROWS = 32768, /* a grid's second axis is short */
     GRAPH_COUNT = 32,
-    MOST_GRAPH_ROWS = 4 * DECODE_TILE /* a longer step takes far more time than its launches do */
+    SMALL_ALLOCATIONS_BYTES = 48 << 20, /* an allowance for code, graphs, tables and a step's inputs */
+    MOST_GRAPH_ROWS = 4 * DECODE_TILE   /* a longer step takes far more time than its launches do */
 };
 
 /* A whole step of decode rows. */
@@ -67,8 +68,11 @@ static bool launch_instruction(Cuda *c, const Instruction *in, MissingExperts *m
 
 static bool launch_layers(Cuda *c, uint32_t end_layer, MissingExperts *missing) {
     const Instruction *list = c->compiled.instructions;
-    for (; c->next < c->compiled.instruction_count && list[c->next].layer < end_layer; c->next++)
+    for (; c->next < c->compiled.instruction_count && list[c->next].layer < end_layer; c->next++) {
+        const Instruction *after = c->next + 1 < c->compiled.instruction_count ? &list[c->next + 1] : NULL;
+        c->gpu.next_is_patient = after && after->kind == OP_PROJECT && !after->selected;
         if (!launch_instruction(c, &list[c->next], missing)) return false;
+    }
     return true;
 }
 
@@ -237,11 +241,22 @@ static bool load_weights(Cuda *c, Error *error) {
 static bool start(Cuda *c, Error *error) {
     if (c->config.max_rows > MOST_ROWS)
         return fail(error, ERROR_INVALID_ARGUMENT, "a step on the GPU has at most %d rows", MOST_ROWS);
+    if (c->config.streamed_layers) return fail(error, ERROR_UNSUPPORTED, "the GPU cannot stream layers");
     return card_describe(&c->gpu, c->config.variant, error) &&
            cuda_ok(cudaStreamCreateWithFlags(&c->gpu.stream, cudaStreamNonBlocking), "starting", error) &&
            compile_program(&c->compiled, c->program, &c->config, &c->gpu, error) &&
            batcher_open(&c->batcher, &c->config, error) &&
            pool_open(&c->pool, c->program, c->config.max_rows, &c->gpu, error) && load_weights(c, error);
+}
+
+static bool measure(const Program *program, const DeviceConfig *config, DeviceNeeds *needs, Error *error) {
+    Gpu gpu;
+    if (!card_describe(&gpu, config->variant, error) || !compile_measure(program, config, &gpu, needs, error))
+        return false;
+    uint64_t loading = uploader_bytes(program, config->threads);
+    needs->scratch += loading + SMALL_ALLOCATIONS_BYTES;
+    needs->host = loading + SMALL_ALLOCATIONS_BYTES;
+    return true;
 }
 
 __attribute__((visibility("default"))) DevicePluginEntry weir_device_plugin;
@@ -261,6 +276,8 @@ const DeviceApi *weir_device_plugin(void) {
         .kv_value_bytes = sizeof(uint16_t),
         .probe = card_probe,
         .variants = card_variants,
+        .measure = measure,
+        .packed_bytes = placed_bytes,
         .open = open_device,
         .close = close_device,
         .kernels = kernels,

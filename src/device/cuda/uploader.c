@@ -20,9 +20,9 @@ static void make_room_for(Uploader *u, const Matrix *matrix) {
     u->piece_bytes = MAX(u->piece_bytes, round_up(bytes, 256));
 }
 
-bool uploader_open(Uploader *u, const Program *program, const Gpu *gpu, uint32_t threads, Error *error) {
-    *u = (Uploader){*gpu, MAX(MIN(threads, MOST_UPLOAD_THREADS), 1)};
-    u->gpu.dependent_launch = false;
+/* Returns the size of the pinned buffers, which is also that of those on the GPU. */
+static uint64_t plan_lanes(Uploader *u, const Program *program, uint32_t threads) {
+    *u = (Uploader){.threads = MAX(MIN(threads, MOST_UPLOAD_THREADS), 1)};
     for (const Op *op = program->ops; op < program->ops + program->op_count; op++) {
         if (op->kind == OP_EMBED) make_room_for(u, &op->embed.table);
         if (op->kind == OP_PROJECT) make_room_for(u, &op->project.matrix);
@@ -32,8 +32,18 @@ bool uploader_open(Uploader *u, const Program *program, const Gpu *gpu, uint32_t
         make_room_for(u, bank->up);
         make_room_for(u, bank->down);
     }
+    return u->piece_bytes * u->threads * LANES_PER_THREAD;
+}
+
+uint64_t uploader_bytes(const Program *program, uint32_t threads) {
+    return plan_lanes(&(Uploader){0}, program, threads);
+}
+
+bool uploader_open(Uploader *u, const Program *program, const Gpu *gpu, uint32_t threads, Error *error) {
+    uint64_t bytes = plan_lanes(u, program, threads);
     uint32_t lanes = u->threads * LANES_PER_THREAD;
-    uint64_t bytes = lanes * u->piece_bytes;
+    u->gpu = *gpu;
+    u->gpu.dependent_launch = false;
     cudaError_t status = cudaMallocHost((void **)&u->pinned, bytes + sizeof *u->overflowed);
     for (uint32_t i = 0; status == cudaSuccess && i < lanes; i++)
         status = cudaStreamCreateWithFlags(&u->streams[i], cudaStreamNonBlocking);

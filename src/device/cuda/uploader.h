@@ -18,6 +18,8 @@ typedef struct Uploader {
     size_t piece_count, piece_capacity;
 } Uploader;
 
+/* What it takes on the GPU, and again in pinned memory. */
+uint64_t uploader_bytes(const Program *program, uint32_t threads);
 /* Sized for the program's matrices. The caller closes it even after a failure. */
 bool uploader_open(Uploader *uploader, const Program *program, const Gpu *gpu, uint32_t threads,
                    Error *error);

@@ -24,6 +24,17 @@ DEVICE Key warp_max_key(Key key) {
     return (Key)rank << 32 | __reduce_max_sync(ALL_LANES, key >> 32 == rank ? (uint32_t)key : 0);
 }
 
+/* One warp finds the weights of a row's picks from their ids. */
+DEVICE void weigh_picks(const Choice &route, const float *scores, Pick *picks) {
+    uint32_t lane = lane_id();
+    float top = scores[picks[0].id], sum = 0;
+    for (uint32_t i = lane; i < (route.rescale ? route.picks : route.width); i += WARP)
+        sum += expf(scores[route.rescale ? picks[i].id : i] - top);
+    sum = lanes_sum(sum);
+    for (uint32_t i = lane; i < route.picks; i += WARP)
+        picks[i].weight = expf(scores[picks[i].id] - top) / sum;
+}
+
 /* One warp does OP_ROUTE for one row. */
 DEVICE void route_row(const Choice &route, const float *scores, Pick *picks) {
     enum { KEPT = 8 }; /* keys that a lane holds in registers; it makes any others again for each pick */
@@ -53,10 +64,5 @@ DEVICE void route_row(const Choice &route, const float *scores, Pick *picks) {
         if (lane == 0) picks[pick].id = key_id(last);
     }
     __syncwarp();
-    float top = scores[picks[0].id], sum = 0;
-    for (uint32_t i = lane; i < (route.rescale ? route.picks : route.width); i += WARP)
-        sum += expf(scores[route.rescale ? picks[i].id : i] - top);
-    sum = lanes_sum(sum);
-    for (uint32_t i = lane; i < route.picks; i += WARP)
-        picks[i].weight = expf(scores[picks[i].id] - top) / sum;
+    weigh_picks(route, scores, picks);
 }

@@ -37,6 +37,7 @@ static void launch(Gpu *gpu, dim3 grid, uint32_t threads, size_t shared_bytes,
     static const cudaError_t configured = configure<kernel>(gpu);
     if (gpu->failure == cudaSuccess) gpu->failure = configured;
     if (gpu->failure != cudaSuccess || !grid.x || !grid.y || !grid.z) return;
+    gpu->held_bytes = 0;
     cudaLaunchAttribute overlap = {cudaLaunchAttributeProgrammaticStreamSerialization};
     overlap.val.programmaticStreamSerializationAllowed = 1;
     cudaLaunchConfig_t config = {grid, threads, shared_bytes, gpu->stream, &overlap, gpu->dependent_launch};
@@ -48,11 +49,18 @@ static inline void mark_used(Gpu *gpu, Kernel kernel, int format = 0) {
 }
 
 /* Waits for the kernel before this one, and lets the next one start. Every kernel calls it before it writes
- * to GPU memory. So when a kernel starts, all but the one before it are complete, and until this call it may
- * read whatever that one does not write: weights, the step, older values. */
+ * to GPU memory. So when a kernel starts (unless by start_next), all but the one before it are complete, and
+ * until this call it may read whatever that one does not write: weights, the step, older values. */
 DEVICE void await_inputs(void) {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;\n\tgriddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+/* Lets the next kernel start before this one has waited, if Gpu.next_is_patient allowed that. */
+DEVICE void start_next(bool allowed) {
+#if __CUDA_ARCH__ >= 900
+    if (allowed) asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 
@@ -138,6 +146,38 @@ DEVICE void prefetch(const void *address) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
+#if __CUDA_ARCH__ >= 900
+
+/* True in one lane of the warp. */
+DEVICE bool elected(void) {
+    uint32_t chosen;
+    asm volatile("{\n\t.reg .pred one;\n\telect.sync _|one, 0xFFFFFFFF;\n\tselp.u32 %0, 1, 0, one;\n}"
+                 : "=r"(chosen));
+    return chosen;
+}
+
+/* Makes this thread's writes to shared memory visible to the tensor cores and the copy engine. */
+DEVICE void publish_shared(void) {
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+/* Until the mbarrier at `address` has completed that phase. */
+DEVICE void await_phase(uint32_t address, uint32_t phase) {
+    asm volatile(
+        "{\n\t.reg .pred done;\n"
+        "again:\n\tmbarrier.try_wait.parity.shared.b64 done, [%0], %1;\n\t@!done bra again;\n}" ::"r"(
+            address),
+        "r"(phase % 2)
+        : "memory");
+}
+
+#endif
+
+DEVICE uint8_t *dynamic_shared(void) {
+    extern __shared__ uint4 dynamic[];
+    return (uint8_t *)dynamic;
+}
+
 DEVICE void prefetch_near(const void *address) {
     asm volatile("prefetch.global.L1 [%0];" ::"l"(address) : "memory");
 }
@@ -149,16 +189,6 @@ DEVICE uint32_t shared_address(const void *pointer) {
 /* Starts a copy of 16 bytes to shared memory. */
 DEVICE void copy_async(uint32_t to, const void *from) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
-}
-
-/* The same, for bytes that nothing will read again soon. Weights would otherwise push the kernels' own code,
- * and everything else that each layer uses, out of L2. */
-DEVICE void copy_async_once(uint32_t to, const void *from) {
-    uint64_t policy;
-    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
-    asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
-                 "l"(policy)
-                 : "memory");
 }
 
 /* As copy_async, but it reads nothing and stores zeros unless `valid`. */

@@ -5,71 +5,101 @@
 #include "device/cuda/kernels/choice.cuh"
 #include "device/cuda/kernels/matvec.cuh"
 
-/* May run before await_inputs, so it reads past the processor's own cache. */
-DEVICE const Pick *find_picks(const Experts &op, size_t row) {
-    __shared__ float scores[MAX_FUSED_SCORES];
-    __shared__ Pick picks[MAX_PICKS];
-    const Choice &route = op.route;
-    if (op.routes_itself) {
-        for (uint32_t i = threadIdx.x; i < route.width; i += MATVEC_THREADS)
-            scores[i] = __ldcg(route.scores + row * route.width + i);
-        __syncthreads();
-        if (warp_id() == 0) route_row(route, scores, picks);
-    } else if (threadIdx.x < route.picks) {
-        const Pick *pick = route.out + row * route.picks + threadIdx.x;
-        picks[threadIdx.x] = {__ldcg(&pick->id), __ldcg(&pick->weight)};
-    }
-    __syncthreads();
-    return picks;
-}
+static_assert((int)MAX_FUSED_SCORES <= MATVEC_THREADS, "a thread takes one score");
 
-DEVICE const uint8_t *find_record(const Experts &op, int32_t expert) {
-    uint64_t offset = __ldcg(op.table + expert);
+/* A row's picks, in shared memory. */
+struct Chosen {
+    Pick picks[MAX_PICKS];
+    const uint8_t *records[MAX_PICKS]; /* NULL at NO_SLOT */
+    float scores[MAX_FUSED_SCORES];
+};
+
+DEVICE const uint8_t *record_at(const Experts &op, uint64_t offset) {
     return offset == NO_SLOT ? NULL : op.pool + offset;
 }
 
-DEVICE void prefetch_table(const Experts &op) {
-    if (threadIdx.x * 4 < op.route.width) prefetch(op.table + threadIdx.x * 4);
+/* The block finds the ids and records. The scores are dealt into a hand for each warp, and nothing below the
+ * best of each of `picks` hands can be picked. That leaves a few candidates, which are ranked by counting. */
+DEVICE void route_block(const Experts &op, size_t row, Chosen &chosen) {
+    __shared__ Key candidates[MAX_FUSED_SCORES];
+    __shared__ uint32_t hand_best[MATVEC_WARPS], candidate_count;
+    uint32_t id = threadIdx.x, picks = op.route.picks, rank = 0;
+    bool live = id < op.route.width;
+    uint64_t offset = live ? __ldcg(op.table + id) : 0;
+    if (live) rank = score_rank(chosen.scores[id] = __ldcg(op.route.scores + row * op.route.width + id));
+    uint32_t best = __reduce_max_sync(ALL_LANES, rank);
+    if (lane_id() == 0) hand_best[id / WARP] = best;
+    if (id == 0) candidate_count = 0;
+    __syncthreads();
+    uint32_t bar =
+        picks > MATVEC_WARPS ? 0 : __reduce_min_sync(ALL_LANES, hand_best[min(lane_id(), picks - 1)]);
+    Key key = make_key(rank, id);
+    live = live && rank >= bar;
+    if (live) candidates[atomicAdd(&candidate_count, 1)] = key;
+    __syncthreads();
+    if (!live) return;
+    uint32_t place = 0, count = candidate_count;
+#pragma unroll 4
+    for (uint32_t i = 0; i < count; i++) place += candidates[i] > key;
+    if (place < picks) chosen.picks[place].id = id, chosen.records[place] = record_at(op, offset);
 }
 
-/* hidden = up * SiLU(gate). The grid is the blocks of an expert, by the picks, by the rows. */
-template <bool LOCAL>
-static __global__ void __launch_bounds__(MATVEC_THREADS, LOCAL ? 2 : 1)
-    experts_up(ARGUMENT Experts op, ARGUMENT Deal deal, ARGUMENT Room room, uint32_t first_row) {
-    size_t row = first_row + blockIdx.z;
-    Matvec<1, LOCAL> product(op.source, deal, room, blockIdx.x, op.up.tiles, 1);
-    prefetch_table(op);
-    if (!op.routes_itself || !op.scores_settled) await_inputs();
-    const uint8_t *record = find_record(op, find_picks(op, row)[blockIdx.y].id);
+/* May run before await_inputs, so it reads past the processor's own cache. If the block
+ * routes, the weights are left out. */
+DEVICE Chosen &find_picks(const Experts &op, size_t row) {
+    __shared__ Chosen chosen;
+    if (op.routes_itself) {
+        route_block(op, row, chosen);
+    } else if (threadIdx.x < op.route.picks) {
+        const Pick *from = op.route.out + row * op.route.picks + threadIdx.x;
+        Pick pick = chosen.picks[threadIdx.x] = {__ldcg(&from->id), __ldcg(&from->weight)};
+        chosen.records[threadIdx.x] = record_at(op, __ldcg(op.table + pick.id));
+    }
+    __syncthreads();
+    return chosen;
+}
+
+/* hidden = up * SiLU(gate). The grid is every pick's blocks by the rows. */
+template <bool LEAN>
+static __global__ void __launch_bounds__(MATVEC_THREADS, LEAN ? 2 : 1)
+    experts_up(ARGUMENT Experts op, ARGUMENT Deal deal, uint32_t first_row, ARGUMENT Room room) {
+    if (idles(room)) return;
+    size_t row = first_row + blockIdx.y;
+    uint32_t pick = blockIdx.x / deal.blocks;
+    Matvec<1, LEAN> product(op.source, deal, room, blockIdx.x % deal.blocks, op.up.tiles, 1);
+    bool early = op.routes_itself && op.settled && !room.staged;
+    if (!early) {
+        if (threadIdx.x * 4 < op.route.width) prefetch(op.table + threadIdx.x * 4);
+        await_inputs();
+    }
+    const uint8_t *record = find_picks(op, row).records[pick];
     auto runs = [&](uint32_t run) { return Run{record, run ? op.gate : op.up, 0}; };
     product.start(runs);
-    await_inputs();
-    if (!record) return;
     product.load_operand(row, 1);
+    if (early) await_inputs();
+    if (!record) return;
     product.multiply(runs);
 
     uint32_t column = product.first_tile * TILE_ROWS + threadIdx.x;
     if (threadIdx.x >= product.tiles * TILE_ROWS || column >= op.hidden.width) return;
-    const_cast<float *>(op.hidden.x)[(row * op.route.picks + blockIdx.y) * op.hidden.width + column] =
+    const_cast<float *>(op.hidden.x)[(row * op.route.picks + pick) * op.hidden.width + column] =
         product.result(0, 0, threadIdx.x) * activate(product.result(1, 0, threadIdx.x), ACTIVATION_SILU);
 }
 
 /* A block has a run for the same outputs of every pick, and so can finish their weighted sum. */
-template <bool LOCAL>
-static __global__ void __launch_bounds__(MATVEC_THREADS, LOCAL ? 2 : 1)
-    experts_down(ARGUMENT Experts op, ARGUMENT Deal deal, ARGUMENT Room room, uint32_t first_row) {
-    __shared__ const uint8_t *records[MAX_PICKS];
+template <bool LEAN>
+static __global__ void __launch_bounds__(MATVEC_THREADS, LEAN ? 2 : 1)
+    experts_down(ARGUMENT Experts op, ARGUMENT Deal deal, uint32_t first_row, ARGUMENT Room room) {
+    if (idles(room)) return;
     size_t row = first_row + blockIdx.y;
     uint32_t count = op.route.picks;
-    Matvec<1, LOCAL> product(op.hidden, deal, room, blockIdx.x, op.down.tiles, 1);
-    const Pick *picks = find_picks(op, row);
-    if (threadIdx.x < count) records[threadIdx.x] = find_record(op, picks[threadIdx.x].id);
-    __syncthreads();
-    auto runs = [&](uint32_t run) { return Run{records[run], op.down, run}; };
+    Matvec<1, LEAN> product(op.hidden, deal, room, blockIdx.x, op.down.tiles, 1);
+    Chosen &chosen = find_picks(op, row);
+    const Pick *picks = chosen.picks;
+    auto runs = [&](uint32_t run) { return Run{chosen.records[run], op.down, run}; };
     product.start(runs);
+    if (op.routes_itself && warp_id() == 0) weigh_picks(op.route, chosen.scores, chosen.picks);
     await_inputs();
-    if (op.routes_itself && blockIdx.x == 0 && threadIdx.x < count)
-        op.route.out[row * count + threadIdx.x] = picks[threadIdx.x];
 
     uint32_t first_column = product.first_tile * TILE_ROWS;
     uint32_t columns = min(product.tiles * TILE_ROWS, op.sink.width - first_column);
@@ -87,10 +117,12 @@ static __global__ void __launch_bounds__(MATVEC_THREADS, LOCAL ? 2 : 1)
         for (uint32_t column = lane_id(); column < columns; column += WARP) {
             float *kept = op.outputs + (row * count + pick) * op.sink.width + first_column + column;
             outputs[pick * columns + column] =
-                records[pick] ? *kept = product.result(pick, 0, column) : *kept;
+                chosen.records[pick] ? *kept = product.result(pick, 0, column) : *kept;
         }
     }
     __syncthreads();
+    if (op.routes_itself && blockIdx.x == 0 && threadIdx.x < count)
+        op.route.out[row * count + threadIdx.x] = picks[threadIdx.x];
     if (threadIdx.x >= columns) return;
     float sum = 0;
 #pragma unroll 4
@@ -107,16 +139,17 @@ static Deal deal_tiles(Deal deal, const Packed &matrix, uint32_t blocks) {
     return deal;
 }
 
-template <auto local, auto general>
+template <auto lean, auto general>
 static void launch_half(Gpu *gpu, const Experts *op, const Source &source, const Deal &deal, dim3 grid,
-                        Rows rows, uint32_t operand_rows) {
+                        Rows rows, uint32_t operand_rows, bool common) {
     Room room = plan_room(gpu, &deal, 1, 1, operand_rows, source);
+    room.lean = common && room.local;
     if (room.staged)
         launch_stage_decode(gpu, &source, {rows.first * operand_rows, rows.count * operand_rows});
-    if (room.local)
-        launch<local>(gpu, grid, MATVEC_THREADS, room.bytes, *op, deal, room, rows.first);
+    if (room.lean)
+        launch_matvec<lean>(gpu, grid, room, *op, deal, rows.first);
     else
-        launch<general>(gpu, grid, MATVEC_THREADS, room.bytes, *op, deal, room, rows.first);
+        launch_matvec<general>(gpu, grid, room, *op, deal, rows.first);
 }
 
 void launch_experts_decode(Gpu *gpu, const Experts *op, Rows rows) {
@@ -124,9 +157,11 @@ void launch_experts_decode(Gpu *gpu, const Experts *op, Rows rows) {
     mark_used(gpu, KERNEL_EXPERTS, op->up.format);
     Deal up = deal_tiles(deal_warps(gpu, 2, MAX(op->up.unit_bytes, op->gate.unit_bytes)), op->up,
                          gpu->processors / picks);
-    launch_half<experts_up<true>, experts_up<false>>(gpu, op, op->source, up,
-                                                     dim3(up.blocks, picks, rows.count), rows, 1);
+    launch_half<experts_up<true>, experts_up<false>>(
+        gpu, op, op->source, up, dim3(up.blocks * picks, rows.count), rows, 1,
+        format_is_common(op->up.format) && format_is_common(op->gate.format));
     Deal down = deal_tiles(deal_warps(gpu, picks, op->down.unit_bytes), op->down, gpu->processors);
     launch_half<experts_down<true>, experts_down<false>>(gpu, op, op->hidden, down,
-                                                         dim3(down.blocks, rows.count), rows, picks);
+                                                         dim3(down.blocks, rows.count), rows, picks,
+                                                         format_is_common(op->down.format));
 }

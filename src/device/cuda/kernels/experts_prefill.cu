@@ -80,7 +80,9 @@ void launch_experts_prefill(Gpu *gpu, const Experts *op, Rows rows) {
     Gemm gemm = {op->pool,          op->up,
                  op->gate,          op->source.operand,
                  op->source.stride, plain_sink(const_cast<float *>(op->hidden.x), op->hidden.width)};
-    gemm.tokens = entries.count / experts > 3 * NARROW_TOKENS / 2 ? WIDE_TOKENS : NARROW_TOKENS;
+    bool common = format_is_common(op->gate.format) && format_is_common(op->up.format) &&
+                  format_is_common(op->down.format);
+    gemm.tokens = common && entries.count / experts <= 3 * NARROW_TOKENS / 2 ? NARROW_TOKENS : WIDE_TOKENS;
     gemm.group_count = most_groups(experts, entries.count, gemm.tokens);
     ExpertGroup *groups = (ExpertGroup *)op->groups;
     uint32_t *order = (uint32_t *)(groups + gemm.group_count);

@@ -1,19 +1,21 @@
 /* Weight formats on the GPU. A format is one struct here and one line in with_format; the kernels that pack,
  * look up and multiply weights are shared.
  *
- * A unit holds TILE_ROWS rows of UNIT_WIDTH weights, in as many bytes as the file gives them: the codes of
- * its two spans of 128 weights, then a header per row. In each span, lane 4 g + t of a warp owns the group of
- * 32 weights from 32 t on, in rows g and g + 8. A product may take its inputs in any order, so the lane feeds
- * the tensor cores from its own group alone, and decodes one scale for 32 weights.
+ * A unit holds TILE_ROWS rows of UNIT_WIDTH weights, in about the bytes that the file gives them: the codes
+ * of its two spans of 128 weights, then a header per row. In each span, lane 4 g + t of a warp owns the group
+ * of 32 weights from 32 t on, in rows g and g + 8. A product may take its inputs in any order, so the lane
+ * feeds the tensor cores from its own group alone, and decodes one scale for 32 weights.
  *
  * A format gives:
  *   Block, WEIGHTS     the file's block, and the weights in it
- *   BITS, ZERO         a code's size (4, 5, 6, 8, or 16 for a half), and the code that means 0
+ *   BITS, ZERO         a code's size (2 to 6, 8, or 16 for a half), and the code that means 0
  *   code, weight       weight i of a block, as a code and exactly
  *   HEADER_BYTES       the rest of a row's UNIT_WIDTH weights
  *   write_header       copies it there from the row's `count` blocks
  *   Side, read_side    what a lane loads from it for one group
- *   scales, apply      decodes that, and turns pair p of the group's codes into weights */
+ *   scales, apply      decodes that, and turns pair p of the group's codes into weights
+ *   FOLDS              whether decode has a shorter way, which takes two more:
+ *   fold, unit_factor  the group's Fold, and what turns its results into weights */
 #pragma once
 
 #include "device/cuda/kernels/common.cuh"
@@ -28,6 +30,11 @@ DEVICE float half_value(uint16_t bits) {
     return __half2float(__ushort_as_half(bits));
 }
 
+DEVICE float reciprocal(float x) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
 DEVICE uint32_t and_or(uint32_t value, uint32_t mask, uint32_t others) {
     uint32_t result;
     asm("lop3.b32 %0, %1, %2, %3, 0xEA;" : "=r"(result) : "r"(value), "r"(mask), "r"(others));
@@ -37,11 +44,24 @@ DEVICE uint32_t and_or(uint32_t value, uint32_t mask, uint32_t others) {
 /* Halves whose low ten bits count in ones, and whose bits 4 to 9 do. */
 static const uint32_t TWO_1024S = 0x64006400, TWO_64S = 0x54005400;
 
+/* Pair p's value, given one for each half of its group. */
+DEVICE half2 of_pair(half2 both, int p) {
+    return p < 8 ? __low2half2(both) : __high2half2(both);
+}
+
+/* Decode is bound by its arithmetic on halves, and this halves it. A code with no exponent bits is the
+ * subnormal half code / 2^24, so one multiply-add makes a weight of it, less a factor that the row's whole
+ * unit shares. */
+struct Fold {
+    half2 scale, raised_scale; /* for a code from bit 0 on, and from bit 4 on */
+    half2 offset;              /* each has the group's first 16 weights' in its low half, then the others' */
+};
+
 /* Tensor cores take halves, so floats are packed as halves: one for each 16 bits that the file gives them. */
 template <typename Self, typename Element> struct FloatFormat {
     typedef Element Block;
     typedef uint32_t Side;
-    enum { WEIGHTS = 1, BITS = 16, ZERO = 0, HEADER_BYTES = 0 };
+    enum { WEIGHTS = 1, BITS = 16, ZERO = 0, HEADER_BYTES = 0, FOLDS = false };
 
     DEVICE uint32_t code(const Block &block, int) {
         return __half_as_ushort(__float2half_rn(Self::weight(block, 0)));
@@ -64,11 +84,25 @@ struct BF16 : FloatFormat<BF16, uint16_t> {
     DEVICE float weight(const uint16_t &block, int) { return __uint_as_float((uint32_t)block << 16); }
 };
 
+/* Of 32 weights, in 16 bytes. */
+DEVICE uint32_t nibble_of(const uint8_t *bytes, int i) {
+    return bytes[i % 16] >> (i / 16 * 4) & 15;
+}
+
+template <typename Block> DEVICE uint32_t five_bits_of(const Block &block, int i) {
+    return nibble_of(block.q, i) | (block.high[i / 8] >> i % 8 & 1) << 4;
+}
+
+/* Of 256 weights, in 64 bytes. */
+DEVICE uint32_t two_bits_of(const uint8_t *bytes, int i) {
+    return bytes[i / 128 * 32 + i % 32] >> (i / 32 % 4 * 2) & 3;
+}
+
 /* One half scales each block of 32. */
 template <typename Self, typename FileBlock> struct ScaledFormat {
     typedef FileBlock Block;
     typedef uint16_t Side;
-    enum { WEIGHTS = 32, HEADER_BYTES = 16 };
+    enum { WEIGHTS = 32, HEADER_BYTES = 16, FOLDS = false };
 
     DEVICE float weight(const Block &block, int i) {
         return half_value(block.d) * (float)((int)Self::code(block, i) - Self::ZERO);
@@ -90,14 +124,83 @@ struct Q8_0 : ScaledFormat<Q8_0, BlockQ8_0> {
 
 struct Q4_0 : ScaledFormat<Q4_0, BlockQ4_0> {
     enum { BITS = 4, ZERO = 8 };
-    DEVICE uint32_t code(const BlockQ4_0 &block, int i) { return block.q[i % 16] >> (i / 16 * 4) & 15; }
+    DEVICE uint32_t code(const BlockQ4_0 &block, int i) { return nibble_of(block.q, i); }
+};
+
+struct Q5_0 : ScaledFormat<Q5_0, BlockQ5_0> {
+    enum { BITS = 5, ZERO = 16 };
+    DEVICE uint32_t code(const BlockQ5_0 &block, int i) { return five_bits_of(block, i); }
+};
+
+/* A code chooses one of sixteen uneven levels, which are bytes less ZERO. */
+template <typename Self, typename FileBlock> struct LevelFormat : ScaledFormat<Self, FileBlock> {
+    enum { BITS = 4, ZERO = 128 };
+
+    /* For the four codes in the low half of `nibbles`. */
+    DEVICE uint32_t levels(uint32_t nibbles) {
+        uint32_t within = nibbles & 0x7777;
+        return __byte_perm(__byte_perm(0x3F2D1801, 0x766A5D4F, within),
+                           __byte_perm(0xA6998D81, 0xF1D9C5B5, within), and_or(nibbles >> 1, 0x4444, 0x3210));
+    }
+    DEVICE float weight(const FileBlock &block, int i) {
+        return Self::scale(block, i / 32) * (float)((int)(levels(Self::code(block, i)) & 255) - ZERO);
+    }
+};
+
+struct IQ4_NL : LevelFormat<IQ4_NL, BlockIQ4_NL> {
+    DEVICE uint32_t code(const Block &block, int i) { return nibble_of(block.q, i); }
+    DEVICE float scale(const Block &block, int) { return half_value(block.d); }
+};
+
+/* Packed as IQ4_NL. */
+struct IQ4_XS : LevelFormat<IQ4_XS, BlockIQ4_XS> {
+    enum { WEIGHTS = 256 };
+    DEVICE uint32_t code(const Block &block, int i) { return nibble_of(block.q[i / 32], i % 32); }
+    DEVICE float scale(const Block &block, int group) {
+        int low = block.low_scales[group / 2] >> group % 2 * 4 & 15,
+            high = block.high_scales[group / 4] >> group % 4 * 2 & 3;
+        return half_value(block.d) * (float)((low | high << 4) - 32);
+    }
+    DEVICE void write_header(const Block *block, uint32_t, uint8_t *headers, int row) {
+        for (int i = 0; i < 8; i++) ((half *)headers)[8 * row + i] = scale(*block, i);
+    }
+};
+
+/* Each block of 32 has a scale and a base. Q4_1, which is rare, is packed as Q5_1. */
+template <typename Self, typename FileBlock> struct BasedFormat {
+    typedef FileBlock Block;
+    typedef uint32_t Side;
+    enum { WEIGHTS = 32, BITS = 5, ZERO = 0, HEADER_BYTES = 32, FOLDS = false };
+
+    DEVICE float weight(const Block &block, int i) {
+        return half_value(block.d) * (float)Self::code(block, i) + half_value(block.base);
+    }
+    DEVICE void write_header(const Block *blocks, uint32_t count, uint8_t *headers, int row) {
+        for (uint32_t i = 0; i < count; i++)
+            ((ushort2 *)headers)[8 * row + i] = {blocks[i].d, blocks[i].base};
+    }
+    DEVICE Side read_side(const uint8_t *headers, int row, int span, int t) {
+        return ((const Side *)headers)[8 * row + 4 * span + t];
+    }
+    DEVICE half2 scales(Side side, int, int) { return as_halves(side); }
+    DEVICE half2 apply(half2 codes, half2 pair, int) {
+        return __hfma2(codes, __low2half2(pair), __high2half2(pair));
+    }
+};
+
+struct Q4_1 : BasedFormat<Q4_1, BlockQ4_1> {
+    DEVICE uint32_t code(const Block &block, int i) { return nibble_of(block.q, i); }
+};
+
+struct Q5_1 : BasedFormat<Q5_1, BlockQ5_1> {
+    DEVICE uint32_t code(const Block &block, int i) { return five_bits_of(block, i); }
 };
 
 /* Each group has a six-bit scale and minimum. The header is the block's own first 16 bytes. */
 template <typename Self, typename FileBlock> struct AffineFormat {
     typedef FileBlock Block;
     typedef uint4 Side;
-    enum { WEIGHTS = 256, ZERO = 0, HEADER_BYTES = 16 };
+    enum { WEIGHTS = 256, ZERO = 0, HEADER_BYTES = 16, FOLDS = true };
 
     DEVICE uint32_t nibble(const Block &block, int i) {
         return block.q[i / 64 * 32 + i % 32] >> (i / 32 % 2 * 4) & 15;
@@ -112,13 +215,27 @@ template <typename Self, typename FileBlock> struct AffineFormat {
         return half_value(block.d) * (float)(pair & 63) * (float)Self::code(block, i) -
                half_value(block.dmin) * (float)(pair >> 16);
     }
+    /* `fold` divides by d. Where that is as good as zero, the groups' scales are zeroed instead. */
     DEVICE void write_header(const Block *block, uint32_t, uint8_t *headers, int row) {
-        ((uint4 *)headers)[row] = load_as<uint4>(block);
+        Side side = load_as<uint4>(block);
+        if (fabsf(half_value(block->dmin)) >= fabsf(half_value(block->d)) * 0x1p24f) {
+            uint32_t d = half_value(block->dmin) == 0 ? __half_as_ushort(1.0f) : block->dmin;
+            side = {(side.x & 0xFFFF0000) | d, 0, side.z, side.w & 0xF0F0F0F0};
+        }
+        ((uint4 *)headers)[row] = side;
     }
     DEVICE Side read_side(const uint8_t *headers, int row, int, int) { return ((const uint4 *)headers)[row]; }
+    DEVICE half2 integers(Side side, int span, int t) {
+        return __hsub2(as_halves(scale_and_min(side, span, t) | TWO_1024S), as_halves(TWO_1024S));
+    }
     DEVICE half2 scales(Side side, int span, int t) {
-        half2 pair = __hsub2(as_halves(scale_and_min(side, span, t) | TWO_1024S), as_halves(TWO_1024S));
-        return __hmul2(pair, as_halves(side.x));
+        return __hmul2(integers(side, span, t), as_halves(side.x));
+    }
+    DEVICE float unit_factor(Side side) { return __low2float(as_halves(side.x)) * 0x1p15f; }
+    DEVICE Fold fold(Side side, int span, int t) {
+        float minimum = -__high2float(as_halves(side.x)) * reciprocal(unit_factor(side));
+        half2 pair = __hmul2(integers(side, span, t), __floats2half2_rn(0x1p9f, minimum));
+        return {__low2half2(pair), __hmul2(__low2half2(pair), __float2half2_rn(0x1p-4f)), __high2half2(pair)};
     }
     DEVICE half2 apply(half2 codes, half2 pair, int) {
         return __hfma2(codes, __low2half2(pair), __hneg2(__high2half2(pair)));
@@ -137,22 +254,18 @@ struct Q5_K : AffineFormat<Q5_K, BlockQ5_K> {
     }
 };
 
-/* The headers are every row's 16 scales, then every row's d. */
-struct Q6_K {
-    typedef BlockQ6_K Block;
+/* Each 16 weights have a signed scale. The headers are every row's 16 scales, then every row's d. */
+template <typename Self, typename FileBlock> struct SignedFormat {
+    typedef FileBlock Block;
     typedef ushort2 Side;
-    enum { WEIGHTS = 256, BITS = 6, ZERO = 32, HEADER_BYTES = 18 };
+    enum { WEIGHTS = 256, HEADER_BYTES = 18, FOLDS = true };
 
-    DEVICE uint32_t code(const Block &block, int i) {
-        int h = i / 128, p = i / 32 % 4, j = i % 32;
-        return (block.low[64 * h + 32 * (p % 2) + j] >> (p / 2 * 4) & 15) |
-               (block.high[32 * h + j] >> 2 * p & 3) << 4;
-    }
     DEVICE float weight(const Block &block, int i) {
-        return half_value(block.d) * (float)block.scales[i / 16] * (float)((int)code(block, i) - ZERO);
+        return half_value(block.d) * (float)Self::scale(block, i / 16) *
+               (float)((int)Self::code(block, i) - Self::ZERO);
     }
     DEVICE void write_header(const Block *block, uint32_t, uint8_t *headers, int row) {
-        for (int i = 0; i < 16; i++) headers[16 * row + i] = (uint8_t)(block->scales[i] + 128);
+        for (int i = 0; i < 16; i++) headers[16 * row + i] = (uint8_t)(Self::scale(*block, i) + 128);
         ((uint16_t *)(headers + 16 * TILE_ROWS))[row] = block->d;
     }
     DEVICE Side read_side(const uint8_t *headers, int row, int span, int t) {
@@ -163,20 +276,87 @@ struct Q6_K {
         half2 pair = __hsub2(as_halves(__byte_perm(side.x, TWO_1024S, 0x5150)), __float2half2_rn(1024 + 128));
         return __hmul2(pair, __half2half2(__ushort_as_half(side.y)));
     }
-    DEVICE half2 apply(half2 codes, half2 pair, int p) {
-        return __hmul2(codes, p < 8 ? __low2half2(pair) : __high2half2(pair));
+    DEVICE float unit_factor(Side side) { return half_value(side.y) * 0x1p16f; }
+    DEVICE Fold fold(Side side, int, int) {
+        const uint32_t TWO_16384S = 0x74007400; /* whose low bits count in sixteens */
+        half2 raised =
+            __hsub2(as_halves(__byte_perm(side.x, TWO_16384S, 0x5150)), __float2half2_rn(16384 + 16 * 128));
+        return {__hmul2(raised, __float2half2_rn(16)), raised,
+                __hmul2(raised, __float2half2_rn(Self::ZERO * -0x1p-20f))};
+    }
+    DEVICE half2 apply(half2 codes, half2 pair, int p) { return __hmul2(codes, of_pair(pair, p)); }
+};
+
+struct Q6_K : SignedFormat<Q6_K, BlockQ6_K> {
+    enum { BITS = 6, ZERO = 32 };
+    DEVICE uint32_t code(const Block &block, int i) {
+        int h = i / 128, p = i / 32 % 4, j = i % 32;
+        return (block.low[64 * h + 32 * (p % 2) + j] >> (p / 2 * 4) & 15) |
+               (block.high[32 * h + j] >> 2 * p & 3) << 4;
+    }
+    DEVICE int scale(const Block &block, int i) { return block.scales[i]; }
+};
+
+struct Q3_K : SignedFormat<Q3_K, BlockQ3_K> {
+    enum { BITS = 3, ZERO = 4 };
+    DEVICE uint32_t code(const Block &block, int i) {
+        return two_bits_of(block.q, i) | (block.high[i % 32] >> i / 32 & 1) << 2;
+    }
+    DEVICE int scale(const Block &block, int i) {
+        return ((block.low_scales[i % 8] >> i / 8 * 4 & 15) | (block.high_scales[i % 4] >> i / 4 * 2 & 3)
+                                                                  << 4) -
+               32;
     }
 };
 
-/* Calls `use` with a value of the format's struct. Once PACKED, every float format is F16. */
+/* Each 16 weights have a scale and a minimum in one byte. The headers are every row's 16 bytes, then every
+ * row's d and dmin. */
+struct Q2_K {
+    typedef BlockQ2_K Block;
+    typedef uint2 Side;
+    enum { WEIGHTS = 256, BITS = 2, ZERO = 0, HEADER_BYTES = 20, FOLDS = false };
+    struct Scales {
+        half2 scales, mins;
+    };
+
+    DEVICE uint32_t code(const Block &block, int i) { return two_bits_of(block.q, i); }
+    DEVICE float weight(const Block &block, int i) {
+        uint8_t both = block.scales[i / 16];
+        return half_value(block.d) * (float)(both & 15) * (float)code(block, i) -
+               half_value(block.dmin) * (float)(both >> 4);
+    }
+    DEVICE void write_header(const Block *block, uint32_t, uint8_t *headers, int row) {
+        for (int i = 0; i < 16; i++) headers[16 * row + i] = block->scales[i];
+        ((ushort2 *)(headers + 16 * TILE_ROWS))[row] = {block->d, block->dmin};
+    }
+    DEVICE Side read_side(const uint8_t *headers, int row, int span, int t) {
+        return {((const uint16_t *)headers)[8 * row + 4 * span + t],
+                ((const uint32_t *)headers)[4 * TILE_ROWS + row]};
+    }
+    DEVICE Scales scales(Side side, int, int) {
+        uint32_t bytes = __byte_perm(side.x, 0, 0x4140);
+        half2 scales = __hsub2(as_halves(and_or(bytes, 0x000F000F, TWO_1024S)), as_halves(TWO_1024S));
+        half2 mins = __hsub2(as_halves(and_or(bytes, 0x00F000F0, TWO_64S)), as_halves(TWO_64S));
+        return {__hmul2(scales, __low2half2(as_halves(side.y))),
+                __hmul2(mins, __high2half2(as_halves(side.y)))};
+    }
+    DEVICE half2 apply(half2 codes, Scales s, int p) {
+        return __hfma2(codes, of_pair(s.scales, p), __hneg2(of_pair(s.mins, p)));
+    }
+};
+
+/* Once packed, formats with one layout share one struct. */
+enum FormatSet { IN_FILES, PACKED, COMMON /* and packed */ };
+
+/* Calls `use` with a value of the format's struct, if it is in the set. */
 #pragma nv_exec_check_disable
-template <bool PACKED = false, typename Use> SHARED_WITH_HOST void with_format(Format format, Use use) {
+template <FormatSet SET = IN_FILES, typename Use> SHARED_WITH_HOST void with_format(Format format, Use use) {
     switch (format) {
     case FORMAT_F32:
-        if constexpr (!PACKED) return use(F32());
+        if constexpr (SET == IN_FILES) return use(F32());
         [[fallthrough]];
     case FORMAT_BF16:
-        if constexpr (!PACKED) return use(BF16());
+        if constexpr (SET == IN_FILES) return use(BF16());
         [[fallthrough]];
     case FORMAT_F16: return use(F16());
     case FORMAT_Q8_0: return use(Q8_0());
@@ -184,106 +364,22 @@ template <bool PACKED = false, typename Use> SHARED_WITH_HOST void with_format(F
     case FORMAT_Q4_K: return use(Q4_K());
     case FORMAT_Q5_K: return use(Q5_K());
     case FORMAT_Q6_K: return use(Q6_K());
-    default: return; /* the device refuses these */
+    default: break;
     }
-}
-
-/* ---- Codes ----
- * A group's 32 codes take BITS words. Codes 2 p and 2 p + 1 are pair p, and become one half2. Bytes lie in
- * order. So do halves, but in every other word, between those of the lane's other row. Narrower codes keep a
- * pair 16 bits apart: their low nibbles in words 0 to 3, and the bits above in the words after, placed so
- * that one shift brings them next to the nibbles of two pairs. */
-
-struct HighBits {
-    int word, shift;
-};
-
-template <int BITS> DEVICE HighBits high_bits_of(int p) {
-    constexpr int SIZE = BITS > 4 ? BITS - 4 : 1, PER_BYTE = 4 / SIZE;
-    int couple = p / 2 % (2 * PER_BYTE);
-    return {4 + p / 2 / (2 * PER_BYTE), couple % PER_BYTE * SIZE + couple / PER_BYTE * 8};
-}
-
-template <int BITS> DEVICE void put_code(uint32_t *words, int i, uint32_t code) {
-    int p = i / 2, side = i % 2 * 16;
-    if constexpr (BITS == 16) {
-        words[2 * p] |= code << side;
-    } else if constexpr (BITS == 8) {
-        words[i / 4] |= code << (i % 4 * 8);
-    } else {
-        words[p / 4] |= (code & 15) << (side + p % 4 * 4);
-        HighBits high = high_bits_of<BITS>(p);
-        if constexpr (BITS > 4) words[high.word] |= code >> 4 << (side + high.shift + p % 2 * 4);
-    }
-}
-
-/* Pair p less ZERO. The codes are laid into the mantissas of two halves, which costs no conversion. */
-template <int BITS, int ZERO> DEVICE half2 get_pair(const uint32_t *words, int p) {
-    if constexpr (BITS == 16) {
-        return as_halves(words[2 * p]);
-    } else if constexpr (BITS == 8) {
-        uint32_t bits = __byte_perm(words[p / 2], TWO_1024S, p % 2 ? 0x5352 : 0x5150);
-        return __hsub2(as_halves(bits), __float2half2_rn(1024 + ZERO));
-    } else {
-        int odd = p % 2;
-        uint32_t bits = odd ? TWO_64S : TWO_1024S;
-        if constexpr (BITS > 4) {
-            HighBits high = high_bits_of<BITS>(p);
-            uint32_t word = words[high.word], mask = ((1u << BITS) - 16) * 0x10001;
-            bits = and_or(high.shift < 4 ? word << (4 - high.shift) : word >> (high.shift - 4),
-                          mask << 4 * odd, bits);
+    if constexpr (SET != COMMON) {
+        switch (format) {
+        case FORMAT_Q5_0: return use(Q5_0());
+        case FORMAT_Q4_1:
+            if constexpr (SET == IN_FILES) return use(Q4_1());
+            [[fallthrough]];
+        case FORMAT_Q5_1: return use(Q5_1());
+        case FORMAT_Q2_K: return use(Q2_K());
+        case FORMAT_Q3_K: return use(Q3_K());
+        case FORMAT_IQ4_XS:
+            if constexpr (SET == IN_FILES) return use(IQ4_XS());
+            [[fallthrough]];
+        case FORMAT_IQ4_NL: return use(IQ4_NL());
+        default: return; /* the device refuses these */
         }
-        bits = and_or(words[p / 4] >> (p / 2 % 2 * 8), 0x000F000Fu << 4 * odd, bits);
-        return __hsub2(as_halves(bits), __float2half2_rn((odd ? 64 : 1024) + ZERO));
     }
 }
-
-/* One lane's share of a span: a group of row g, then one of row g + 8. In memory, the lanes' words are
- * interleaved four at a time, and two at a time for any that remain. */
-template <typename F> struct Span {
-    enum {
-        WORDS = 2 * F::BITS,
-        BYTES = WORDS * 4 * WARP,
-        UNIT_BYTES = 2 * BYTES + TILE_ROWS * F::HEADER_BYTES
-    };
-    uint32_t words[WORDS];
-    typename F::Side sides[2];
-    half2 scales[2];
-
-    DEVICE int first_word(int r) { return F::BITS == 16 ? r : r * F::BITS; }
-
-    DEVICE uint32_t word_offset(int word, uint32_t lane) {
-        return word / 4 * 16 * WARP + lane * (word < WORDS / 4 * 4 ? 16 : 8) + word % 4 * 4;
-    }
-
-    METHOD void load(const uint8_t *unit, int span) {
-        uint32_t lane = lane_id();
-#pragma unroll
-        for (int i = 0; i < WORDS; i += 4) {
-            const uint8_t *from = unit + span * BYTES + word_offset(i, lane);
-            if (i + 4 <= WORDS) {
-                uint4 four = load_as<uint4>(from);
-                words[i] = four.x, words[i + 1] = four.y, words[i + 2] = four.z, words[i + 3] = four.w;
-            } else {
-                uint2 two = load_as<uint2>(from);
-                words[i] = two.x, words[i + 1] = two.y;
-            }
-        }
-        for (int r = 0; r < 2; r++)
-            sides[r] = F::read_side(unit + 2 * BYTES, lane / 4 + 8 * r, span, lane % 4);
-    }
-
-    /* Apart from `load`, so that a kernel can do other work while the bytes arrive. */
-    METHOD void decode_scales(int span) {
-        for (int r = 0; r < 2; r++) scales[r] = F::scales(sides[r], span, lane_id() % 4);
-    }
-
-    METHOD uint32_t weights(int r, int p) const {
-        return as_bits(F::apply(get_pair<F::BITS, F::ZERO>(words + first_word(r), p), scales[r], p));
-    }
-
-    /* The A operand of step j < 8. B must hold pairs 2 j and 2 j + 1 of the same group of inputs. */
-    METHOD uint4 fragment(int j) const {
-        return {weights(0, 2 * j), weights(1, 2 * j), weights(0, 2 * j + 1), weights(1, 2 * j + 1)};
-    }
-};

@@ -18,7 +18,8 @@ static __global__ void __launch_bounds__(STAGE_THREADS)
     float v[LANE_INPUTS], squares = 0;
     await_inputs();
     for (uint32_t unit = warp; unit < units; unit += STAGE_WARPS) {
-        squares += read_source(source, row, unit, v);
+        load_unit(source, row, unit, v);
+        squares += finish_unit(source, row, unit, v);
         largest = max(largest, largest_bits(v));
     }
     squares = lanes_sum(squares);
@@ -32,7 +33,8 @@ static __global__ void __launch_bounds__(STAGE_THREADS)
 
     __shared__ uint4 turned[STAGE_WARPS][WARP];
     for (uint32_t unit = warp; unit < units; unit += STAGE_WARPS) {
-        read_source(source, row, unit, v);
+        load_unit(source, row, unit, v);
+        finish_unit(source, row, unit, v);
         uint4 pairs = to_halves(v, scaling.apply);
         uint32_t *words = (uint32_t *)turned[warp] + lane / 16 * 64 + lane % 4 * 16 + lane / 4 % 4;
         words[0] = pairs.x, words[4] = pairs.y, words[8] = pairs.z, words[12] = pairs.w;
@@ -133,7 +135,7 @@ DEVICE void multiply(const uint8_t *tile, bool, const Inputs<TOKENS, 4> &inputs,
     load_span(weights, tile, 0, inputs.spans);
     barrier.start(GEMM_WARPS);
     await_copies<1>();
-    warpgroup_publish();
+    publish_shared();
     barrier.arrive();
     pin(sums);
 #pragma unroll 1
@@ -153,7 +155,7 @@ DEVICE void multiply(const uint8_t *tile, bool, const Inputs<TOKENS, 4> &inputs,
             warpgroup_commit();
             if (panel == 0) {
                 await_copies<0>();
-                warpgroup_publish();
+                publish_shared();
                 barrier.arrive();
                 inputs.fetch(span + 2);
             }
@@ -283,15 +285,16 @@ static void launch_apart(Gpu *gpu, Gemm op) {
 
 void launch_gemm(Gpu *gpu, const Gemm *op) {
     if (op->gate.outputs && op->gate.format != op->matrix.format) return launch_apart(gpu, *op);
-    mark_used(gpu, op->tokens == NARROW_TOKENS ? KERNEL_GEMM_NARROW : KERNEL_GEMM_WIDE, op->matrix.format);
-    with_format<true>(op->matrix.format, [&](auto format) {
-        typedef decltype(format) F;
-        if (op->tokens == NARROW_TOKENS)
-            launch_variant<F, NARROW_TOKENS, false>(gpu, op);
-        else if (gpu->warpgroups)
-            launch_variant<F, WIDE_TOKENS, true>(gpu, op);
+    Format format = op->matrix.format;
+    mark_used(gpu, op->tokens == NARROW_TOKENS ? KERNEL_GEMM_NARROW : KERNEL_GEMM_WIDE, format);
+    if (op->tokens == NARROW_TOKENS)
+        return with_format<COMMON>(
+            format, [&](auto f) { launch_variant<decltype(f), NARROW_TOKENS, false>(gpu, op); });
+    with_format<PACKED>(format, [&](auto f) {
+        if (gpu->warpgroups)
+            launch_variant<decltype(f), WIDE_TOKENS, true>(gpu, op);
         else
-            launch_variant<F, WIDE_TOKENS, false>(gpu, op);
+            launch_variant<decltype(f), WIDE_TOKENS, false>(gpu, op);
     });
 }
 
@@ -302,7 +305,10 @@ void launch_product_prefill(Gpu *gpu, const Product *op, Rows rows) {
             parts_of(rows.count, WIDE_TOKENS) * parts_of(s->matrix.tiles + s->gate.tiles, GEMM_WARPS);
         bool narrow = rows.count <= NARROW_TOKENS || wide_blocks * 3 <= gpu->processors;
         Gemm gemm = {op->weights, s->matrix, s->gate, op->source.operand, op->source.stride, s->sink};
-        gemm.tokens = narrow ? NARROW_TOKENS : WIDE_TOKENS, gemm.rows = rows;
+        gemm.tokens = narrow && format_is_common(s->matrix.format) && format_is_common(s->gate.format)
+                          ? NARROW_TOKENS
+                          : WIDE_TOKENS,
+        gemm.rows = rows;
         launch_gemm(gpu, &gemm);
     }
 }

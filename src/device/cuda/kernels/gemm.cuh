@@ -17,7 +17,7 @@ struct Gemm {
     const uint8_t *operand;
     uint32_t stride;
     Sink sink;
-    uint32_t tokens; /* NARROW_TOKENS or WIDE_TOKENS */
+    uint32_t tokens; /* WIDE_TOKENS, or for common formats NARROW_TOKENS */
     Rows rows;       /* of a dense product */
 
     /* Of an expert product. Entry e reads operand row e / entries_per_row, and writes row e. */

@@ -16,11 +16,11 @@ extern "C" {
 #include "tier/slots.h"
 
 enum {
-    TILE_ROWS = 16,       /* weight rows that are packed, and multiplied, together */
-    UNIT_WIDTH = 256,     /* inputs in one unit of a tile */
-    MAX_SEGMENTS = 6,     /* products of one input that share a launch */
-    QUERY_TILE_ROWS = 64, /* prefill rows that attend together */
-    MAX_FUSED_SCORES = 1024
+    TILE_ROWS = 16,        /* weight rows that are packed, and multiplied, together */
+    UNIT_WIDTH = 256,      /* inputs in one unit of a tile */
+    MAX_SEGMENTS = 6,      /* products of one input that share a launch */
+    QUERY_TILE_ROWS = 64,  /* prefill rows that attend together */
+    MAX_FUSED_SCORES = 512 /* a thread has one */
 };
 
 /* The slots of the kernel table. Those before FIRST_PLAIN_KERNEL stand for one in each weight format. */
@@ -54,6 +54,8 @@ typedef struct Gpu {
     uint32_t shared_bytes; /* the most that one block may take */
     bool dependent_launch; /* a kernel may start while the one before it still runs */
     bool warpgroups;       /* prefill products use Hopper's wgmma */
+    uint32_t held_bytes;   /* of shared memory, if the latest launch holds that much on every processor */
+    bool next_is_patient;  /* the next instruction reads nothing but weights until it has waited */
     cudaError_t failure;
     bool used[KERNEL_COUNT][FORMAT_COUNT]; /* a plain kernel has entry 0 */
 } Gpu;
@@ -108,6 +110,12 @@ typedef struct Packed {
 } Packed;
 
 bool format_has_kernels(Format format);
+
+/* These have every variant of the products. Each format slows the others in a decode kernel, and lengthens
+ * the build. */
+static inline bool format_is_common(Format format) {
+    return format <= FORMAT_Q6_K;
+}
 Packed packed_shape(const Matrix *matrix);
 
 static inline uint64_t packed_bytes(const Packed *packed) {
@@ -207,8 +215,8 @@ typedef struct Experts {
     float *outputs; /* [entry][width], before weighting */
     Sink sink;
     Choice route;
-    bool routes_itself;  /* the decode kernels do the route too, rather than read route.out */
-    bool scores_settled; /* and those were complete before the launch ahead of them began */
+    bool routes_itself; /* the decode kernels do the route too, rather than read route.out */
+    bool settled;       /* the scores and the source were complete before the launch ahead of them began */
     Packed gate, up, down;
     const uint8_t *pool;
     const uint64_t *table;

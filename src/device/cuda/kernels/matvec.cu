@@ -21,7 +21,10 @@ static __global__ void stage_decode(ARGUMENT Source source, uint32_t first_row) 
     size_t row = first_row + blockIdx.x;
     uint32_t unit = blockIdx.y * STAGE_WARPS + warp_id();
     await_inputs();
-    if (unit < source.units) stage_unit(source, row, unit, source.operand + row * source.stride);
+    if (unit >= source.units) return;
+    float v[LANE_INPUTS];
+    load_unit(source, row, unit, v);
+    stage_unit(source, row, unit, v, source.operand + row * source.stride);
 }
 
 void launch_stage_decode(Gpu *gpu, const Source *source, Rows rows) {
@@ -34,17 +37,18 @@ struct Deals {
 };
 
 /* The grid is every segment's blocks by the tiles of rows. A segment with a gate matrix has two runs. */
-template <int STEPS, bool LOCAL>
-static __global__ void __launch_bounds__(MATVEC_THREADS, LOCAL ? 2 : 1)
-    matvec(ARGUMENT Product op, ARGUMENT Deals deals, ARGUMENT Room room, Rows rows) {
+template <int STEPS, bool LEAN>
+static __global__ void __launch_bounds__(MATVEC_THREADS, LEAN ? 2 : 1)
+    matvec(ARGUMENT Product op, ARGUMENT Deals deals, Rows rows, ARGUMENT Room room) {
+    if (idles(room)) return;
     uint32_t which = 0, block = blockIdx.x;
 #pragma unroll 1
     for (; block >= deals.of[which].blocks; which++) block -= deals.of[which].blocks;
     const Segment &segment = op.segments[which];
     const Sink &sink = segment.sink;
     uint32_t first_row = rows.first + blockIdx.y * DECODE_TILE;
-    Matvec<STEPS, LOCAL> product(op.source, deals.of[which], room, block, segment.matrix.tiles,
-                                 min(rows.count - blockIdx.y * DECODE_TILE, DECODE_TILE));
+    Matvec<STEPS, LEAN> product(op.source, deals.of[which], room, block, segment.matrix.tiles,
+                                min(rows.count - blockIdx.y * DECODE_TILE, DECODE_TILE));
     auto runs = [&](uint32_t run) { return Run{op.weights, run ? segment.gate : segment.matrix, 0}; };
     prefetch_source(op.source);
     product.start(runs);
@@ -95,17 +99,22 @@ static uint32_t deal_segments(const Gpu *gpu, const Product *op, Deals *deals) {
 }
 
 void launch_product_decode(Gpu *gpu, const Product *op, Rows rows) {
-    for (uint32_t i = 0; i < op->segment_count; i++)
-        mark_used(gpu, KERNEL_MATVEC, op->segments[i].matrix.format);
+    bool common = true;
+    for (const Segment *s = op->segments; s < op->segments + op->segment_count; s++) {
+        mark_used(gpu, KERNEL_MATVEC, s->matrix.format);
+        common = common && format_is_common(s->matrix.format) && format_is_common(s->gate.format);
+    }
     Deals deals = {};
     dim3 grid(deal_segments(gpu, op, &deals), parts_of(rows.count, DECODE_TILE));
     uint32_t tile_rows = MIN(rows.count, DECODE_TILE);
     Room room = plan_room(gpu, deals.of, op->segment_count, tile_rows, tile_rows, op->source);
+    room.lean = common && room.local && tile_rows <= MMA_ROWS;
+    room.hands_over = true;
     if (room.staged) launch_stage_decode(gpu, &op->source, rows);
     if (tile_rows > MMA_ROWS)
-        launch<matvec<2, false>>(gpu, grid, MATVEC_THREADS, room.bytes, *op, deals, room, rows);
-    else if (room.local)
-        launch<matvec<1, true>>(gpu, grid, MATVEC_THREADS, room.bytes, *op, deals, room, rows);
+        launch_matvec<matvec<2, false>>(gpu, grid, room, *op, deals, rows);
+    else if (room.lean)
+        launch_matvec<matvec<1, true>>(gpu, grid, room, *op, deals, rows);
     else
-        launch<matvec<1, false>>(gpu, grid, MATVEC_THREADS, room.bytes, *op, deals, room, rows);
+        launch_matvec<matvec<1, false>>(gpu, grid, room, *op, deals, rows);
 }

@@ -10,11 +10,13 @@
 #pragma once
 
 #include "device/cuda/kernels/product.cuh"
+#include "device/cuda/kernels/ring.cuh"
 
 enum {
     MATVEC_WARPS = 16,
     MATVEC_THREADS = MATVEC_WARPS * WARP,
     MMA_ROWS = 8,                /* input rows in one tensor-core step */
+    STATIC_BYTES = 10 << 10,     /* the most shared memory that a block takes besides its Room */
     MOST_BLOCK_TILES = MAX_PICKS /* in all its runs */
 };
 
@@ -30,8 +32,12 @@ struct Deal {
 /* How a launch uses dynamic shared memory: slots from 0, then these. */
 struct Room {
     uint32_t sums, operand, bytes;
-    bool staged; /* an earlier kernel has made the operand */
-    bool local;  /* the operand lies in shared memory */
+    bool staged;     /* an earlier kernel has made the operand */
+    bool local;      /* the operand lies in shared memory */
+    uint32_t blocks; /* along the grid's first axis that have work */
+    bool lean;       /* as Matvec has it */
+    bool hands_over; /* the next kernel may start at once */
+    bool engine;     /* the copy engine brings the weights */
 };
 
 /* Leaves the blocks and tiles to the caller. A large card keeps room for two kernels side by side. */
@@ -51,7 +57,7 @@ SHARED_WITH_HOST uint32_t partial_sums(const Deal &deal) {
 /* For blocks that follow any of `deals`, with `rows` rows of sums and an operand of `operand_rows` rows. */
 static inline Room plan_room(const Gpu *gpu, const Deal *deals, uint32_t deal_count, uint32_t rows,
                              uint32_t operand_rows, const Source &source) {
-    enum { STATIC_BYTES = 5 << 10, MOST_UNITS_STAGED_IN_PLACE = 6 * MATVEC_WARPS };
+    enum { MOST_UNITS_STAGED_IN_PLACE = 6 * MATVEC_WARPS };
     Room room = {};
     uint32_t sums = 0;
     for (const Deal *deal = deals; deal < deals + deal_count; deal++) {
@@ -66,15 +72,41 @@ static inline Room plan_room(const Gpu *gpu, const Deal *deals, uint32_t deal_co
     return room;
 }
 
+/* A kernel's blocks are placed while the one before it runs, and two that land on one processor take half as
+ * long again. So launches alternate. One takes over half of the shared memory and has a block on every
+ * processor, which leaves room for exactly one block of the next. */
+template <auto kernel, typename... Arguments>
+static void launch_matvec(Gpu *gpu, dim3 grid, Room room, const Arguments &...arguments) {
+    bool one_wave = gpu->dependent_launch && room.lean && grid.x <= gpu->processors && grid.y == 1;
+    bool follows = gpu->held_bytes && gpu->held_bytes + room.bytes + STATIC_BYTES <= gpu->shared_bytes;
+    bool holds = one_wave && !follows;
+    room.blocks = grid.x;
+    room.hands_over = room.hands_over && one_wave && gpu->next_is_patient;
+    room.engine = gpu->dependent_launch;
+    if (holds) grid.x = gpu->processors, room.bytes = MAX(room.bytes, gpu->shared_bytes / 2 + 1024);
+    launch<kernel>(gpu, grid, MATVEC_THREADS, room.bytes, arguments..., room);
+    if (holds) gpu->held_bytes = room.bytes + STATIC_BYTES;
+}
+
+/* A block without work keeps its place until the next kernel's blocks have theirs. */
+DEVICE bool idles(const Room &room) {
+    enum { PLACING_CYCLES = 3000 };
+    start_next(room.hands_over);
+    if (blockIdx.x < room.blocks) return false;
+    await_inputs();
+    for (long long start = clock64(); clock64() - start < PLACING_CYCLES;) __nanosleep(100);
+    return true;
+}
+
 /* Makes source.operand's `rows` in the decode kernels' order. */
 void launch_stage_decode(Gpu *gpu, const Source *source, Rows rows);
 
 /* A warp turns one unit of a row into halves. Within a span, the 16-byte pieces of the four groups alternate,
  * so that the four lanes that load a row read 64 bytes in a run. */
-DEVICE void stage_unit(const Source &source, size_t row, uint32_t unit, uint8_t *operand) {
-    float v[LANE_INPUTS];
+DEVICE void stage_unit(const Source &source, size_t row, uint32_t unit, float v[LANE_INPUTS],
+                       uint8_t *operand) {
     uint32_t lane = lane_id();
-    float squares = read_source(source, row, unit, v);
+    float squares = finish_unit(source, row, unit, v);
     Scaling scaling = scaling_for(largest_bits(v));
     uint32_t piece = lane / 16 * 16 + lane % 4 * 4 + lane / 4 % 4;
     uint8_t *halves = operand + unit * UNIT_OPERAND_BYTES + piece * 16;
@@ -85,14 +117,17 @@ DEVICE void stage_unit(const Source &source, size_t row, uint32_t unit, uint8_t 
         ((UnitScale *)(operand + source.units * UNIT_OPERAND_BYTES))[unit] = {scaling.undo, squares};
 }
 
-template <typename F, int STEPS>
+/* The sums lack the `factors` of their weight rows. Calls `release` once all of the unit is in registers. */
+template <typename F, int STEPS, typename Release>
 DEVICE void multiply_unit(const uint8_t *unit, const uint8_t *const inputs[STEPS], uint32_t remainders,
-                          float sums[STEPS][2][4]) {
+                          float sums[STEPS][2][4], float factors[2], Release release) {
 #pragma unroll
     for (int s = 0; s < 2; s++) {
-        Span<F> span;
+        Span<F, F::FOLDS> span;
         span.load(unit, s);
         span.decode_scales(s);
+        if (s == 1) release();
+        for (int r = 0; r < 2; r++) factors[r] = span.factor(r);
 #pragma unroll
         for (int j = 0; j < 8; j += 2) {
             uint4 even = span.fragment(j), odd = span.fragment(j + 1);
@@ -114,10 +149,11 @@ struct Run {
     uint32_t operand_row;
 };
 
-/* One block's product, for STEPS * MMA_ROWS rows at most. With LOCAL, the compiler knows that the operand is
- * in shared memory. Threads call, in this order: start, await_inputs, load_operand, multiply, and then result
- * as they need. `runs` is a function from a run's number to its Run. */
-template <int STEPS, bool LOCAL> struct Matvec {
+/* One block's product, for STEPS * MMA_ROWS rows at most. A LEAN one has common formats and an operand in
+ * shared memory, and so takes few enough registers to share its processor. Threads call, in this order:
+ * start, await_inputs, load_operand, multiply, and then result as they need. `runs` is a function from a
+ * run's number to its Run. */
+template <int STEPS, bool LEAN> struct Matvec {
     const Source &source;
     const Deal &deal;
     const Room &room;
@@ -125,14 +161,12 @@ template <int STEPS, bool LOCAL> struct Matvec {
     const uint8_t *operand;
 
     /* The warp's share of its current run. */
-    uint32_t run, part;
-    uint32_t count, tile, place; /* its units, and where the first lies */
-    const uint8_t *next;         /* this lane's first 16 bytes of the unit to fetch next */
+    uint32_t run, part, unit_bytes;
+    uint32_t count = 0, tile, place; /* its units, and where the first lies */
+    const uint8_t *next;             /* the unit to fetch next */
+    Ring ring;
 
-    DEVICE uint8_t *shared(uint32_t offset) {
-        extern __shared__ uint4 dynamic[];
-        return (uint8_t *)dynamic + offset;
-    }
+    DEVICE uint8_t *shared(uint32_t offset) { return dynamic_shared() + offset; }
 
     DEVICE float *factors(void) {
         __shared__ float of_rows[DECODE_TILE];
@@ -155,35 +189,50 @@ template <int STEPS, bool LOCAL> struct Matvec {
     METHOD void start_run(Run r) {
         uint32_t length = r.matrix.planes * source.units, total = tiles * length, bytes = r.matrix.unit_bytes;
         uint32_t share = parts_of(total, deal.run_warps), first = min(part * share, total);
+        unit_bytes = bytes;
         count = r.weights ? min(share, total - first) : 0;
         tile = first / length, place = first % length;
-        next = r.weights + r.matrix.offset + ((size_t)first_tile * length + first) * bytes + lane_id() * 16;
-        uint32_t to = shared_address(shared(warp * 2 * deal.slot_bytes)) + lane_id() * 16;
+        next = r.weights + r.matrix.offset + ((size_t)first_tile * length + first) * bytes;
 #pragma unroll 1
-        for (uint32_t i = 0; i < 2; i++, to += deal.slot_bytes, next += bytes) {
-#pragma unroll 1
-            for (uint32_t at = 0; i < count && at + lane_id() * 16 < bytes; at += WARP * 16)
-                copy_async_once(to + at, next + at);
-            commit_copies();
-        }
+        for (uint32_t i = 0; i < 2; i++, next += bytes) ring.fetch(i, next, bytes, i < count);
     }
 
     template <typename Runs> METHOD void start(Runs runs) {
+        ring.open(warp, deal.slot_bytes, room.engine);
         if (run < deal.runs) start_run(runs(run));
+    }
+
+    /* A warp's next unit is on its way while it works on one. */
+    METHOD void stage_rows(size_t first_row, uint32_t row_count) const {
+        uint32_t row = 0, unit = warp;
+        float ahead[LANE_INPUTS], v[LANE_INPUTS];
+        auto load_ahead = [&] {
+#pragma unroll 1
+            for (; unit >= source.units; unit -= source.units) row++;
+            if (row < row_count) load_unit(source, first_row + row, unit, ahead);
+        };
+        load_ahead();
+#pragma unroll 1
+        while (row < row_count) {
+            uint32_t own_row = row, own_unit = unit;
+            memcpy(v, ahead, sizeof v);
+            unit += MATVEC_WARPS;
+            load_ahead();
+            stage_unit(source, first_row + own_row, own_unit, v,
+                       shared(room.operand) + own_row * source.stride);
+        }
     }
 
     METHOD void load_operand(size_t first_row, uint32_t row_count) {
         uint8_t *local = shared(room.operand);
         const uint8_t *staged = source.operand + first_row * source.stride;
+        /* The slots are full and DRAM would idle, so a long share's next two units come as far as L2. */
+#pragma unroll 1
+        for (uint32_t at = lane_id() * 64; count > 4 && at < 2 * unit_bytes; at += WARP * 64)
+            prefetch(next + at);
         if (!room.staged) {
-#pragma unroll 1
-            for (uint32_t row = 0, unit = warp;; unit += MATVEC_WARPS) {
-#pragma unroll 1
-                for (; unit >= source.units; unit -= source.units) row++;
-                if (row >= row_count) break;
-                stage_unit(source, first_row + row, unit, local + row * source.stride);
-            }
-        } else if (LOCAL || room.local) {
+            stage_rows(first_row, row_count);
+        } else if (LEAN || room.local) {
 #pragma unroll 1
             for (uint32_t at = threadIdx.x * 16; at < row_count * source.stride; at += MATVEC_THREADS * 16)
                 copy_async(shared_address(local + at), staged + at);
@@ -220,10 +269,9 @@ template <int STEPS, bool LOCAL> struct Matvec {
 
     /* Adds `units` units of the current tile, from operand unit `unit` on, to `sum`. */
     template <typename F>
-    METHOD void multiply_units(uint32_t operand_row, uint32_t unit, uint32_t units, uint32_t &slot,
-                               float sum[STEPS][4]) {
+    METHOD void multiply_units(uint32_t operand_row, uint32_t unit, uint32_t units, float sum[STEPS][4]) {
         enum { BYTES = Span<F>::UNIT_BYTES };
-        uint32_t g = lane_id() / 4, t = lane_id() % 4, both_slots = (4 * warp + 1) * deal.slot_bytes;
+        uint32_t g = lane_id() / 4, t = lane_id() % 4;
         const uint8_t *inputs[STEPS]; /* columns beyond the last row repeat it */
         const UnitScale *scales[2 * STEPS];
 #pragma unroll
@@ -234,33 +282,26 @@ template <int STEPS, bool LOCAL> struct Matvec {
                 scales[2 * n + c] = unit_scales(operand_row + min(MMA_ROWS * n + 2 * t + c, rows - 1)) + unit;
         }
 #pragma unroll 1
-        for (uint32_t end = count - units; count > end; count--, next += BYTES, slot = both_slots - slot) {
-            float parts[STEPS][2][4] = {};
-            await_copies<1>();
-            __syncwarp();
-            multiply_unit<F, STEPS>(shared(slot), inputs, source.remainders, parts);
-            __syncwarp();
-            if (count > 2) {
-                uint32_t to = __shfl_sync(ALL_LANES, shared_address(shared(slot)) + lane_id() * 16, lane_id());
-#pragma unroll
-                for (int at = 0; at < BYTES; at += WARP * 16)
-                    if (at + WARP * 16 <= BYTES || at + lane_id() * 16 < BYTES)
-                        copy_async_once(to + at, next + at);
-            }
-            commit_copies();
+        for (uint32_t end = count - units; count > end; count--, next += BYTES, ring.turn++) {
+            float parts[STEPS][2][4] = {}, factors[2];
+            multiply_unit<F, STEPS>(ring.await(), inputs, source.remainders, parts, factors, [&] {
+                __syncwarp();
+                ring.fetch(2, next, BYTES, count > 2);
+            });
 #pragma unroll
             for (int c = 0; c < 2 * STEPS; c++) {
                 float scale = scales[c]++->scale;
 #pragma unroll
                 for (int j = c % 2; j < 4; j += 2)
-                    sum[c / 2][j] = fmaf(parts[c / 2][0][j] + parts[c / 2][1][j], scale, sum[c / 2][j]);
+                    sum[c / 2][j] =
+                        fmaf(parts[c / 2][0][j] + parts[c / 2][1][j], scale * factors[j / 2], sum[c / 2][j]);
                 if (c % 2) inputs[c / 2] += UNIT_OPERAND_BYTES;
             }
         }
     }
 
     METHOD void multiply_run(Run r) {
-        uint32_t length = r.matrix.planes * source.units, slot = warp * 2 * deal.slot_bytes;
+        uint32_t length = r.matrix.planes * source.units;
 #pragma unroll 1
         for (; count > 0; tile++, place = 0) {
             uint32_t index = run * partial_sums(deal) + tile + part;
@@ -273,8 +314,8 @@ template <int STEPS, bool LOCAL> struct Matvec {
                 uint32_t unit = place < source.units ? place : place - source.units;
                 uint32_t units = min(count, source.units - unit);
                 place += units;
-                with_format<true>(r.matrix.format, [&](auto format) {
-                    multiply_units<decltype(format)>(r.operand_row, unit, units, slot, sum);
+                with_format<LEAN ? COMMON : PACKED>(r.matrix.format, [&](auto format) {
+                    multiply_units<decltype(format)>(r.operand_row, unit, units, sum);
                 });
             }
 #pragma unroll
@@ -291,7 +332,7 @@ template <int STEPS, bool LOCAL> struct Matvec {
             multiply_run(runs(run));
             if (deal.runs * deal.run_warps == deal.warps) break;
             run += deal.warps;
-            start(runs);
+            if (run < deal.runs) start_run(runs(run));
         }
         find_factors();
         __syncthreads();

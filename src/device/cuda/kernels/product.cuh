@@ -7,7 +7,7 @@
  * precision. */
 #pragma once
 
-#include "device/cuda/kernels/formats.cuh"
+#include "device/cuda/kernels/span.cuh"
 
 enum { LANE_INPUTS = UNIT_WIDTH / WARP, UNIT_OPERAND_BYTES = 2 * UNIT_WIDTH };
 
@@ -34,12 +34,16 @@ DEVICE void load_inputs(const float *row, uint32_t column, uint32_t width, float
     }
 }
 
-/* A warp reads one unit of a row. Returns the sum of the squares of the lane's x. */
-DEVICE float read_source(const Source &source, size_t row, uint32_t unit, float v[LANE_INPUTS]) {
+/* A warp reads one unit of a row's x. */
+DEVICE void load_unit(const Source &source, size_t row, uint32_t unit, float v[LANE_INPUTS]) {
+    load_inputs(source.x + row * source.width, unit * UNIT_WIDTH + lane_id() * LANE_INPUTS, source.width, v);
+}
+
+/* Norms and gates what load_unit gave. Returns the sum of the squares of the lane's x. */
+DEVICE float finish_unit(const Source &source, size_t row, uint32_t unit, float v[LANE_INPUTS]) {
     uint32_t column = unit * UNIT_WIDTH + lane_id() * LANE_INPUTS, group = source.norm.group;
     bool whole = norms_whole_row(source);
     float weight[LANE_INPUTS], gate[LANE_INPUTS], squares = 0;
-    load_inputs(source.x + row * source.width, column, source.width, v);
     if (source.norm.weight)
         load_inputs(source.norm.weight, whole ? column : column & (group - 1), group, weight);
     if (source.gate) load_inputs(source.gate + row * source.width, column, source.width, gate);

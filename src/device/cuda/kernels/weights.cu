@@ -1,5 +1,5 @@
 /* The two kernels that read weights in the file's layout: packing, and the embedding lookup. */
-#include "device/cuda/kernels/formats.cuh"
+#include "device/cuda/kernels/span.cuh"
 
 /* The grid is the tiles, by the units, by the planes. A warp packs one span. Rows and inputs beyond the
  * matrix become zeros. */

@@ -10,11 +10,6 @@ DEVICE uint64_t warpgroup_descriptor(uint32_t address) {
     return (address & 0x3FFFF) >> 4 | 1ull << 16 | (1024ull >> 4) << 32 | 1ull << 62;
 }
 
-/* Makes this thread's writes to shared memory visible to the tensor cores. */
-DEVICE void warpgroup_publish(void) {
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-}
-
 DEVICE void warpgroup_begin(void) {
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 }
@@ -45,14 +40,7 @@ struct SplitBarrier {
     }
 
     /* Until every warp has made arrival number `round`. */
-    METHOD void await(uint32_t round) const {
-        asm volatile(
-            "{\n\t.reg .pred done;\n"
-            "again:\n\tmbarrier.try_wait.parity.shared.b64 done, [%0], %1;\n\t@!done bra again;\n}" ::"r"(
-                address),
-            "r"(round % 2)
-            : "memory");
-    }
+    METHOD void await(uint32_t round) const { await_phase(address, round); }
 };
 
 /* Keeps the compiler from moving a register's uses across the steps above. */

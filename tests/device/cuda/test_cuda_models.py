@@ -1,0 +1,118 @@
+"""Whole models on each of the card's kernel sets. Without a card these are skipped."""
+
+import functools
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import tiny
+
+SYNTH = Path(__file__).parents[3] / "bench/synth_gguf.py"
+TOKENS = tiny.TOKENS[:80]  # A row of a real vocabulary is a megabyte.
+FAST = 2e-2  # As for the families on any fast path.
+INT8_CHAIN = 5e-2  # The CPU rounds activations to 8 bits, and the harness allows it this much.
+
+
+@pytest.fixture(scope="module", params=["sm80", "sm90", "sm90a"])
+def cuda(request, build):
+    """The options that choose one kernel set."""
+    probe = [build / "test_kernels", "cuda", "--variant", request.param, "--only", "conv one tap"]
+    done = subprocess.run(probe, capture_output=True, text=True)
+    if done.returncode == 77:
+        pytest.skip(done.stdout.splitlines()[-1])
+    return "--device", "cuda", "--kernels", request.param
+
+
+@pytest.fixture(scope="module")
+def synthetic(tmp_path_factory):
+    """Real head widths and a real vocabulary, in a mix of Q4_K and Q6_K."""
+    path = tmp_path_factory.mktemp("synthetic") / "model.gguf"
+    subprocess.run([sys.executable, SYNTH, "tiny-moe", "q4_k_m", path], check=True)
+    return path
+
+
+@pytest.fixture(scope="module")
+def synthetic_logits(weir_logits, synthetic):
+    return functools.cache(lambda *options: weir_logits(synthetic, *options, tokens=TOKENS))
+
+
+def assert_close(got, want, routed):
+    # Rounding may send a token to another expert, which no tolerance covers.
+    assert np.quantile(tiny.row_errors(got, want), 0.9 if routed else 1) < FAST
+
+
+@pytest.mark.parametrize("name", tiny.MODELS)
+@pytest.mark.parametrize("chunk", [1, 512])
+def test_matches_transformers(cuda, weir_logits, tiny_model, name, chunk):
+    folder, want = tiny_model(name)
+    assert_close(weir_logits(folder, *cuda, "--prefill-chunk", chunk), want, "moe" in name)
+
+
+@pytest.mark.parametrize("chunk", [1, 67])
+def test_quantised_matches_lossless(cuda, synthetic_logits, chunk):
+    want = synthetic_logits("--lossless")
+    assert_close(synthetic_logits(*cuda, "--prefill-chunk", chunk), want, routed=True)
+
+
+def test_reproducible_bits(cuda, synthetic_logits):
+    first = synthetic_logits(*cuda, "--prefill-chunk", 1)
+    for options in [("--prefill-chunk", 5), ("--prefill-chunk", 512), ("--no-cuda-graph",)]:
+        assert np.array_equal(synthetic_logits(*cuda, "--reproducible", *options), first)
+
+
+def test_weight_beyond_a_half_is_refused(cuda, weir, tmp_path):
+    model = tiny.make("llama")
+    model.lm_head.weight.data[3, 5] = 1e5
+    model.save_pretrained(tmp_path)
+    done = weir("logits", tmp_path, *cuda, "--tokens", "1", "--out", tmp_path / "out", "--json", status=1)
+    error = json.loads(done.stdout)["error"]
+    assert error["code"] == "UNSUPPORTED" and "65504" in error["message"]
+
+
+@pytest.mark.parametrize("chunk", [1, 512])
+def test_blocks_without_a_scale(cuda, weir, weir_logits, tmp_path, chunk):
+    """A constant block has a minimum and nothing else, and decode divides by the scale."""
+    model = tiny.make("llama-blocked")
+    for parameter in model.model.layers.parameters():
+        if parameter.ndim == 2:
+            parameter.data[::3], parameter.data[1::6] = -0.02, 0
+    model.save_pretrained(tmp_path / "folder")
+    weir("convert", tmp_path / "folder", "--quant", "Q4_K_M", "--out", path := tmp_path / "model.gguf")
+    got = weir_logits(path, *cuda, "--prefill-chunk", chunk)
+    assert_close(got, weir_logits(path, "--lossless"), routed=False)
+
+
+@pytest.mark.parametrize("tokens", [1, 100])
+def test_no_races(cuda, build, tiny_gguf, tmp_path, tokens):
+    """Every fused kernel once: the tool is far too slow for the harness."""
+    if not shutil.which("compute-sanitizer"):
+        pytest.skip("compute-sanitizer is not installed")
+    model = tiny_gguf("qwen35moe-blocked", "Q4_K_M")
+    ids = ",".join(map(str, tiny.TOKENS[:tokens]))
+    tool = ["compute-sanitizer", "--tool", "racecheck", "--error-exitcode", "9"]
+    command = [build / "weir", "logits", model, *cuda, "--tokens", ids, "--out", tmp_path / "out"]
+    done = subprocess.run(tool + command, capture_output=True, text=True)
+    assert done.returncode == 0 and " 0 hazards" in done.stdout, done.stdout + done.stderr
+
+
+@pytest.fixture(scope="module", params=["0.8b", "27b", "35b-a3b"])
+def full_size(request, weir_logits):
+    """A model from the folder that scripts/check-gpu fills, and the CPU's logits for it."""
+    if "WEIR_GPU_MODELS" not in os.environ:
+        pytest.skip("WEIR_GPU_MODELS is not set")
+    path = Path(os.environ["WEIR_GPU_MODELS"], f"{request.param}.gguf")
+    return path, weir_logits(path, "--device", "cpu", tokens=TOKENS[:40])
+
+
+@pytest.mark.parametrize("chunk", [1, 512])
+def test_full_size_matches_cpu(weir_logits, full_size, chunk):
+    path, want = full_size
+    got = weir_logits(path, "--device", "cuda", "--prefill-chunk", chunk, tokens=TOKENS[:40])
+    errors = tiny.row_errors(got, want)
+    print(f"{path.name}, chunk {chunk}: median error {np.median(errors):.4f}, worst {errors.max():.4f}")
+    assert np.median(errors) < INT8_CHAIN
