@@ -10,7 +10,7 @@ include(cmake/settings.cmake)
 
 # From the bottom up.
 set(layers base quant checkpoint program tier device device/cpu state models text/tokenizer text/jinja text
-           decode/grammar decode hub engine protocol)
+           decode/draft decode/grammar decode hub engine protocol)
 if(WEIR_CUDA)
     list(APPEND layers device/cuda)
 endif()

@@ -140,6 +140,13 @@ typedef enum weir_numerics {
 /* How weights are read when they do not all fit in memory: past the page cache, or through it. */
 typedef enum weir_io { WEIR_IO_AUTO, WEIR_IO_DIRECT, WEIR_IO_BUFFERED } weir_io;
 
+/* Drafting guesses the next tokens and checks several in one step. It changes speed, and never a token. */
+typedef enum weir_spec {
+    WEIR_SPEC_AUTO, /* whatever the model has, whenever it pays */
+    WEIR_SPEC_NONE,
+    WEIR_SPEC_NGRAM /* copies from earlier in the prompt or reply */
+} weir_spec;
+
 typedef struct weir_model_options {
     size_t size;
     const weir_store_options
@@ -172,6 +179,12 @@ typedef struct weir_model_options {
     uint64_t kv_capacity;          /* tokens that the device holds for all sessions together */
     uint64_t host_context;         /* bytes of RAM for the state that has left the device, or WEIR_NONE */
     const char *prefix_cache_file; /* keeps the cache from one run to the next */
+
+    /* Drafting. */
+    weir_spec spec;
+    uint32_t draft_tokens;       /* in a round, where there is room; chosen each round */
+    uint64_t ngram_draft_tokens; /* the most to copy in a round, or WEIR_NONE; as `draft_tokens` */
+    uint32_t ngram_min_match;    /* tokens that must match before a copy; 4 */
 } weir_model_options;
 
 /* `name` is a GGUF file (the first, if it is split), a Hugging Face folder, or a name in the store. */
@@ -209,6 +222,7 @@ typedef struct weir_model_stats {
     uint64_t host_context_used;                  /* bytes */
     uint64_t expert_hits, expert_misses;         /* in the fastest tier */
     uint64_t disk_bytes;                         /* of weights, read after loading */
+    uint64_t drafted_tokens, accepted_tokens;
 } weir_model_stats;
 
 /* Set `size` first. It never waits for a step. */
@@ -429,6 +443,7 @@ typedef struct weir_event {
     /* If asked for, [generated_tokens][1 + top_logprobs]: the token, then the likeliest. They are the model's
      * own log-probabilities, before any sampling option or constraint. */
     const weir_scored_token *logprobs;
+    uint32_t drafted_tokens, accepted_tokens;
 } weir_event;
 
 /* Gives the reply's next event, running at most one step. That step also advances the model's other

@@ -112,7 +112,7 @@ int report_library_error(void) {
 
 int report_error(const Error *error) {
     return report_failure(&(weir_error){(weir_status)error->code, error_name(error->code), error->message,
-                                        error_remedy(error)});
+                                        error_remedy(error), error->need_bytes});
 }
 
 int report_out_of_memory(void) {

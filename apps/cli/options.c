@@ -142,6 +142,15 @@ const Option options[OPTION_COUNT] = {
     [OPTION_PREFIX_CACHE_FILE] = {"prefix-cache-file", TYPE_TEXT, "FILE", "Prefix cache", REPLYING,
         "Keeps the cache from one run to the next"},
 
+    [OPTION_SPEC] = {"spec", TYPE_CHOICE, "auto|none|ngram", "Drafting", REPLYING | BENCH,
+        "How to guess the next tokens, so that one step can check several", "auto"},
+    [OPTION_DRAFT_TOKENS] = {"draft-tokens", TYPE_INTEGER, "N", "Drafting", REPLYING | BENCH,
+        "Tokens to guess in a round", "(whatever pays best)", 1, 15},
+    [OPTION_NGRAM_DRAFT_TOKENS] = {"ngram-draft-tokens", TYPE_INTEGER, "N", "Drafting", REPLYING | BENCH,
+        "The most tokens to copy from earlier text in a round; 0 is off, and a step holds 15", "(15)", 0, 63},
+    [OPTION_NGRAM_MIN_MATCH] = {"ngram-min-match", TYPE_INTEGER, "N", "Drafting", REPLYING | BENCH,
+        "Tokens that must match earlier text before a copy", "4", 1, 64},
+
     [OPTION_HOST] = {"host", TYPE_TEXT, "ADDRESS", "Server", SERVE,
         "The address to listen on", "127.0.0.1"},
     [OPTION_PORT] = {"port", TYPE_INTEGER, "N", "Server", SERVE,

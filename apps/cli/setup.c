@@ -63,8 +63,12 @@ const weir_store_options *store_from_environment(void) {
 }
 
 /* The library's zero is the default, so a zero that was asked for has another spelling. */
+static uint64_t amount(const Setting *setting, uint64_t unit) {
+    return setting->given && setting->integer == 0 ? WEIR_NONE : setting->integer * unit;
+}
+
 static uint64_t mebibytes(const Setting *setting) {
-    return setting->given && setting->integer == 0 ? WEIR_NONE : setting->integer << 20;
+    return amount(setting, 1 << 20);
 }
 
 /* The other commands never read a prompt twice, so cached state would only take memory. */
@@ -101,6 +105,10 @@ weir_model_options model_options(const Call *call) {
         .kv_capacity = s[OPTION_KV_CAPACITY].integer,
         .host_context = has_later_turns(call) ? mebibytes(&s[OPTION_HOST_CONTEXT_MIB]) : WEIR_NONE,
         .prefix_cache_file = s[OPTION_PREFIX_CACHE_FILE].text,
+        .spec = (weir_spec)s[OPTION_SPEC].integer,
+        .draft_tokens = s[OPTION_DRAFT_TOKENS].integer,
+        .ngram_draft_tokens = amount(&s[OPTION_NGRAM_DRAFT_TOKENS], 1),
+        .ngram_min_match = s[OPTION_NGRAM_MIN_MATCH].integer,
     };
 }
 

@@ -6,13 +6,12 @@
 
 enum { WORTH_WAITING = 16 }; /* tokens */
 
-/* Negative when the attached sequences' tokens need more pages than there are. */
-static int64_t spare_pages(const weir_model *m) {
+int64_t admission_spare_pages(const weir_model *m) {
     int64_t spare = (int64_t)cache_page_limit(&m->cache) - m->cache.pinned_pages;
     for (uint32_t i = 0; i < m->session_count; i++) {
         const Sequence *sequence = &m->sessions[i]->sequence;
-        if (sequence->attached)
-            spare -= (int64_t)ceil_div(sequence->count, PAGE_TOKENS) - sequence->page_count;
+        int64_t pages = (int64_t)ceil_div(sequence->count, PAGE_TOKENS);
+        if (sequence->attached) spare -= MAX(pages - sequence->page_count, 0);
     }
     return spare;
 }
@@ -30,9 +29,9 @@ static bool release_one(weir_model *m, const weir_session *except, bool any) {
 
 static bool fits(const weir_session *s, uint32_t limit) {
     const Sequence *sequence = &s->sequence;
-    if (sequence->attached) return spare_pages(s->model) >= 0;
+    if (sequence->attached) return admission_spare_pages(s->model) >= 0;
     Match match = cache_find(sequence->cache, sequence->tokens, limit);
-    return sequence_pages_needed(sequence, &match) <= spare_pages(s->model);
+    return sequence_pages_needed(sequence, &match) <= admission_spare_pages(s->model);
 }
 
 /* Whether another session is about to compute a good part of this one's prompt. It is then told where to
@@ -72,7 +71,8 @@ static void admit(weir_session *s, uint32_t limit, uint32_t seen) {
 }
 
 void admission_update(weir_model *m) {
-    while (spare_pages(m) < 0 && (release_one(m, NULL, false) || release_one(m, NULL, true))) continue;
+    while (admission_spare_pages(m) < 0 && (release_one(m, NULL, false) || release_one(m, NULL, true)))
+        continue;
     for (uint32_t i = 0; i < m->session_count; i++) {
         weir_session *s = m->sessions[i];
         if (s->sequence.attached || !session_wants_rows(s)) continue;

@@ -3,6 +3,8 @@
 
 #include <stdatomic.h>
 
+#include "decode/draft/length.h"
+#include "decode/draft/ngram.h"
 #include "engine/placement/pager.h"
 #include "engine/reply/generation.h"
 #include "engine/turns.h"
@@ -17,6 +19,13 @@ typedef struct Batch {
     weir_session **owners; /* of the sequences */
     uint32_t *selected;
 } Batch;
+
+typedef struct Drafting {
+    uint32_t most; /* tokens in a round; 0 is off */
+    bool fixed;    /* always that many, whether or not it pays */
+    uint32_t least_match;
+    DraftRecord record;
+} Drafting;
 
 struct weir_model {
     weir_model_info info;
@@ -40,9 +49,10 @@ struct weir_model {
     uint32_t session_count;
     Batch batch;
     float *logits; /* one row */
+    Drafting drafting;
     uint64_t steps;
     double decode_credit; /* seconds that replies may have to themselves before a long prompt goes on */
-    uint64_t prefilled_tokens, cached_tokens, generated_tokens;
+    uint64_t prefilled_tokens, cached_tokens, generated_tokens, drafted_tokens, accepted_tokens;
 };
 
 typedef enum Phase {
@@ -73,6 +83,8 @@ struct weir_session {
     bool priming;  /* it ends with the prompt */
     bool admitted; /* this reply has been attached before */
     Landmarks landmarks;
+    Ngrams ngrams;       /* of this reply */
+    Copy copy;           /* what this step could have drafted */
     uint64_t served_at;  /* the last step that read part of its prompt */
     uint32_t unread;     /* tokens generated since its owner last pulled */
     Random *forced;      /* a benchmark's tokens, which replace the sampled ones */
@@ -114,7 +126,9 @@ bool session_start(weir_session *session, const Prompt *prompt, const weir_conve
 
 /* The rest are called with the lock held. */
 
-void session_take_token(weir_session *session, int32_t token);
+/* This may finish the generation, but leaves the session running until its state has caught up. */
+bool session_take_token(weir_session *session, int32_t token, Error *error);
+/* `finish` counts only if the generation has none yet. */
 void session_finish(weir_session *session, weir_finish finish);
 void session_fail(weir_session *session, const Error *error);
 /* Leaves its state to the cache, with a snapshot to go on from. */
@@ -128,8 +142,18 @@ uint32_t landmarks_rows(const weir_session *session, uint32_t rows);
 /* Takes a snapshot if the session has reached a place for one. */
 void landmarks_visit(weir_session *session);
 
+/* drafting.c */
+
+bool drafting_open(weir_model *model, const weir_model_options *options, Error *error);
+/* Writes a draft after the session's tokens, without counting it among them, and returns its length. */
+uint32_t drafting_propose(weir_session *session, uint32_t decoders);
+/* After each round of decoding, with a draft or without. */
+void drafting_note(weir_session *session, uint32_t accepted, uint32_t drafted);
+
 /* admission.c */
 
+/* Negative when the attached sequences' tokens need more pages than there are. */
+int64_t admission_spare_pages(const weir_model *model);
 /* Leaves every attached session with room for its tokens, and attaches the waiting ones that fit. */
 void admission_update(weir_model *model);
 /* The same for one session, at the cost of any other. It restores no more than `limit` tokens. */

@@ -40,7 +40,7 @@ uint32_t landmarks_rows(const weir_session *s, uint32_t rows) {
 void landmarks_visit(weir_session *s) {
     Sequence *sequence = &s->sequence;
     SnapshotRole role;
-    bool overdue = sequence->computed < sequence->count && !s->forced &&
+    bool overdue = !s->progress.generated_tokens && !s->forced &&
                    sequence->computed - sequence->saved_at >= MAX(INTERVAL, 2 * s->model->plan.prefill_chunk);
     if (!is_landmark(s, sequence->computed, &role) && !overdue) return;
     if (role == SNAPSHOT_TIP) sequence_pass_tips(sequence);

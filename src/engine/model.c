@@ -36,7 +36,8 @@ static void describe(weir_model *m) {
 }
 
 static bool open_device(weir_model *m, const weir_model_options *o, Error *error) {
-    if (!plan_make(&m->model, o, &m->plan, error) || !(m->pager = pager_open(&m->model, &m->plan, error)))
+    if (!drafting_open(m, o, error) || !plan_make(&m->model, o, &m->plan, error) ||
+        !(m->pager = pager_open(&m->model, &m->plan, error)))
         return false;
     m->device = pager_device(m->pager);
     describe(m);

@@ -48,7 +48,9 @@ void roster_publish_stats(weir_model *m) {
                               .host_context_used = m->cache.host_used,
                               .expert_hits = counts.expert_hits,
                               .expert_misses = counts.expert_misses,
-                              .disk_bytes = counts.disk_bytes};
+                              .disk_bytes = counts.disk_bytes,
+                              .drafted_tokens = m->drafted_tokens,
+                              .accepted_tokens = m->accepted_tokens};
     for (uint32_t i = 0; i < m->session_count; i++) {
         const weir_session *s = m->sessions[i];
         if (s->phase == PHASE_RUNNING)

@@ -64,32 +64,44 @@ static bool run_segments(weir_model *m, Error *error) {
 static bool batch_run(weir_model *m, Error *error) {
     Batch *b = &m->batch;
     if (m->plan.decode_always) b->step.decode_rows = b->step.rows;
-    bool ok = run_segments(m, error);
-    for (uint32_t i = 0; i < b->step.sequence_count; i++) {
-        if (ok)
-            sequence_advance(&b->owners[i]->sequence, b->sequences[i].rows);
-        else
-            sequence_detach(&b->owners[i]->sequence);
-    }
-    return ok;
+    if (run_segments(m, error)) return true;
+    for (uint32_t i = 0; i < b->step.sequence_count; i++) sequence_detach(&b->owners[i]->sequence);
+    return false;
 }
 
 static bool can_run(const weir_session *s) {
     return s->sequence.attached && session_wants_rows(s);
 }
 
+/* It has one token to compute, or a few after a rejected draft. */
 static bool is_decoding(const weir_session *s) {
-    return s->progress.generated_tokens && s->sequence.computed + 1 == s->sequence.count;
+    const Sequence *sequence = &s->sequence;
+    return sequence->computed >= s->progress.prompt_tokens &&
+           sequence->count - sequence->computed <= DECODE_TILE;
 }
 
 /* Returns the rows that it has added. */
-static uint32_t add_rows(weir_model *m, weir_session *s, uint32_t most) {
+static uint32_t add_rows(weir_model *m, weir_session *s, uint32_t rows) {
     Error error;
-    const Sequence *sequence = &s->sequence;
-    uint32_t rows = landmarks_rows(s, MIN(sequence->count - sequence->computed, most));
-    if (batch_add(&m->batch, s, rows, sequence->count - !s->priming, &error)) return rows;
+    if (batch_add(&m->batch, s, rows, s->priming ? UINT32_MAX : s->sequence.count - 1, &error)) return rows;
     session_fail(s, &error);
     return 0;
+}
+
+/* Each has a row of its own, and takes any more out of the chunk. Returns what is left of that. */
+static uint32_t gather_replies(weir_model *m) {
+    uint32_t decoders = 0, room = m->plan.prefill_chunk;
+    for (uint32_t i = 0; i < m->session_count; i++)
+        decoders += can_run(m->sessions[i]) && is_decoding(m->sessions[i]);
+    for (uint32_t i = 0; i < m->session_count; i++) {
+        weir_session *s = m->sessions[i];
+        if (!can_run(s) || !is_decoding(s)) continue;
+        uint32_t rows = MIN(s->sequence.count - s->sequence.computed, room);
+        if (rows + DECODE_TILE <= room || room == m->plan.prefill_chunk)
+            rows += drafting_propose(s, decoders);
+        if (add_rows(m, s, rows)) room -= rows - 1;
+    }
+    return room;
 }
 
 /* Prompts take turns at the chunk, so that a long one holds up a short one by a step at most. */
@@ -107,30 +119,46 @@ static void gather(weir_model *m) {
     Step *step = &m->batch.step;
     batch_clear(&m->batch);
     m->steps++;
-    for (uint32_t i = 0; i < m->session_count; i++)
-        if (can_run(m->sessions[i]) && is_decoding(m->sessions[i])) add_rows(m, m->sessions[i], 1);
+    uint32_t room = gather_replies(m);
     step->decode_rows = step->rows;
     if (step->rows == 0) m->decode_credit = 0;
     weir_session *s;
-    for (uint32_t room = m->plan.prefill_chunk; room > 0 && (s = next_to_prefill(m));) {
+    while (room > 0 && step->selected_count < m->plan.config.max_selected && (s = next_to_prefill(m))) {
         s->served_at = m->steps;
-        room -= add_rows(m, s, room);
+        room -= add_rows(m, s, landmarks_rows(s, MIN(s->sequence.count - s->sequence.computed, room)));
     }
 }
 
-/* Gives a session what the step has made for it. `*row` counts the selected rows. */
-static void deliver(weir_model *m, weir_session *s, uint32_t *row) {
-    Error error;
-    int32_t token;
-    landmarks_visit(s);
-    if (s->sequence.computed < s->sequence.count) return;
-    if (s->priming)
+/* Samples from the selected row `first`, and from each one after it for as long as the draft was right. */
+static bool verify(weir_model *m, weir_session *s, uint32_t first, uint32_t drafted, uint32_t *accepted,
+                   Error *error) {
+    const Sequence *sequence = &s->sequence;
+    for (*accepted = 0;; ++*accepted) {
+        int32_t token, guess = *accepted < drafted ? sequence->tokens[sequence->count] : -1;
+        LogitRow row = {m->device, &m->model, first + *accepted, m->logits};
+        if (!generation_choose(s->generation, &row, &token, error) || !session_take_token(s, token, error))
+            return false;
+        if (sequence->tokens[sequence->count - 1] != guess || generation_finish(s->generation)) break;
+    }
+    drafting_note(s, *accepted, drafted);
+    return true;
+}
+
+/* Gives a session what the step has made of its rows. `*selected` counts the selected rows. */
+static bool deliver(weir_model *m, weir_session *s, uint32_t rows, uint32_t *selected, Error *error) {
+    Sequence *sequence = &s->sequence;
+    bool samples = !s->priming && sequence->computed + rows >= sequence->count;
+    uint32_t drafted = samples ? sequence->computed + rows - sequence->count : 0, accepted = 0,
+             first = *selected;
+    *selected += samples + drafted;
+    if ((samples && !verify(m, s, first, drafted, &accepted, error)) ||
+        !sequence_keep(sequence, rows - drafted + accepted, rows, error))
+        return false;
+    s->progress.prefilled_tokens = MIN(sequence->computed, s->progress.prompt_tokens);
+    if (!samples) landmarks_visit(s);
+    if (generation_finish(s->generation) || sequence->computed == sequence->count)
         session_finish(s, WEIR_FINISH_END);
-    else if (generation_choose(s->generation, &(LogitRow){m->device, &m->model, (*row)++, m->logits}, &token,
-                               &error))
-        session_take_token(s, token);
-    else
-        session_fail(s, &error);
+    return true;
 }
 
 void scheduler_step(weir_model *m) {
@@ -142,24 +170,23 @@ void scheduler_step(weir_model *m) {
     roster_publish_stats(m);
 
     Error error;
-    uint32_t decoding = b->step.decode_rows;
+    uint32_t decode_rows = b->step.decode_rows, prefill_rows = b->step.rows - decode_rows;
     bool ran = batch_run(m, &error);
-    if (ran) m->prefilled_tokens += b->step.rows - decoding;
-    for (uint32_t i = 0, row = 0; i < b->step.sequence_count; i++) {
-        weir_session *s = b->owners[i];
-        if (ran) {
-            s->progress.prefilled_tokens = MIN(s->sequence.computed, s->progress.prompt_tokens);
-            deliver(m, s, &row);
-        } else if (error.code != ERROR_CANCELLED) {
-            session_fail(s, &error);
-        }
-    }
+    if (ran) m->prefilled_tokens += prefill_rows;
+    for (uint32_t i = 0, selected = 0; i < b->step.sequence_count; i++)
+        if (ran ? !deliver(m, b->owners[i], b->sequences[i].rows, &selected, &error)
+                : error.code != ERROR_CANCELLED)
+            session_fail(b->owners[i], &error);
+
     double seconds = system_seconds() - start;
-    m->decode_credit = b->step.rows - decoding == m->plan.prefill_chunk ? seconds * DECODE_SHARE
-                                                                        : m->decode_credit - seconds;
+    m->decode_credit =
+        2 * prefill_rows > m->plan.prefill_chunk ? seconds * DECODE_SHARE : m->decode_credit - seconds;
+    if (!prefill_rows && b->step.sequence_count == 1)
+        draft_note_step(&m->drafting.record, decode_rows, seconds);
     for (uint32_t i = 0; i < b->step.sequence_count; i++) {
         weir_event *progress = &b->owners[i]->progress;
-        *(i < decoding ? &progress->decode_seconds : &progress->prefill_seconds) += seconds;
+        *(b->sequences[i].first_row < decode_rows ? &progress->decode_seconds : &progress->prefill_seconds) +=
+            seconds;
     }
 }
 
@@ -175,6 +202,7 @@ bool scheduler_score(weir_model *m, weir_session *session, uint32_t first, float
             (b->step.selected_count &&
              !m->device->api->read(m->device, m->model.logits, 0, b->step.selected_count, logits, error)))
             return false;
+        sequence_advance(sequence, rows);
         logits += (size_t)b->step.selected_count * m->model.vocabulary;
     }
     return true;

@@ -48,6 +48,7 @@ void weir_session_reset(weir_session *s) {
     }
     generation_close(s->generation);
     s->generation = NULL;
+    ngrams_close(&s->ngrams);
     s->phase = PHASE_IDLE;
     s->sequence.count = 0;
 }
@@ -92,6 +93,10 @@ static bool start(weir_session *s, const Prompt *prompt, const weir_conversation
     if (priming) landmarks.history = 0;
 
     weir_session_reset(s);
+    if (!ngrams_open(&s->ngrams, s->sequence.capacity, m->drafting.least_match, error)) {
+        generation_close(generation);
+        return false;
+    }
     memmove(s->sequence.tokens, tokens, count * sizeof *tokens);
     s->sequence.count = count;
     s->generation = generation;
@@ -162,26 +167,20 @@ void session_finish(weir_session *s, weir_finish finish) {
     Error error;
     s->phase = PHASE_DONE;
     session_release(s);
-    if (!generation_end(s->generation, finish, &error)) session_fail(s, &error);
+    if (!generation_finish(s->generation) && !generation_end(s->generation, finish, &error))
+        session_fail(s, &error);
 }
 
-void session_take_token(weir_session *s, int32_t token) {
+bool session_take_token(weir_session *s, int32_t token, Error *error) {
     Sequence *sequence = &s->sequence;
     if (s->forced) token = (int32_t)random_below(s->forced, s->model->voice.live_tokens);
     sequence->tokens[sequence->count++] = token;
     s->progress.generated_tokens++;
     s->unread++;
     s->model->generated_tokens++;
-
-    Error error;
-    if (!generation_accept(s->generation, token, &error)) {
-        session_fail(s, &error);
-    } else if (generation_finish(s->generation)) {
-        s->phase = PHASE_DONE;
-        session_release(s);
-    } else if (sequence->count == sequence->capacity) {
-        session_finish(s, WEIR_FINISH_CONTEXT);
-    }
+    return generation_accept(s->generation, token, error) &&
+           (sequence->count < sequence->capacity || generation_finish(s->generation) ||
+            generation_end(s->generation, WEIR_FINISH_CONTEXT, error));
 }
 
 static void show_next(weir_session *s) {

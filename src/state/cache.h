@@ -119,9 +119,10 @@ void cache_free_copy(Cache *cache, Entry *entry, Place place);
 /* The same, but the entry goes with its last copy. */
 void cache_evict(Cache *cache, Entry *entry, Place place);
 
-/* Gives a pinned entry a unit, which holds anything, moving others off the device. Fails if all are pinned.
+/* Takes a unit, which holds anything, by moving an entry off the device if need be. Fails if all are pinned.
  */
-bool cache_give_unit(Cache *cache, Entry *entry, Error *error);
+bool cache_take_unit(Cache *cache, StateKind kind, uint32_t *unit, Error *error);
+void cache_return_unit(Cache *cache, StateKind kind, uint32_t *unit);
 /* Copies an entry's bytes to a unit, from wherever they are. A damaged file is ERROR_CHECKSUM. */
 bool cache_restore(Cache *cache, const Entry *entry, uint32_t unit, Error *error);
 /* Brings a pinned page to the device. */

@@ -7,7 +7,7 @@ enum { LASTING_TOKENS = 256 };
 
 bool sequence_open(Sequence *s, Cache *cache, uint32_t capacity, uint32_t slot, Error *error) {
     size_t pages = ceil_div(capacity, PAGE_TOKENS);
-    *s = (Sequence){cache, slot, mem_alloc(capacity, sizeof *s->tokens), capacity};
+    *s = (Sequence){cache, slot, mem_alloc(capacity, sizeof *s->tokens), capacity, .mark = NO_UNIT};
     s->entries = mem_alloc(pages, sizeof(Entry *));
     s->pages = mem_alloc(pages, sizeof *s->pages);
     return (s->tokens && s->entries && s->pages) || fail_memory(error);
@@ -37,7 +37,7 @@ static bool add_page(Sequence *s, Error *error) {
     page->growing = true;
     cache_pin(s->cache, page);
     s->entries[s->page_count++] = page;
-    bool ok = cache_give_unit(s->cache, page, error);
+    bool ok = cache_take_unit(s->cache, STATE_PAGED, &page->unit, error);
     s->pages[s->page_count - 1] = page->unit;
     return ok;
 }
@@ -127,6 +127,7 @@ static void give_way(Cache *cache, Entry *page, Entry *sibling) {
 void sequence_detach(Sequence *s) {
     Cache *cache = s->cache;
     if (!s->attached) return;
+    cache_return_unit(cache, STATE_RECURRENT, &s->mark);
     cache->clock++;
     while (s->page_count > 0) {
         Entry *page = s->entries[--s->page_count], *sibling = NULL;
@@ -164,6 +165,27 @@ void sequence_advance(Sequence *s, uint32_t rows) {
     }
 }
 
+bool sequence_mark(Sequence *s) {
+    Cache *cache = s->cache;
+    Error ignored;
+    if (!cache->recurrent ||
+        (cache_take_unit(cache, STATE_RECURRENT, &s->mark, &ignored) &&
+         cache->device->api->copy_state(cache->device, STATE_RECURRENT, s->mark, s->slot, &ignored)))
+        return true;
+    cache_return_unit(cache, STATE_RECURRENT, &s->mark);
+    return false;
+}
+
+bool sequence_keep(Sequence *s, uint32_t kept, uint32_t rows, Error *error) {
+    Cache *cache = s->cache;
+    bool back = cache->recurrent && kept < rows;
+    bool ok =
+        !back || cache->device->api->copy_state(cache->device, STATE_RECURRENT, s->slot, s->mark, error);
+    cache_return_unit(cache, STATE_RECURRENT, &s->mark);
+    if (!back) sequence_advance(s, kept);
+    return ok;
+}
+
 void sequence_snapshot(Sequence *s, SnapshotRole role) {
     Cache *cache = s->cache;
     if (!cache->recurrent || s->computed == 0) return;
@@ -178,7 +200,7 @@ void sequence_snapshot(Sequence *s, SnapshotRole role) {
     cache->clock++;
     cache_pin(cache, snapshot);
     Error ignored;
-    bool kept = known || (cache_give_unit(cache, snapshot, &ignored) &&
+    bool kept = known || (cache_take_unit(cache, STATE_RECURRENT, &snapshot->unit, &ignored) &&
                           cache->device->api->copy_state(cache->device, STATE_RECURRENT, snapshot->unit,
                                                          s->slot, &ignored));
     cache_unpin(cache, snapshot);

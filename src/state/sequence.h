@@ -12,6 +12,7 @@ typedef struct Sequence {
     bool attached;
     uint32_t computed; /* the device holds the state after this many tokens */
     uint32_t saved_at; /* its latest snapshot, or the one that it came from */
+    uint32_t mark;     /* the slot that sequence_mark has borrowed, or NO_UNIT */
     uint32_t page_count;
     Entry **entries; /* its pages, pinned */
     uint32_t *pages; /* their units */
@@ -30,6 +31,12 @@ void sequence_detach(Sequence *sequence);
 /* Takes the pages for `rows` more tokens, which a step then computes; and notes that it has. */
 bool sequence_reserve(Sequence *sequence, uint32_t rows, Error *error);
 void sequence_advance(Sequence *sequence, uint32_t rows);
+
+/* Before a step whose last rows may prove wrong. False if there is no slot to spare for that. */
+bool sequence_mark(Sequence *sequence);
+/* Advances past the first `kept` of a step's `rows`. Unless that is all, recurrent state goes back to the
+ * mark instead, and the next step computes the kept ones again. */
+bool sequence_keep(Sequence *sequence, uint32_t kept, uint32_t rows, Error *error);
 
 /* Gives the cache the recurrent state as it stands, if there is any. One that cannot be kept is only a later
  * miss. */

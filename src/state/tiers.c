@@ -29,12 +29,17 @@ Entry *cache_coldest(const Cache *cache, Place place, StateKind kind) {
     return coldest;
 }
 
+void cache_return_unit(Cache *cache, StateKind kind, uint32_t *unit) {
+    Units *units = &cache->units[kind];
+    if (*unit != NO_UNIT) units->free[units->free_count++] = *unit;
+    *unit = NO_UNIT;
+}
+
 void cache_free_copy(Cache *cache, Entry *entry, Place place) {
     Units *units = &cache->units[entry->kind];
     if (!has_copy(entry, place)) return;
     if (place == PLACE_DEVICE) {
-        units->free[units->free_count++] = entry->unit;
-        entry->unit = NO_UNIT;
+        cache_return_unit(cache, entry->kind, &entry->unit);
     } else if (place == PLACE_HOST) {
         mem_unmap(entry->host, units->bytes);
         cache->host_used -= units->bytes;
@@ -78,14 +83,14 @@ static void push_out(Cache *cache, Entry *victim) {
     cache_evict(cache, victim, PLACE_DEVICE);
 }
 
-bool cache_give_unit(Cache *cache, Entry *entry, Error *error) {
-    Units *units = &cache->units[entry->kind];
+bool cache_take_unit(Cache *cache, StateKind kind, uint32_t *unit, Error *error) {
+    Units *units = &cache->units[kind];
     while (units->free_count == 0) {
-        Entry *victim = cache_coldest(cache, PLACE_DEVICE, entry->kind);
+        Entry *victim = cache_coldest(cache, PLACE_DEVICE, kind);
         if (!victim) return fail(error, ERROR_BUSY, "all of the device's state is in use");
         push_out(cache, victim);
     }
-    entry->unit = units->free[--units->free_count];
+    *unit = units->free[--units->free_count];
     return true;
 }
 
@@ -109,7 +114,7 @@ bool cache_restore(Cache *cache, const Entry *entry, uint32_t unit, Error *error
 
 bool cache_fetch(Cache *cache, Entry *page, Error *error) {
     if (page->unit != NO_UNIT) return true;
-    if (!cache_give_unit(cache, page, error)) return false;
+    if (!cache_take_unit(cache, STATE_PAGED, &page->unit, error)) return false;
     bool ok = load(cache, page, page->unit, error);
     cache_free_copy(cache, page, ok ? PLACE_HOST : PLACE_DEVICE);
     return ok;

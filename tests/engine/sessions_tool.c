@@ -1,5 +1,5 @@
-/* sessions_tool MODEL: sessions that share a model, reuse their state or are cancelled must generate what a
- * freshly opened model does. That fresh path is checked against transformers elsewhere. */
+/* sessions_tool MODEL: sessions that share a model, reuse their state, draft or are cancelled must generate
+ * what a freshly opened model does. That fresh path is checked against transformers elsewhere. */
 #include <pthread.h>
 
 #include "base/random.h"
@@ -7,7 +7,7 @@
 #include "support/check.h"
 #include "weir.h"
 
-enum { SESSIONS = 4, CONTEXT = 400, REPLY = 40, ROUNDS = 12 };
+enum { SESSIONS = 4, CONTEXT = 400, REPLY = 48, ROUNDS = 10 };
 
 #define MUST(call) REQUIRE_OK((call) == WEIR_OK, *weir_last_error())
 
@@ -16,13 +16,22 @@ static const char *model_path;
 typedef struct Talk {
     weir_session *session;
     int32_t tokens[CONTEXT]; /* the prompt, then the reply */
+    weir_scored_token logprobs[REPLY];
     uint32_t prompt, generated, cached;
     weir_finish finish;
 } Talk;
 
-/* Hot, so that the least change in the logits changes the reply. */
-static const weir_sampling sampling = {sizeof sampling, .temperature = 1, .top_p = 1, .repeat_penalty = 1};
-static const weir_generate_options how = {sizeof how, &sampling, REPLY, .has_seed = true, .ignore_eos = true};
+/* Few tokens, so that drafts are often right and often wrong. The log-probabilities show any other change. */
+static const weir_sampling sampling = {sizeof sampling, .temperature = 1, .top_p = 1, .repeat_penalty = 1.1f};
+static const weir_scored_token favoured[] = {{'a', 12}, {'b', 12}, {'c', 10}};
+static const weir_generate_options how = {sizeof how,
+                                          &sampling,
+                                          REPLY,
+                                          .has_seed = true,
+                                          .ignore_eos = true,
+                                          .bias = favoured,
+                                          .bias_count = COUNT_OF(favoured),
+                                          .logprobs = true};
 
 static void start(Talk *talk) {
     MUST(weir_session_complete(talk->session, talk->tokens, talk->prompt, &how));
@@ -36,6 +45,7 @@ static void pull(Talk *talk) {
     talk->cached = event->cached_tokens;
     talk->finish = event->finish;
     memcpy(talk->tokens + talk->prompt, event->tokens, talk->generated * sizeof(int32_t));
+    if (talk->generated) memcpy(talk->logprobs, event->logprobs, talk->generated * sizeof *talk->logprobs);
 }
 
 static void *pull_to_end(void *talk) {
@@ -54,25 +64,27 @@ static weir_model *open_model(weir_model_options options) {
 }
 
 static void check_against_fresh(const Talk *talk) {
-    weir_model *model = open_model((weir_model_options){0});
+    weir_model *model = open_model((weir_model_options){.spec = WEIR_SPEC_NONE});
     Talk alone = *talk;
     MUST(weir_session_open(model, &alone.session));
     start(&alone);
     pull_to_end(&alone);
     CHECK(alone.cached == 0 && (talk->generated == REPLY || talk->finish == WEIR_FINISH_CANCELLED));
     CHECK(memcmp(alone.tokens, talk->tokens, (talk->prompt + talk->generated) * sizeof(int32_t)) == 0);
+    for (uint32_t i = 0; i < talk->generated; i++) CHECK(alone.logprobs[i].score == talk->logprobs[i].score);
     weir_session_close(alone.session);
     weir_model_close(model);
 }
 
-/* Goes on from the whole exchange, or edits it somewhere. Returns the tokens that need not be read again. */
+/* Goes on from the whole exchange, or edits it somewhere. Returns the tokens that need not be read again:
+ * all but those of the last round of drafting. */
 static uint32_t next_prompt(Talk *talk, Random *random) {
     uint32_t whole = talk->prompt + talk->generated;
     bool extend = whole < CONTEXT - 150 && random_below(random, 2);
     uint32_t kept = extend ? whole : random_below(random, MIN(whole, CONTEXT - 150) + 1);
     talk->prompt = kept + 1 + random_below(random, 100);
     for (uint32_t i = kept; i < talk->prompt; i++) talk->tokens[i] = (int32_t)random_below(random, 300);
-    return extend && talk->finish == WEIR_FINISH_MAX_TOKENS && whole > 256 ? whole - 1 : 0;
+    return extend && talk->finish == WEIR_FINISH_MAX_TOKENS && whole > 256 ? whole - 17 : 0;
 }
 
 /* With `tight`, the pool holds one context and nothing else is kept, so sessions wait and lose their pages.
@@ -81,7 +93,9 @@ static void check_mixed_traffic(bool tight) {
     weir_model *model = open_model((weir_model_options){.max_sessions = SESSIONS,
                                                         .prefill_chunk = 40,
                                                         .kv_capacity = tight ? CONTEXT : 16 * CONTEXT,
-                                                        .host_context = tight ? WEIR_NONE : 0});
+                                                        .host_context = tight ? WEIR_NONE : 0,
+                                                        .draft_tokens = tight ? 6 : 2,
+                                                        .ngram_min_match = 1});
     Talk talks[SESSIONS] = {0};
     Random random = {1};
     for (int i = 0; i < SESSIONS; i++) MUST(weir_session_open(model, &talks[i].session));
@@ -96,6 +110,7 @@ static void check_mixed_traffic(bool tight) {
         }
         for (uint32_t pulls = random_below(&random, 20); pulls > 0; pulls--)
             pull(&talks[random_below(&random, SESSIONS)]);
+        if (round % 3 == 0) pull_to_end(&talks[0]); /* the others pause, which leaves room to draft */
         pthread_t threads[SESSIONS];
         for (int i = 0; i < SESSIONS; i++)
             REQUIRE(pthread_create(&threads[i], NULL, pull_to_end, &talks[i]) == 0);
@@ -106,6 +121,9 @@ static void check_mixed_traffic(bool tight) {
             check_against_fresh(&talks[i]);
         }
     }
+    weir_model_stats stats = {sizeof stats};
+    weir_model_get_stats(model, &stats);
+    CHECK(stats.accepted_tokens > 0 && stats.accepted_tokens < stats.drafted_tokens);
     for (int i = 0; i < SESSIONS; i++) weir_session_close(talks[i].session);
     weir_model_close(model);
 }

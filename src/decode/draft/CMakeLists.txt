@@ -1,0 +1,1 @@
+weir_layer(draft SOURCES length.c ngram.c USES weir_base m)

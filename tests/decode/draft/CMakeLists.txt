@@ -1,0 +1,1 @@
+weir_test(test_draft USES weir_draft m)
