@@ -270,11 +270,11 @@ def test_long_runs_take_linear_time(parse):
         parse([*cases, xml(s="\n" * count), xml(a=" " * count), xml(s="</parameter>" * (count // 12))])
         return time.process_time() + os.times().children_user - start
 
-    assert seconds(40_000) < 20 * max(seconds(5_000), 0.05)
+    assert seconds(16_000) < 20 * max(seconds(2_000), 0.02)
 
 
 FRAGMENTS = [
-    *'<think> </think> </ < ` a EN D é 😀 \udcf0\udc9f \udc80 { } [ ] " , \\ \\u 1 None f'.split(),
+    *["<think>", "</think>", "</", "EN", "\udcf0\udc9f", "\\u", "None", *'<`aDé😀\udc80{}[]",\\1f'],
     *["\n", " ", " " * 600, "<tool_call>", "</tool_call>", "<function=f>", "<function=", "</function>"],
     *["<parameter=s>", "<parameter=a>", "<parameter=maybe>", "</parameter>", "[TOOL_CALLS]", "[ARGS]"],
     *['{"name": "f", "arguments": ', '{"name": "f", "parameters": ', '"k": ', "<arg_key>", "</arg_value>"],

@@ -17,7 +17,9 @@ typedef struct Cursor {
 
 static Cursor cursor_on(Str text, Ending ending) {
     bool short_of_limit = text.size < LOOKAHEAD;
-    return (Cursor){str_slice(text, 0, MIN(text.size, LOOKAHEAD)), 0, short_of_limit && !ending,
+    return (Cursor){{text.data ? text.data : "", MIN(text.size, LOOKAHEAD)},
+                    0,
+                    short_of_limit && !ending,
                     short_of_limit && ending};
 }
 
@@ -208,7 +210,9 @@ static size_t read_key(CallReader *r, Str text, Ending ending) {
 
 static size_t read_value_start(CallReader *r, Str text, Ending ending) {
     if (text.size == 0 && !ending) return 0;
-    return enter(r, CALL_VALUE, str_ends(r->format->after_key, STR("\n")) && str_starts(text, STR("\n")));
+    Str after_key = r->format->after_key;
+    bool framed = after_key.data[after_key.size - 1] == '\n';
+    return enter(r, CALL_VALUE, framed && text.size && text.data[0] == '\n');
 }
 
 /* Whether the markup that follows a value is next. */

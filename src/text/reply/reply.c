@@ -120,15 +120,16 @@ static void give_space(Reply *r, EventKind kind) {
 
 /* Gives text, but holds back the white space at its end. */
 static void say(Reply *r, EventKind kind, Str text) {
-    size_t start = leading_space(text), end = start + str_trim(text).size;
+    Str words = str_trim(text);
+    size_t start = leading_space(text), end = start + words.size;
     buffer_add(&r->space, str_slice(text, 0, start));
-    if (start == end) return;
+    if (words.size == 0) return;
     give_space(r, kind);
-    give(r, kind, str_slice(text, start, end));
+    give(r, kind, words);
     buffer_add(&r->space, str_slice(text, end, text.size));
     r->skip_space = r->after_call = false;
     r->has_text |= kind == EVENT_TEXT;
-    r->after_backtick = text.data[end - 1] == '`';
+    r->after_backtick = words.data[words.size - 1] == '`';
 }
 
 static void give_calls(Reply *r) {
