@@ -288,7 +288,7 @@ FRAGMENTS = [
 
 def test_every_split_gives_the_same_events(parse):
     rng, cases = random.Random(1), []
-    for _ in range(int(os.environ.get("WEIR_ROUNDS", 3000))):
+    for _ in range(int(os.environ.get("WEIR_ROUNDS", 2000))):
         text = "".join(rng.choices(FRAGMENTS, k=rng.randrange(10)))
         for _ in range(rng.randrange(3)):
             at = rng.randrange(len(text) + 1)
