@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include "base/size.h"
@@ -96,6 +97,19 @@ void *file_read_direct(const File *file, uint64_t offset, size_t size, void *buf
 
 void file_expect_scattered_reads(const File *file) {
     if (file->read == disk_read) posix_fadvise(((const DiskFile *)file)->descriptor, 0, 0, POSIX_FADV_RANDOM);
+}
+
+double file_cached_share(const File *file) {
+    enum { SAMPLES = 256 };
+    char byte;
+    int cached = 0;
+    uint64_t gap = file->size / SAMPLES;
+    if (file->read != disk_read || gap == 0) return 1;
+    file_expect_scattered_reads(file);
+    for (uint64_t i = 0, start = system_entropy() % gap; i < SAMPLES; i++)
+        cached += preadv2(((const DiskFile *)file)->descriptor, &(struct iovec){&byte, 1}, 1,
+                          (off_t)(start + i * gap), RWF_NOWAIT) == 1;
+    return (double)cached / SAMPLES;
 }
 
 typedef struct MemoryFile {

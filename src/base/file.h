@@ -33,6 +33,8 @@ void *file_read_direct(const File *file, uint64_t offset, size_t size, void *buf
 bool file_allows_direct(const File *file);
 /* Stops the kernel from reading ahead, which would fetch an expert's neighbours with it. */
 void file_expect_scattered_reads(const File *file);
+/* About how much of the file is in the page cache, from 0 to 1. */
+double file_cached_share(const File *file);
 
 /* Appends a whole file of at most `limit` bytes to `out`. */
 bool file_read_all(const char *path, uint64_t limit, Buffer *out, Error *error);

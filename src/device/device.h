@@ -40,6 +40,8 @@ typedef struct DeviceNeeds {
 typedef struct DeviceInfo {
     char description[128]; /* "NVIDIA H100 80GB HBM3", "AVX2" */
     uint64_t free_bytes;   /* of the memory that holds its weights and state */
+    uint64_t own_bytes;    /* of that memory, what its driver has taken for this process */
+    uint64_t host_bytes;   /* and the RAM that the driver takes */
 } DeviceInfo;
 
 typedef enum RunStatus { RUN_DONE, RUN_PENDING, RUN_ROUTED, RUN_FAILED } RunStatus;

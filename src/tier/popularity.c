@@ -1,5 +1,7 @@
 #include "tier/popularity.h"
 
+#include <stdlib.h>
+
 #include "base/size.h"
 
 /* In tokens. */
@@ -52,4 +54,27 @@ void popularity_observe(Popularity *p, uint32_t bank, const uint32_t *uses, uint
     average_in(lasting, p->stride, uses, rows, tokens / *history);
     float share = rows > MOST_DECODE_ROWS ? tokens / *history : 1 / MIN(*history / tokens, RECENT_SPAN);
     average_in(recent, p->stride, uses, rows, share);
+}
+
+typedef struct Ranked {
+    float chance;
+    uint32_t id;
+} Ranked;
+
+static int likelier_first(const void *left, const void *right) {
+    const Ranked *a = left, *b = right;
+    return a->chance != b->chance ? (a->chance > b->chance ? -1 : 1) : (a->id > b->id) - (a->id < b->id);
+}
+
+uint32_t *popularity_ranking(const Popularity *p, uint32_t *count) {
+    uint32_t all = p->banks * p->stride;
+    Ranked *ranked = mem_alloc(all, sizeof *ranked);
+    uint32_t *ids = ranked ? mem_alloc(all, sizeof *ids) : NULL;
+    *count = 0;
+    for (uint32_t id = 0; ids && id < all; id++)
+        if (popularity_chance(p, id) > 0) ranked[(*count)++] = (Ranked){popularity_chance(p, id), id};
+    if (ids) qsort(ranked, *count, sizeof *ranked, likelier_first);
+    for (uint32_t i = 0; i < *count; i++) ids[i] = ranked[i].id;
+    mem_free(ranked);
+    return ids;
 }

@@ -2,13 +2,6 @@
  * residual stream changes little from one layer to the next. Nothing here changes a result. */
 #include "device/cpu/products.h"
 
-/* The projection that scores the experts of `op`, or NULL if they are chosen some other way. */
-static const Op *router_of(const Program *program, const Op *op) {
-    const Op *route = value_producer(program, op->in[1]);
-    const Op *router = route->kind == OP_ROUTE ? value_producer(program, route->in[0]) : route;
-    return router->kind == OP_PROJECT ? router : NULL;
-}
-
 static bool take_the_same_input(const Matrix *a, const Matrix *b) {
     return a->inputs == b->inputs && format_is_quantised(a->format) == format_is_quantised(b->format);
 }
@@ -21,7 +14,7 @@ bool prepare_lookahead(Cpu *cpu) {
     uint32_t widest = 0;
     for (const Op *op = program->ops; op < program->ops + program->op_count; op++) {
         if (op->kind != OP_EXPERTS) continue;
-        const Op *router = router_of(program, op);
+        const Op *router = experts_router(program, op);
         if (before && router && !layer_is_streamed(program, &cpu->config, op->layer) &&
             take_the_same_input(&before->project.matrix, &router->project.matrix))
             ahead->next_experts[before - program->ops] = op;
@@ -48,7 +41,7 @@ static void score_job(void *context, uint32_t begin, uint32_t end, uint32_t work
 static void guess_picks(const StageRun *run, ValueId x, const Op *experts) {
     Cpu *cpu = run->cpu;
     Lookahead *ahead = &cpu->lookahead;
-    const Weights *router = &prepared_of(cpu, router_of(&cpu->program, experts))->weights;
+    const Weights *router = &prepared_of(cpu, experts_router(&cpu->program, experts))->weights;
     uint32_t picks = value_width(&cpu->program, experts->in[1]);
     Guess guess = {cpu,
                    router,

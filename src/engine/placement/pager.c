@@ -1,46 +1,219 @@
 #include "engine/placement/pager.h"
 
+#include "base/size.h"
+#include "base/system.h"
 #include "device/loader.h"
+#include "engine/placement/expert_tier.h"
+#include "engine/placement/layer_stream.h"
+#include "engine/placement/survey.h"
+#include "tier/trial.h"
+
+/* Look-ahead is judged by the time per miss. A step's other work counts as this share of its picks. */
+static const double BASE_WORK = 0.125, TRIAL_TOKENS = 1.5;
 
 struct Pager {
+    const Program *program;
+    const Plan *plan;
     Device *device;
+    Arena arena;
+    Readers *readers;
+    LayerStream *layers;
+    ExpertTier *experts;
+    Popularity popularity;
+    uint32_t *uses;
+    const char *state_path; /* set once there is something to save */
+    Trial lookahead;
     PagerCounts counts;
+    uint64_t loading_bytes, rows;
+
+    /* The step in hand. */
+    bool timed;
+    uint32_t layer;
+    double started;
+    PagerCounts before;
 };
 
+static bool pack(void *device, const PackJob *job, Error *error) {
+    return ((Device *)device)->api->pack(device, job, error);
+}
+
+static bool open_readers(Pager *p, Error *error) {
+    static const IoMode modes[] = {
+        [WEIR_IO_AUTO] = IO_MEASURED, [WEIR_IO_DIRECT] = IO_DIRECT, [WEIR_IO_BUFFERED] = IO_BUFFERED};
+    const Plan *plan = p->plan;
+    const File *last = NULL;
+    bool direct = true;
+    for (const Op *op = p->program->ops; op < p->program->ops + p->program->op_count; op++) {
+        const File *file = op->kind == OP_PROJECT   ? op->project.matrix.file
+                           : op->kind == OP_EXPERTS ? p->program->banks[op->experts.bank].gate->file
+                                                    : last;
+        if (file == last) continue;
+        file_expect_scattered_reads(last = file);
+        direct = direct && file_allows_direct(file);
+    }
+    if (!direct && plan->io == WEIR_IO_DIRECT)
+        log_line(&plan->config.log, LOG_WARNING,
+                 "the model's file system has no direct reads; using buffered ones");
+    p->readers = readers_open((Packer){p->device, plan->api->packed_bytes, pack}, plan->config.readers,
+                              reader_buffer_bytes(p->program), direct ? modes[plan->io] : IO_BUFFERED, error);
+    return p->readers;
+}
+
+/* The norms' weights tell models apart, and are the same in every quant of one. */
+static uint64_t model_mark(const Program *program) {
+    uint64_t mark = program->op_count;
+    for (const Op *op = program->ops; op < program->ops + program->op_count; op++)
+        if (op->kind == OP_NORM)
+            mark = mark * 31 + str_hash((Str){(const char *)op->norm.weight, op->norm.group * sizeof(float)});
+    return mark;
+}
+
+/* Returns whether there was a saved state to start from. */
+static bool load_state(Pager *p) {
+    const char *path = p->plan->expert_state;
+    Error error;
+    if (!path || !path[0]) return false;
+    if (popularity_load(&p->popularity, model_mark(p->program), path, &error)) return true;
+    if (error.code != ERROR_NOT_FOUND)
+        log_line(&p->plan->config.log, LOG_WARNING, "ignoring the expert state: %s", error.message);
+    return false;
+}
+
+static bool open_experts(Pager *p, uint64_t offset, Error *error) {
+    const Program *program = p->program;
+    const char *path = p->plan->expert_state;
+    uint32_t stride = widest_bank(program);
+    if (!(p->uses = ARENA_NEW(&p->arena, uint32_t, stride))) return fail_memory(error);
+    if (!popularity_open(&p->popularity, program->bank_count, stride, &p->arena, error)) return false;
+    ExpertTierSetup setup = {program,        p->device, p->readers,
+                             &p->popularity, offset,    p->plan->bytes[TIER_RAM][PART_EXPERTS]};
+    if (!(p->experts = expert_tier_open(setup, &p->arena, error))) return false;
+    if (load_state(p) && !expert_tier_warm(p->experts, error)) return false;
+    p->loading_bytes = readers_counts(p->readers).bytes;
+    for (const Op *op = program->ops; op < program->ops + program->op_count; op++)
+        if (op->kind == OP_EXPERTS) p->lookahead.round_work += TRIAL_TOKENS * value_width(program, op->in[1]);
+    return !path || !path[0] || (p->state_path = arena_copy(&p->arena, path, strlen(path))) ||
+           fail_memory(error);
+}
+
+static bool place_weights(Pager *p, Error *error) {
+    const Plan *plan = p->plan;
+    if (plan->route == ROUTE_GPU_RESIDENT || plan->route == ROUTE_CPU_RESIDENT)
+        return device_place_all_experts(p->device, p->program, error);
+    uint64_t frames = LAYER_FRAMES * plan->layer_frame_bytes;
+    if (!plan->api->reserve_experts(p->device, frames + plan->bytes[TIER_RAM][PART_EXPERTS], error) ||
+        !open_readers(p, error))
+        return false;
+    if (frames && !(p->layers = layer_stream_open(p->program, plan, p->device, p->readers, &p->arena, error)))
+        return false;
+    return p->program->bank_count == 0 || open_experts(p, frames, error);
+}
+
 Pager *pager_open(Model *model, const Plan *plan, Error *error) {
-    Pager *pager = mem_alloc(1, sizeof *pager);
-    if (!pager) return (void)fail_memory(error), NULL;
-    pager->device = plan->api->open(&model->program, &plan->config, error);
-    if (pager->device && device_place_all_experts(pager->device, &model->program, error)) return pager;
-    pager_close(pager);
+    Pager *p = mem_alloc(1, sizeof *p);
+    if (!p) return (void)fail_memory(error), NULL;
+    *p = (Pager){&model->program, plan};
+    survey_note_promise((int64_t)plan->ram_bytes);
+    p->device = plan->api->open(&model->program, &plan->config, error);
+    if (p->device && place_weights(p, error)) return p;
+    pager_close(p);
     return NULL;
 }
 
-void pager_close(Pager *pager) {
-    if (pager && pager->device) pager->device->api->close(pager->device);
-    mem_free(pager);
+static void log_totals(const Pager *p) {
+    PagerCounts c = pager_counts(p);
+    ReadCounts reads = readers_counts(p->readers);
+    uint64_t picked = c.expert_hits + c.expert_misses;
+    Buffer line = {0};
+    if (picked)
+        buffer_printf(&line, "%.1f%% of expert reads hit; ", 100.0 * (double)c.expert_hits / (double)picked);
+    buffer_printf(&line, "%.1f MB read a token, %s, at %.2f GB/s",
+                  (double)c.disk_bytes / 1e6 / (double)p->rows, reads.direct ? "direct" : "buffered",
+                  (double)reads.bytes / 1e9 / MAX(reads.seconds, 1e-9));
+    if (picked) buffer_printf(&line, "; look-ahead %s", trial_verdict(&p->lookahead) ? "on" : "off");
+    log_line(&p->plan->config.log, LOG_INFO, "%s", buffer_str(&line).data);
+    buffer_free(&line);
 }
 
-Device *pager_device(const Pager *pager) {
-    return pager->device;
+void pager_close(Pager *p) {
+    if (!p) return;
+    Error error;
+    if (p->readers && p->rows) log_totals(p);
+    if (p->state_path && p->rows &&
+        !popularity_save(&p->popularity, model_mark(p->program), p->state_path, &error))
+        log_line(&p->plan->config.log, LOG_WARNING, "the expert state is not saved: %s", error.message);
+    readers_close(p->readers);
+    if (p->device) p->device->api->close(p->device);
+    survey_note_promise(-(int64_t)p->plan->ram_bytes);
+    arena_free(&p->arena);
+    mem_free(p);
 }
 
-bool pager_begin(Pager *pager, const Step *step, Error *error) {
-    return pager->device->api->begin(pager->device, step, error);
+Device *pager_device(const Pager *p) {
+    return p->device;
 }
 
-bool pager_run(Pager *pager, uint32_t end_layer, Error *error) {
-    MissingExperts missing;
-    RunStatus status = pager->device->api->run(pager->device, end_layer, &missing, error);
-    if (status == RUN_PENDING)
-        return fail(error, ERROR_DEVICE, "expert bank %u is not resident", missing.bank);
-    return status == RUN_DONE;
+bool pager_begin(Pager *p, const Step *step, Error *error) {
+    if (p->experts) {
+        expert_tier_settle(p->experts);
+        p->device->api->watch(p->device, p->lookahead.on ? WATCH_GUESSES : WATCH_PICKS);
+    }
+    p->layer = 0;
+    p->rows += step->rows;
+    p->timed = p->experts && step->rows == step->sequence_count;
+    p->started = system_seconds();
+    p->before = p->counts;
+    return p->device->api->begin(p->device, step, error);
 }
 
-bool pager_finish(Pager *pager, Error *error) {
-    return pager->device->api->finish(pager->device, error);
+static void take_routing(Pager *p, uint32_t bank) {
+    Routing routing = {.uses = p->uses};
+    memset(p->uses, 0, p->popularity.stride * sizeof *p->uses);
+    p->device->api->routing(p->device, bank, &routing);
+    popularity_observe(&p->popularity, bank, p->uses, routing.rows);
+    uint32_t picked = 0, misses = expert_tier_request(p->experts, bank, &routing);
+    for (uint32_t i = 0; i < p->popularity.stride; i++) picked += p->uses[i] > 0;
+    p->counts.expert_hits += picked - misses;
+    p->counts.expert_misses += misses;
 }
 
-PagerCounts pager_counts(const Pager *pager) {
-    return pager->counts;
+static bool run_to(Pager *p, uint32_t end_layer, Error *error) {
+    for (;;) {
+        MissingExperts missing;
+        RunStatus status = p->device->api->run(p->device, end_layer, &missing, error);
+        if (status == RUN_DONE || status == RUN_FAILED) return status == RUN_DONE;
+        if (!p->experts) return fail(error, ERROR_DEVICE, "expert bank %u is not resident", missing.bank);
+        if (status == RUN_ROUTED)
+            take_routing(p, missing.bank);
+        else if (!expert_tier_supply(p->experts, error))
+            return false;
+    }
+}
+
+bool pager_run(Pager *p, uint32_t end_layer, Error *error) {
+    if (!p->layers) return run_to(p, end_layer, error);
+    for (; p->layer < MIN(end_layer, p->program->layers); p->layer++) {
+        if (!layer_stream_enter(p->layers, p->layer, error) || !run_to(p, p->layer + 1, error)) return false;
+        layer_stream_leave(p->layers, p->layer);
+    }
+    return true;
+}
+
+bool pager_finish(Pager *p, Error *error) {
+    if (!p->device->api->finish(p->device, error)) return false;
+    double hits = (double)(p->counts.expert_hits - p->before.expert_hits);
+    double misses = (double)(p->counts.expert_misses - p->before.expert_misses);
+    if (p->timed)
+        trial_record(&p->lookahead, misses + BASE_WORK * (hits + misses), system_seconds() - p->started);
+    return true;
+}
+
+PagerCounts pager_counts(const Pager *p) {
+    PagerCounts counts = p->counts;
+    if (p->readers) {
+        ReadCounts reads = readers_counts(p->readers);
+        counts.disk_bytes = reads.bytes - p->loading_bytes;
+        counts.disk_seconds = reads.seconds;
+    }
+    return counts;
 }

@@ -1,24 +1,30 @@
-#include "engine/placement/plan.h"
+/* The budgets and devices that the routes are judged on, and the choice among them. */
+#include <stdatomic.h>
 
 #include "base/size.h"
 #include "base/system.h"
 #include "device/loader.h"
+#include "engine/placement/estimate.h"
+#include "engine/placement/survey.h"
+#include "engine/placement/words.h"
 
 enum {
-    USUAL_CONTEXT = 32768,
-    SHORTEST_USEFUL_CONTEXT = 4096, /* a context that nobody asked for shrinks to fit, down to this */
-    CPU_CHUNK = 512,
-    GPU_CHUNK = 4096,
     MAX_THREADS = 1024,
     MAX_SESSIONS = 1024,
     MAX_CHUNK = 65536,
-    MAX_VARIANTS = 16
+    MAX_VARIANTS = 16,
+    HEADROOM_SHARE = 16,
+    RAM_HEADROOM_MIB = 4096, /* the most, by default */
+    VRAM_HEADROOM_MIB = 512,
+    LEAST_HEADROOM_MIB = 64
 };
 
-#define MEBIBYTE ((uint64_t)1 << 20)
+static const uint64_t MOST_AMOUNT = (uint64_t)1 << 56; /* sums of such amounts cannot overflow */
 
-static double gigabytes(uint64_t bytes) {
-    return (double)bytes / 1e9;
+static _Atomic int64_t promised;
+
+void survey_note_promise(int64_t bytes) {
+    promised += bytes;
 }
 
 static bool check_options(const weir_model_options *o, Error *error) {
@@ -26,14 +32,20 @@ static bool check_options(const weir_model_options *o, Error *error) {
         const char *name;
         uint32_t value, most;
     } limits[] = {
-        {"device", o->device, WEIR_DEVICE_CUDA},        {"numerics", o->numerics, WEIR_NUMERICS_LOSSLESS},
-        {"threads", o->threads, MAX_THREADS},           {"max_sessions", o->max_sessions, MAX_SESSIONS},
-        {"prefill_chunk", o->prefill_chunk, MAX_CHUNK}, {"max_logit_rows", o->max_logit_rows, MAX_CHUNK},
+        {"device", o->device, WEIR_DEVICE_CUDA},
+        {"numerics", o->numerics, WEIR_NUMERICS_LOSSLESS},
+        {"threads", o->threads, MAX_THREADS},
+        {"max_sessions", o->max_sessions, MAX_SESSIONS},
+        {"prefill_chunk", o->prefill_chunk, MAX_CHUNK},
+        {"max_logit_rows", o->max_logit_rows, MAX_CHUNK},
+        {"io", o->io, WEIR_IO_BUFFERED},
     };
     for (size_t i = 0; i < COUNT_OF(limits); i++)
         if (limits[i].value > limits[i].most)
             return fail(error, ERROR_INVALID_ARGUMENT, "%s is %u, over its limit of %u", limits[i].name,
                         limits[i].value, limits[i].most);
+    if (o->kv_capacity > INT32_MAX || (o->host_context > MOST_AMOUNT && o->host_context != WEIR_NONE))
+        return fail(error, ERROR_INVALID_ARGUMENT, "kv_capacity or host_context is out of range");
     if (o->numerics == WEIR_NUMERICS_LOSSLESS && o->device == WEIR_DEVICE_CUDA) {
         error_set(error, ERROR_INVALID_ARGUMENT, "the lossless route runs on the CPU only");
         return fail_remedy(error, "Leave out --lossless or --device cuda.");
@@ -59,94 +71,142 @@ static bool check_variant(const DeviceApi *api, const char *wanted, Error *error
     return found;
 }
 
-/* The floats that one row keeps alive at once, at the program's widest point. */
-static uint64_t activation_floats(const Program *program) {
-    uint64_t widest = 0;
-    for (const Op *op = program->ops; op < program->ops + program->op_count; op++) {
-        uint64_t floats = program->values[op->out].selected ? 0 : 4 * (uint64_t)value_width(program, op->out);
-        if (op->kind == OP_EXPERTS)
-            floats += (uint64_t)value_width(program, op->in[1]) *
-                      (value_width(program, op->out) + 2 * program->banks[op->experts.bank].up->outputs);
-        widest = MAX(widest, floats);
+static void exclude(Venue *venue, const char *option) {
+    venue->refusal = REFUSAL_EXCLUDED;
+    error_set(&venue->why, ERROR_UNSUPPORTED, "%s rules this device out", option);
+    error_set_remedy(&venue->why, "Leave out %s.", option);
+}
+
+/* For a device that cannot measure itself, and so cannot page either. */
+static bool guess_needs(const Program *program, const DeviceConfig *config, DeviceNeeds *needs,
+                        Error *error) {
+    (void)error;
+    ProgramSizes sizes = program_sizes(program);
+    *needs = (DeviceNeeds){sizes.dense_bytes + sizes.table_bytes, (uint64_t)config->max_rows << 18,
+                           sizes.kv_values * PAGE_TOKENS * 2, sizes.recurrent_floats * sizeof(float)};
+    return true;
+}
+
+static void open_venue(Venue *venue, const DeviceApi *api, const char *variant) {
+    static DeviceApi completed;
+    if (api && !api->measure) {
+        completed = *api;
+        completed.measure = guess_needs;
+        completed.packed_bytes = matrix_bytes;
+        api = &completed;
     }
-    return widest;
+    venue->api = api;
+    if (!api || !api->probe(&venue->info, &venue->why))
+        venue->refusal = REFUSAL_NO_DEVICE;
+    else if (!check_variant(api, variant, &venue->why))
+        venue->refusal = REFUSAL_EXCLUDED;
 }
 
-static uint64_t bytes_needed(const Model *model, const Plan *plan, bool gpu) {
-    ProgramSizes sizes = program_sizes(&model->program);
-    const DeviceConfig *c = &plan->config;
-    uint64_t weights = sizes.dense_bytes + sizes.expert_bytes +
-                       (gpu ? sizes.table_bytes : 0); /* a CPU reads rows on demand */
-    uint64_t kv = sizes.kv_values * plan->api->kv_value_bytes * c->pages * PAGE_TOKENS;
-    uint64_t floats = sizes.recurrent_floats * c->slots + activation_floats(&model->program) * c->max_rows +
-                      (uint64_t)model->vocabulary * c->max_selected;
-    return weights + weights / 64 + kv + floats * sizeof(float) + (gpu ? 256 : 64) * MEBIBYTE;
+static void open_venues(Survey *s) {
+    const weir_model_options *o = s->options;
+    bool lossless = o->numerics == WEIR_NUMERICS_LOSSLESS;
+    if (lossless || o->device == WEIR_DEVICE_CPU)
+        exclude(&s->gpu, lossless ? "--lossless" : "--device cpu");
+    else
+        open_venue(&s->gpu, device_plugin("cuda", &s->gpu.why), o->kernels);
+    if (o->device == WEIR_DEVICE_CUDA)
+        exclude(&s->cpu, "--device cuda");
+    else
+        open_venue(&s->cpu, lossless ? reference_device() : cpu_device(), o->kernels);
 }
 
-static void set_limits(const weir_model_options *o, uint32_t context, bool gpu, Plan *plan) {
-    uint32_t sessions = MAX(o->max_sessions, 1), chunk = o->prefill_chunk ? o->prefill_chunk
-                                                         : gpu            ? GPU_CHUNK
-                                                                          : CPU_CHUNK;
-    plan->prefill_chunk = MIN(chunk, context);
-    plan->decode_always = o->prefill_chunk == 1 || o->numerics == WEIR_NUMERICS_REPRODUCIBLE;
-    plan->config = (DeviceConfig){
-        .max_rows = plan->prefill_chunk + sessions - 1, /* a chunk, beside everyone else's decode rows */
-        .max_sequences = sessions,
-        .max_context = context,
-        .pages = ceil_div(MAX(o->kv_capacity, context), PAGE_TOKENS) * (o->kv_capacity ? 1 : sessions) + 1,
-        .slots = sessions + (plan->recurrent ? sessions + 2 : 0),
-        .threads = o->threads ? o->threads : system_cores(),
-        .variant = o->kernels,
-        .no_graph = o->no_cuda_graph,
-        .log = {o->log, o->user},
-    };
-    uint32_t logit_rows = o->max_logit_rows ? o->max_logit_rows : DECODE_TILE;
-    plan->config.max_selected = MAX(MIN(logit_rows, plan->prefill_chunk), sessions);
+/* A budget that was asked for is kept unless the memory is not there, since that would mean swapping. */
+static uint64_t budget_of(uint64_t free, uint64_t asked, uint64_t headroom, uint64_t most_headroom) {
+    uint64_t least = (uint64_t)LEAST_HEADROOM_MIB << 20;
+    if (!headroom) headroom = asked ? least : MIN(MAX(free / HEADROOM_SHARE, least), most_headroom);
+    if (headroom != WEIR_NONE) free -= MIN(headroom, free);
+    return MIN(asked ? MIN(asked, free) : free, MOST_AMOUNT);
 }
 
-static bool plan_on(const DeviceApi *api, bool gpu, const Model *model, const weir_model_options *o,
-                    Plan *plan, Error *error) {
-    *plan = (Plan){.api = api};
-    if (!api || !api->probe(&plan->machine, error) || !check_variant(api, o->kernels, error)) return false;
-    for (uint32_t i = 0; i < model->program.state_count; i++)
-        plan->recurrent |= model->program.states[i].kind == STATE_RECURRENT;
+static void set_budgets(Survey *s) {
+    const weir_model_options *o = s->options;
+    int64_t untouched = promised - (int64_t)system_rss();
+    uint64_t free = system_free_memory();
+    s->free_ram = free - MIN((uint64_t)MAX(untouched, 0), free);
+    s->budgets[TIER_RAM] = budget_of(s->free_ram, o->ram, o->ram_headroom, (uint64_t)RAM_HEADROOM_MIB << 20);
+    if (s->gpu.refusal) return;
+    s->budgets[TIER_VRAM] = budget_of(s->gpu.info.free_bytes + s->gpu.info.own_bytes, o->vram,
+                                      o->vram_headroom, (uint64_t)VRAM_HEADROOM_MIB << 20);
+}
 
-    uint64_t need;
-    for (uint32_t context = MIN(o->max_context ? o->max_context : USUAL_CONTEXT, model->context);;
-         context /= 2) {
-        set_limits(o, context, gpu, plan);
-        need = bytes_needed(model, plan, gpu);
-        *(gpu ? &plan->vram_bytes : &plan->ram_bytes) = need;
-        plan->host_context = o->host_context == WEIR_NONE ? 0
-                             : o->host_context            ? o->host_context
-                                                          : 1024 * MEBIBYTE;
-        if (need <= plan->machine.free_bytes) return true;
-        if (o->max_context || context / 2 < SHORTEST_USEFUL_CONTEXT) break;
+/* By usual speeds rather than measured ones, so that loading takes no longer and always agrees with `plan`.
+ */
+static void choose(Survey *s) {
+    double best = 0;
+    for (const Verdict *v = s->routes; v < s->routes + ROUTE_COUNT; v++) {
+        if (v->refusal) continue;
+        double rate = estimate_route(s, &v->plan, NULL).tokens_per_second;
+        if (!s->chosen || rate > best) s->chosen = &v->plan, best = rate;
+        if (v->plan.route == ROUTE_GPU_RESIDENT || v->plan.host_banks) return;
     }
-    error_set(error, ERROR_BUDGET_TOO_SMALL,
-              "with a context of %u tokens the model needs %.1f GB of %s, and %.1f GB is free",
-              plan->config.max_context, gigabytes(need), gpu ? "GPU memory" : "memory",
-              gigabytes(plan->machine.free_bytes));
-    error->need_bytes = need;
-    return false;
+}
+
+bool survey_make(const Model *model, const weir_model_options *options, Survey *s, Error *error) {
+    *s = (Survey){model, options};
+    if (!check_options(options, error)) return false;
+    open_venues(s);
+    set_budgets(s);
+    for (Route route = 0; route < ROUTE_COUNT; route++)
+        if (!route_judge(s, route, error)) return false;
+    choose(s);
+    return true;
+}
+
+/* The device's refusal that is easiest to meet. */
+static const Verdict *nearest_miss(const Survey *s, bool gpu) {
+    const Verdict *first = &s->routes[gpu ? ROUTE_GPU_RESIDENT : ROUTE_CPU_RESIDENT], *nearest = first;
+    for (const Verdict *v = first; v < first + (ROUTE_COUNT - ROUTE_CPU_RESIDENT); v++) {
+        if (v->refusal != REFUSAL_BUDGET) continue;
+        if (nearest->refusal != REFUSAL_BUDGET || v->lacks > nearest->lacks ||
+            (v->lacks == nearest->lacks && v->why.need_bytes < nearest->why.need_bytes))
+            nearest = v;
+    }
+    return nearest;
+}
+
+bool survey_fail(const Survey *s, Error *error) {
+    *error =
+        nearest_miss(s, s->cpu.refusal && (s->options->device == WEIR_DEVICE_CUDA || !s->gpu.refusal))->why;
+    return error->code == ERROR_BUDGET_TOO_SMALL ? fail_context(error, "the model does not fit") : false;
+}
+
+static void log_surprises(const Survey *s, const Log *log) {
+    const weir_model_options *o = s->options;
+    if (o->max_context > s->model->context)
+        log_line(log, LOG_WARNING, "the context is %u tokens, not %u: the model was trained for no more",
+                 s->model->context, o->max_context);
+    if (o->ram > s->budgets[TIER_RAM] &&
+        s->chosen->bytes[TIER_DISK][PART_EXPERTS] + s->chosen->streamed_bytes)
+        log_line(log, LOG_WARNING, "only %s of RAM is free, so that is the budget",
+                 size_words(s->budgets[TIER_RAM]).text);
+    if (route_on_gpu(s->chosen->route) || s->gpu.refusal == REFUSAL_EXCLUDED) return;
+    /* A build without the plug-in is no news; a GPU that goes unused is. */
+    const Verdict *miss = nearest_miss(s, true);
+    bool passed = false;
+    for (Route route = 0; route_on_gpu(route); route++) passed |= !s->routes[route].refusal;
+    LogLevel level = s->gpu.refusal != REFUSAL_NO_DEVICE ? LOG_WARNING : s->gpu.api ? LOG_INFO : LOG_DEBUG;
+    log_line(log, level, "using the CPU: %s",
+             passed ? "too little of the model fits the GPU for it to be faster" : miss->why.message);
 }
 
 bool plan_make(const Model *model, const weir_model_options *o, Plan *plan, Error *error) {
     Log log = {o->log, o->user};
-    if (!check_options(o, error)) return false;
-    if (o->max_context > model->context)
-        log_line(&log, LOG_WARNING, "the context is %u tokens, not %u: the model was trained for no more",
-                 model->context, o->max_context);
-    if (o->numerics == WEIR_NUMERICS_LOSSLESS)
-        return plan_on(reference_device(), false, model, o, plan, error);
-    if (o->device != WEIR_DEVICE_CPU) {
-        if (plan_on(device_plugin("cuda", error), true, model, o, plan, error)) return true;
-        if (o->device == WEIR_DEVICE_CUDA) return false;
-        /* A build without the plug-in is no news; a GPU that goes unused is. */
-        LogLevel level = error->code == ERROR_BUDGET_TOO_SMALL ? LOG_WARNING
-                         : error->code == ERROR_DEVICE         ? LOG_INFO
-                                                               : LOG_DEBUG;
-        log_line(&log, level, "using the CPU: %s", error->message);
+    Survey *survey = mem_alloc(1, sizeof *survey);
+    bool ok = (survey || fail_memory(error)) && survey_make(model, o, survey, error) &&
+              (survey->chosen || survey_fail(survey, error));
+    if (ok) {
+        ProgramSizes sizes = program_sizes(&model->program);
+        *plan = *survey->chosen;
+        log_surprises(survey, &log);
+        log_line(&log, LOG_INFO, "%s, %s, %s", model->family->architecture,
+                 size_words(sizes.dense_bytes + sizes.table_bytes + sizes.expert_bytes).text,
+                 plan_words(plan).text);
     }
-    return plan_on(cpu_device(), false, model, o, plan, error);
+    mem_free(survey);
+    return ok;
 }

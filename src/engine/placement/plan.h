@@ -5,6 +5,29 @@
 #include "models/model.h"
 #include "weir.h"
 
+/* On each device, a route keeps less in the device's memory than the one before. */
+typedef enum Route {
+    ROUTE_GPU_RESIDENT,
+    ROUTE_GPU_PAGED,    /* the GPU caches routed experts, and reads the others from RAM */
+    ROUTE_GPU_STREAMED, /* it reads some layers from RAM too */
+    ROUTE_CPU_RESIDENT,
+    ROUTE_CPU_PAGED,    /* RAM caches routed experts, and the others are read from disk */
+    ROUTE_CPU_STREAMED, /* as are some layers, for every step */
+    ROUTE_COUNT
+} Route;
+
+typedef enum Tier { TIER_VRAM, TIER_RAM, TIER_DISK, TIER_COUNT } Tier;
+
+typedef enum Part {
+    PART_WEIGHTS,
+    PART_EXPERTS,
+    PART_CONTEXT, /* keys, values, and recurrent states with their snapshots */
+    PART_PREFIX_CACHE,
+    PART_SCRATCH,
+    PART_PROCESS, /* code, the tokenizer, sessions and drivers */
+    PART_COUNT
+} Part;
+
 typedef struct Plan {
     const DeviceApi *api;
     DeviceInfo machine;
@@ -14,7 +37,19 @@ typedef struct Plan {
     bool decode_always;    /* prompts take the decode kernels too */
     uint64_t host_context; /* the RAM that the prefix cache may take beside the device's */
     uint64_t ram_bytes, vram_bytes; /* the most that the open model takes, all told */
+
+    Route route;
+    uint64_t bytes[TIER_COUNT][PART_COUNT]; /* on disk: what is read from there as it is needed */
+    uint64_t streamed_bytes;                /* of all streamed layers */
+    uint64_t layer_frame_bytes;             /* room for the largest of them */
+    uint32_t host_banks;                    /* this many first banks never enter a GPU's memory */
+    weir_io io;
+    const char *expert_state;
 } Plan;
 
-/* `plan->config` borrows `options->kernels`. */
+static inline bool route_on_gpu(Route route) {
+    return route < ROUTE_CPU_RESIDENT;
+}
+
+/* Chooses the route, and logs it in one line. The plan borrows `options->kernels` and `expert_state`. */
 bool plan_make(const Model *model, const weir_model_options *options, Plan *plan, Error *error);
