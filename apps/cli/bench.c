@@ -13,6 +13,10 @@ static void print_for_people(const weir_bench_options *how, const weir_model_inf
     if (how->gen_tokens)
         printf("Decode  %5u tokens  %10.2f tokens/s, %.1f GB/s of weights\n", how->gen_tokens,
                result->decode_tok_s, bytes_a_second / 1e9);
+    if (how->gen_tokens && result->expert_hit_rate < 1)
+        printf("%.1f%% of expert reads hit\n", 100 * result->expert_hit_rate);
+    if (result->disk_bytes_per_token)
+        printf("%.1f MB read from disk a token\n", (double)result->disk_bytes_per_token / 1e6);
     printf("Peak memory %.0f MB\n", (double)result->peak_rss_bytes / 1e6);
 }
 
@@ -24,7 +28,10 @@ static void print_json(const weir_bench_options *how, const weir_model_info *inf
     report_number(&out, "decode_tok_s", result->decode_tok_s);
     report_count(&out, "weight_bytes_per_token", info->weight_bytes_per_token);
     report_count(&out, "disk_bytes_per_token", result->disk_bytes_per_token);
+    report_number(&out, "expert_hit_rate", result->expert_hit_rate);
     report_count(&out, "peak_rss_bytes", result->peak_rss_bytes);
+    report_count(&out, "planned_ram_bytes", info->ram_bytes);
+    report_count(&out, "planned_vram_bytes", info->vram_bytes);
     report_text(&out, "device", str_from(info->device));
     report_text(&out, "device_name", str_from(info->device_name));
     report_count(&out, "threads", info->threads);

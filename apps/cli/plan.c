@@ -1,8 +1,87 @@
 /* weir plan */
-#include "cli/cli.h"
+#include <math.h>
+
+#include "base/size.h"
+#include "cli/looking.h"
+
+enum { BAR_WIDTH = 50 };
+
+static const struct {
+    const char *key, *words;
+    char mark;
+} parts[] = {{"weights", "weights", '#'},           {"experts", "experts", '='}, {"context", "context", 'c'},
+             {"prefix_cache", "prefix cache", 'p'}, {"scratch", "scratch", 's'}, {"process", "process", '.'}};
+
+static const struct {
+    const char *key, *total, *title;
+} tiers[] = {{"vram", "vram_bytes", "GPU"}, {"ram", "ram_bytes", "RAM"}, {"disk", "disk_bytes", "Disk"}};
+
+/* All bars have one scale, on which `longest` bytes fill the width. */
+static void print_bar(const Json *tier, double longest) {
+    double bytes = 0;
+    int drawn = 0;
+    for (size_t i = 0; i < COUNT_OF(parts); i++) {
+        bytes += number_at(tier, parts[i].key);
+        for (; drawn < (int)lround(BAR_WIDTH * bytes / longest); drawn++) putchar(parts[i].mark);
+    }
+    printf("%*s| ", BAR_WIDTH - drawn, "");
+    print_bytes(bytes);
+    putchar('\n');
+}
+
+static void print_placement(const Json *plan) {
+    const Json *by_tier = json_get(plan, "tiers");
+    double longest = 0;
+    for (size_t t = 0; t < COUNT_OF(tiers); t++) longest = fmax(longest, number_at(plan, tiers[t].total));
+    for (size_t t = 0; t < COUNT_OF(tiers); t++) {
+        const Json *tier = json_get(by_tier, tiers[t].key);
+        if (number_at(plan, tiers[t].total) == 0) continue;
+        printf("%-5s|", tiers[t].title);
+        print_bar(tier, longest);
+        for (size_t i = 0; i < COUNT_OF(parts); i++)
+            if (number_at(tier, parts[i].key) > 0)
+                printf("      %c %-13s%9.1f MB\n", parts[i].mark, parts[i].words,
+                       number_at(tier, parts[i].key) / 1e6);
+    }
+    putchar('\n');
+}
+
+static void print_route(const Json *route, Str chosen) {
+    Str name = json_str(json_get(route, "route"));
+    printf("%c %-13s ", str_equal(name, chosen) ? '*' : ' ', name.data);
+    if (json_bool(json_get(route, "ok"), false)) {
+        double rate = number_at(route, "decode_tok_s"), read = number_at(route, "disk_bytes_per_token");
+        printf("yes  about %.*f tokens/s", rate < 1 ? 2 : rate < 20, rate);
+        if (number_at(route, "expert_hit_rate") < 1)
+            printf(", %.0f%% of expert reads hit", 100 * number_at(route, "expert_hit_rate"));
+        if (read > 0) printf(", %.0f MB read a token", read / 1e6);
+    } else {
+        printf("no   %s: ", json_str(json_get(route, "code")).data);
+        print_text(json_get(route, "message"));
+        printf("\n%21s", "");
+        print_text(json_get(route, "remedy"));
+    }
+    putchar('\n');
+}
+
+static void print_plan(const Json *plan) {
+    const Json *routes = json_get(plan, "routes");
+    print_text(json_get(plan, "path"));
+    printf(": %s, ", json_str(json_get(plan, "architecture")).data);
+    print_bytes(number_at(plan, "weight_bytes"));
+    puts(json_bool(json_get(plan, "stored"), true) ? "" : ", not downloaded yet");
+    if (json_get(plan, "route")) {
+        printf("Runs %s.\n\n", json_str(json_get(plan, "summary")).data);
+        print_placement(plan);
+    }
+    for (size_t i = 0; i < json_length(routes); i++)
+        print_route(json_at(routes, i), json_str(json_get(plan, "route")));
+}
 
 int command_plan(const Call *call) {
-    Error error;
-    error_set(&error, ERROR_UNSUPPORTED, "this build has no %s command", commands[call->command].name);
-    return report_error(&error);
+    char *json;
+    weir_model_options how = model_options(call);
+    console_status("Measuring");
+    weir_status status = weir_plan(call->model, &how, &json);
+    return show_answer(call, status, json, print_plan);
 }

@@ -183,16 +183,21 @@ bool path_same_file(const char *a, const char *b) {
            first.st_ino == second.st_ino;
 }
 
+bool path_nearest(const char *path, char *nearest, size_t capacity) {
+    if ((size_t)snprintf(nearest, capacity, "%s%s", path[0] == '/' ? "" : "./", path) >= capacity)
+        return false;
+    while (path_kind(nearest) == PATH_MISSING) {
+        char *slash = strrchr(nearest, '/');
+        if (!slash || !nearest[1]) return false;
+        slash[slash == nearest] = '\0';
+    }
+    return true;
+}
+
 uint64_t path_free_space(const char *path) {
     char nearest[PATH_MAX];
     struct statvfs disk;
-    if (snprintf(nearest, sizeof nearest, "%s%s", path[0] == '/' ? "" : "./", path) >= PATH_MAX)
-        return UINT64_MAX;
-    while (statvfs(nearest, &disk) != 0) {
-        char *slash = strrchr(nearest, '/');
-        if (!slash || !nearest[1]) return UINT64_MAX;
-        slash[slash == nearest] = '\0';
-    }
+    if (!path_nearest(path, nearest, sizeof nearest) || statvfs(nearest, &disk) != 0) return UINT64_MAX;
     /* Some network file systems report no size at all. */
     return disk.f_blocks ? (uint64_t)disk.f_bavail * disk.f_frsize : UINT64_MAX;
 }

@@ -16,7 +16,6 @@ struct File {
 typedef struct FileSource FileSource;
 struct FileSource {
     File *(*open)(FileSource *source, const char *path, Error *error); /* or ERROR_NOT_FOUND */
-    void (*close)(FileSource *source);                                 /* after its files */
 };
 
 File *file_open(const char *path, Error *error);
@@ -44,6 +43,8 @@ bool file_read_stream(int descriptor, const char *path, uint64_t limit, Buffer *
 typedef enum PathKind { PATH_MISSING, PATH_FILE, PATH_FOLDER } PathKind;
 PathKind path_kind(const char *path); /* follows links */
 bool path_same_file(const char *a, const char *b);
+/* The longest start of `path` that exists. */
+bool path_nearest(const char *path, char *nearest, size_t capacity);
 /* What can still be written at `path`, which need not exist yet. UINT64_MAX if unknown. */
 uint64_t path_free_space(const char *path);
 

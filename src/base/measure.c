@@ -1,6 +1,10 @@
 #include "base/measure.h"
 
+#include <fcntl.h>
+#include <limits.h>
 #include <stdatomic.h>
+#include <stdio.h>
+#include <unistd.h>
 
 #include "base/parallel.h"
 #include "base/random.h"
@@ -83,4 +87,30 @@ double measure_disk_speed(const File *file) {
     if (!ok) return 0;
     return READ_BYTES *
            (seconds < DISK_SECONDS ? s.reads / seconds : s.late_reads / (seconds - BURST_SECONDS));
+}
+
+static bool write_noise(int descriptor, uint64_t bytes) {
+    uint64_t *words = mem_alloc(READ_BYTES, 1); /* zeros might be compressed away */
+    Random random = {0};
+    bool ok = words;
+    for (uint64_t done = 0; ok && done < bytes; done += READ_BYTES) {
+        for (size_t i = 0; i < READ_BYTES / sizeof *words; i++) words[i] = random_bits(&random);
+        ok = write(descriptor, words, READ_BYTES) == READ_BYTES;
+    }
+    mem_free(words);
+    return ok && fsync(descriptor) == 0;
+}
+
+double measure_folder_speed(const char *folder, uint64_t bytes) {
+    char path[PATH_MAX];
+    if (!path_nearest(folder, path, sizeof path) || path_free_space(path) / 4 < bytes) return 0;
+    int descriptor = open(path, O_WRONLY | O_TMPFILE | O_CLOEXEC, 0600);
+    if (descriptor < 0) return 0;
+    snprintf(path, sizeof path, "/proc/self/fd/%d", descriptor);
+    Error ignored;
+    File *file = write_noise(descriptor, bytes) ? file_open(path, &ignored) : NULL;
+    double speed = file ? measure_disk_speed(file) : 0;
+    file_close(file);
+    close(descriptor);
+    return speed;
 }

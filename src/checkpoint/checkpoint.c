@@ -16,13 +16,18 @@ bool fail_cut_short(const File *file, const char *what, Error *error) {
     return fail_remedy(error, "Download or copy the file again.");
 }
 
+static File *open_file(const Checkpoint *checkpoint, const char *path, Error *error) {
+    FileSource *source = checkpoint->source;
+    return source ? source->open(source, path, error) : file_open(path, error);
+}
+
 const File *checkpoint_add_file(Checkpoint *checkpoint, const char *path, Error *error) {
     if (!mem_grow(&checkpoint->files, &checkpoint->file_capacity, checkpoint->file_count + 1,
                   sizeof(File *))) {
         (void)fail_memory(error);
         return NULL;
     }
-    File *file = file_open(path, error);
+    File *file = open_file(checkpoint, path, error);
     if (file) checkpoint->files[checkpoint->file_count++] = file;
     return file;
 }
@@ -80,18 +85,24 @@ static bool index_tensors(Checkpoint *checkpoint, Error *error) {
     return true;
 }
 
-Checkpoint *checkpoint_open(const char *path, Error *error) {
+Checkpoint *checkpoint_open_from(FileSource *source, const char *path, CheckpointKind kind, Error *error) {
     Checkpoint *checkpoint = mem_alloc(1, sizeof *checkpoint);
     if (checkpoint) checkpoint->path = arena_copy(&checkpoint->arena, path, strlen(path));
     bool ok = (checkpoint && checkpoint->path) || fail_memory(error);
     if (ok) {
-        checkpoint->kind = path_kind(path) == PATH_FOLDER ? CHECKPOINT_HF : CHECKPOINT_GGUF;
+        checkpoint->kind = kind;
+        checkpoint->source = source;
         ok = checkpoint->kind == CHECKPOINT_HF ? safetensors_read(checkpoint, error)
                                                : gguf_read(checkpoint, error);
     }
     if (ok && index_tensors(checkpoint, error)) return checkpoint;
     checkpoint_close(checkpoint);
     return NULL;
+}
+
+Checkpoint *checkpoint_open(const char *path, Error *error) {
+    return checkpoint_open_from(NULL, path, path_kind(path) == PATH_FOLDER ? CHECKPOINT_HF : CHECKPOINT_GGUF,
+                                error);
 }
 
 void checkpoint_close(Checkpoint *checkpoint) {
@@ -109,14 +120,21 @@ const Tensor *checkpoint_find(const Checkpoint *checkpoint, const char *name) {
     return bsearch(&key, checkpoint->tensors, checkpoint->tensor_count, sizeof key, by_name);
 }
 
+static bool read_whole(const File *file, Buffer *text, Error *error) {
+    if (file->size > SIDE_FILE_LIMIT)
+        return fail(error, ERROR_BAD_MODEL, "%s is implausibly large", file->name);
+    char *bytes = buffer_extend(text, file->size);
+    return bytes ? file_read(file, 0, bytes, file->size, error) : fail_memory(error);
+}
+
 /* Leaves `text->data` NULL if there is no such file. */
 static bool read_side_file(const Checkpoint *checkpoint, const char *name, Buffer *text, Error *error) {
     if (checkpoint->kind != CHECKPOINT_HF) return true;
     Buffer path = {0};
     buffer_printf(&path, "%s/%s", checkpoint->path, name);
-    bool ok = !path.failed || fail_memory(error);
-    if (ok && path_kind(path.data) != PATH_MISSING)
-        ok = file_read_all(path.data, SIDE_FILE_LIMIT, text, error);
+    File *file = !path.failed || fail_memory(error) ? open_file(checkpoint, path.data, error) : NULL;
+    bool ok = file ? read_whole(file, text, error) : error->code == ERROR_NOT_FOUND;
+    file_close(file);
     buffer_free(&path);
     return ok;
 }

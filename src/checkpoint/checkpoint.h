@@ -31,11 +31,14 @@ typedef struct Checkpoint {
     size_t tensor_count, tensor_capacity;
     File **files;
     size_t file_count, file_capacity;
+    FileSource *source; /* NULL for the file system */
     Arena arena;
 } Checkpoint;
 
 /* `path` is a GGUF file, the first part of a split one, or a folder. */
 Checkpoint *checkpoint_open(const char *path, Error *error);
+/* The same from another source of files, which must outlive it. */
+Checkpoint *checkpoint_open_from(FileSource *source, const char *path, CheckpointKind kind, Error *error);
 void checkpoint_close(Checkpoint *checkpoint);
 
 const Tensor *checkpoint_find(const Checkpoint *checkpoint, const char *name);

@@ -162,6 +162,22 @@ static bool check_signature(Reader *r) {
     return !r->failed;
 }
 
+/* The first Bonsai files hold PQ2_0's blocks under Q2_0's type. Only the room that a tensor has before the
+ * next tells them apart, and one that is too small for Q2_0 settles it for the file. */
+static void recognise_early_bonsai(Tensor *tensors, uint64_t count) {
+    bool early = false;
+    for (const Tensor *t = tensors; t + 1 < tensors + count; t++) {
+        uint64_t room = t[1].offset - t->offset, weights = 1;
+        bool sound = !t->unsupported && t->format == FORMAT_Q2_0;
+        for (int axis = 0; sound && axis < TENSOR_MAX_RANK; axis++)
+            sound = size_mul(weights, t->dims[axis], &weights);
+        early |=
+            sound && room < format_bytes(FORMAT_Q2_0, weights) && room >= format_bytes(FORMAT_PQ2_0, weights);
+    }
+    for (uint64_t i = 0; early && i < count; i++)
+        if (!tensors[i].unsupported && tensors[i].format == FORMAT_Q2_0) tensors[i].format = FORMAT_PQ2_0;
+}
+
 /* Adds the tensors of one file, and returns its settings. */
 static const Json *read_part(Checkpoint *checkpoint, const char *path, Error *error) {
     Reader r = {
@@ -180,6 +196,7 @@ static const Json *read_part(Checkpoint *checkpoint, const char *path, Error *er
     Tensor *tensors = reserve(&r, tensor_count, 24, sizeof *tensors);
     for (uint64_t i = 0; i < tensor_count && !r.failed; i++) tensors[i] = take_tensor(&r);
     if (r.failed) return NULL;
+    recognise_early_bonsai(tensors, tensor_count);
     if (!checkpoint->setting_offsets) checkpoint->setting_offsets = offsets;
 
     Json object = {.type = JSON_OBJECT, .count = setting_count, .members = members};
@@ -201,11 +218,11 @@ static const Json *read_part(Checkpoint *checkpoint, const char *path, Error *er
 }
 
 static bool read_later_part(Checkpoint *checkpoint, const char *path, int part, int parts, Error *error) {
-    if (path_kind(path) == PATH_MISSING) {
+    const Json *settings = read_part(checkpoint, path, error);
+    if (!settings && error->code == ERROR_NOT_FOUND) {
         error_set(error, ERROR_NOT_FOUND, "part %d of %d is missing: %s", part + 1, parts, path);
         return fail_remedy(error, "Put all the parts in one folder, under their original names.");
     }
-    const Json *settings = read_part(checkpoint, path, error);
     if (!settings) return false;
     if (json_int(json_get(settings, "split.no"), -1) != part ||
         json_int(json_get(settings, "split.count"), -1) != parts)

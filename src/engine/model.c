@@ -2,6 +2,7 @@
 #include "base/size.h"
 #include "engine/advice.h"
 #include "engine/engine.h"
+#include "engine/placement/choice.h"
 
 /* Counts the weights, and names the format that most of their bytes have. */
 static void describe_weights(const Checkpoint *checkpoint, weir_model_info *info) {
@@ -46,7 +47,7 @@ static bool open_device(weir_model *m, const weir_model_options *o, Error *error
 
 static bool open_model(weir_model *m, const char *name, const weir_model_options *o, Error *error) {
     m->log = (Log){o->log, o->user};
-    if (!(m->checkpoint = api_open_checkpoint(name, o->store, o->file, error))) return false;
+    if (!(m->checkpoint = choose_checkpoint(name, o, error))) return false;
     m->info = (weir_model_info){m->checkpoint->path, "", "", ""};
     describe_weights(m->checkpoint, &m->info);
     if (o->tokenizer_only) return voice_open(&m->voice, m->checkpoint, 0, o, &m->info, error);

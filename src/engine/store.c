@@ -1,9 +1,9 @@
 /* The store's public calls. */
-#include "base/file.h"
-#include "engine/api.h"
-#include "hub/hub.h"
+#include "engine/store.h"
 
-static bool hub_config(const weir_store_options *store, HubConfig *config, Error *error) {
+#include "base/file.h"
+
+bool store_config(const weir_store_options *store, HubConfig *config, Error *error) {
     weir_store_options o;
     if (!api_take_options(&o, sizeof o, store, error)) return false;
     if (!o.cache || !o.cache[0]) {
@@ -26,12 +26,16 @@ static bool means_a_path(const char *name) {
     return !hub_is_name(name) || str_ends(str_from(name), STR(".gguf")) || path_kind(name) != PATH_MISSING;
 }
 
+bool store_means_hub(const char *name, const weir_store_options *store) {
+    return store && name && !means_a_path(name);
+}
+
 static bool find_model(const char *name, const weir_store_options *store, const char *file, Buffer *path,
                        Error *error) {
     if (!name || !name[0]) return fail(error, ERROR_INVALID_ARGUMENT, "no model is named");
     HubConfig config;
-    if (store && !means_a_path(name))
-        return hub_config(store, &config, error) && hub_resolve(&config, name, file, false, path, error);
+    if (store_means_hub(name, store))
+        return store_config(store, &config, error) && hub_resolve(&config, name, file, false, path, error);
     buffer_printf(path, file ? "%s/%s" : "%s%s", name, file ? file : "");
     if (path->failed) return fail_memory(error);
     if (path_kind(path->data) != PATH_MISSING) return true;
@@ -54,7 +58,7 @@ weir_status weir_store_pull(const weir_store_options *store, const char *name, c
     Error error;
     HubConfig config;
     Buffer found = {0};
-    bool ok = hub_config(store, &config, &error) && hub_resolve(&config, name, file, true, &found, &error);
+    bool ok = store_config(store, &config, &error) && hub_resolve(&config, name, file, true, &found, &error);
     if (!ok) buffer_free(&found);
     *path = found.data;
     return api_result(ok, &error);
@@ -67,7 +71,7 @@ weir_status weir_store_list(const weir_store_options *store,
     Arena arena = {0};
     HubEntry *entries = NULL;
     size_t count = 0;
-    bool ok = hub_config(store, &config, &error) && hub_list(&config, &arena, &entries, &count, &error);
+    bool ok = store_config(store, &config, &error) && hub_list(&config, &arena, &entries, &count, &error);
     for (size_t i = 0; ok && i < count; i++)
         visit(user, &(weir_store_entry){entries[i].name, entries[i].file, entries[i].path, entries[i].bytes});
     arena_free(&arena);
@@ -78,6 +82,6 @@ weir_status weir_store_remove(const weir_store_options *store, const char *name,
     Error error;
     HubConfig config;
     *freed_bytes = 0;
-    return api_result(hub_config(store, &config, &error) && hub_remove(&config, name, freed_bytes, &error),
+    return api_result(store_config(store, &config, &error) && hub_remove(&config, name, freed_bytes, &error),
                       &error);
 }

@@ -155,6 +155,20 @@ static bool is_better(const Model *a, const Model *b, Wish wish) {
     return strlen(a->path) < strlen(b->path);
 }
 
+bool catalog_grants(const Model *model, Wish wish) {
+    return rank(model, wish) != RANK_NONE;
+}
+
+void catalog_sort(Catalog *catalog, Wish wish) {
+    for (size_t i = 1; i < catalog->count; i++) {
+        Model moved = catalog->models[i];
+        size_t at = i;
+        for (; at > 0 && is_better(&moved, &catalog->models[at - 1], wish); at--)
+            catalog->models[at] = catalog->models[at - 1];
+        catalog->models[at] = moved;
+    }
+}
+
 static const Model *pick(const Catalog *catalog, Wish wish, bool only_complete) {
     const Model *best = NULL;
     for (size_t i = 0; i < catalog->count; i++) {
@@ -198,6 +212,16 @@ static void list_choices(const Catalog *catalog, bool paths, Buffer *out) {
     }
 }
 
+bool wish_parse(const char *name, const char *file, ModelName *parts, Wish *wish, Error *error) {
+    if (!name_require(name, parts, error)) return false;
+    *wish = (Wish){parts->quant, file && *file ? file : NULL};
+    if (wish->file && wish->quant.size)
+        return fail(error, ERROR_INVALID_ARGUMENT, "give either :%.*s or --file, not both",
+                    STR_ARG(wish->quant));
+    return !wish->file || name_is_safe_path(str_from(file)) ||
+           fail(error, ERROR_INVALID_ARGUMENT, "--file takes a path inside the repository");
+}
+
 bool catalog_fail(const Repo *repo, const Catalog *catalog, Wish wish, Error *error) {
     Buffer list = {0};
     list_choices(catalog, wish.file != NULL, &list);
@@ -210,10 +234,6 @@ bool catalog_fail(const Repo *repo, const Catalog *catalog, Wish wish, Error *er
         error_set(error, ERROR_NOT_FOUND, "%s has no %.*s; it has %s", repo->name, STR_ARG(wish.quant),
                   choices);
         error_set_remedy(error, "put one of those after the colon, or name a file with --file");
-    } else if (list.size) {
-        error_set(error, ERROR_UNSUPPORTED, "%s has no format that Weir is sure to read; it has %s",
-                  repo->name, choices);
-        error_set_remedy(error, "try one as %s:QUANT, or find a repository with Q4_K_M or Q8_0", repo->name);
     } else if (catalog->count && catalog->models[catalog->count - 1].is_folder) {
         error_set(error, ERROR_NOT_FOUND, "%s has safetensors weights only, and no %.*s", repo->name,
                   STR_ARG(wish.file ? str_from(wish.file) : wish.quant));

@@ -29,9 +29,14 @@ typedef struct Wish {
     const char *file;
 } Wish;
 
+bool wish_parse(const char *name, const char *file, ModelName *parts, Wish *wish, Error *error);
+
 /* The shards of a safetensors folder are only known once its index is present. */
 bool catalog_build(Repo *repo, const Revision *revision, Catalog *catalog, Error *error);
 const Model *catalog_pick(const Catalog *catalog, Wish wish);
+/* Whether the model meets the wish at all, and the models in order of how well they do. */
+bool catalog_grants(const Model *model, Wish wish);
+void catalog_sort(Catalog *catalog, Wish wish);
 /* Sets the error for a wish that catalog_pick could not meet, and returns false. */
 bool catalog_fail(const Repo *repo, const Catalog *catalog, Wish wish, Error *error);
 

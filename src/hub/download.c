@@ -159,11 +159,16 @@ static bool wait_for_lock(const Http *http, const Repo *repo, const RepoFile *fi
     return true;
 }
 
+void download_add_url(const Http *http, const Repo *repo, const Revision *revision, const RepoFile *file,
+                      Buffer *url) {
+    http_add_endpoint(http, url);
+    buffer_printf(url, "/%s/resolve/%s/", repo->name, revision->commit);
+    http_add_path(url, file->path);
+}
+
 bool download_file(Http *http, const Repo *repo, const Revision *revision, RepoFile *file, Error *error) {
     Buffer url = {0};
-    http_add_endpoint(http, &url);
-    buffer_printf(&url, "/%s/resolve/%s/", repo->name, revision->commit);
-    http_add_path(&url, file->path);
+    download_add_url(http, repo, revision, file, &url);
     int lock = -1;
     bool ok = (!url.failed || fail_memory(error)) && wait_for_lock(http, repo, file, &lock, error) &&
               (has_blob(repo, file) || fetch_blob(http, repo, file, url.data, error)) &&

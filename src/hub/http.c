@@ -41,6 +41,7 @@ typedef struct Exchange {
     size_t head_bytes, unwanted_bytes;
     double last_heard;
     bool sent_token, body_begun;
+    bool has_enough; /* of a part, from a server that sends more */
     Outcome stopped; /* why a callback ended the transfer, with `error` set; otherwise OUTCOME_DONE */
 } Exchange;
 
@@ -116,6 +117,8 @@ static bool begin_body(Exchange *exchange) {
 static bool take_body(Exchange *exchange, const char *bytes, size_t size) {
     Sink *sink = exchange->sink;
     if (!exchange->body_begun && !begin_body(exchange)) return false;
+    exchange->has_enough = sink->is_part && size > sink->limit - sink->size;
+    if (exchange->has_enough) size = sink->limit - sink->size;
     if (size > sink->limit - sink->size) {
         error_set(exchange->error, sink->is_file ? ERROR_CHECKSUM : ERROR_NETWORK,
                   "the server sent more than the %" PRIu64 " bytes expected for %s", sink->limit,
@@ -124,7 +127,7 @@ static bool take_body(Exchange *exchange, const char *bytes, size_t size) {
     }
     if (!sink->write(sink, bytes, size, exchange->error)) return stop(exchange, OUTCOME_FAILED);
     sink->size += size;
-    return true;
+    return !exchange->has_enough;
 }
 
 static bool is_success(const Reply *reply) {
@@ -235,11 +238,14 @@ static bool check_url(Exchange *exchange, const char *url) {
 
 static Outcome perform(Exchange *exchange, const char *url) {
     CURL *curl = exchange->http->curl;
-    char range[32], detail[CURL_ERROR_SIZE] = "";
+    char range[48], detail[CURL_ERROR_SIZE] = "";
     if (!check_url(exchange, url)) return OUTCOME_FAILED;
-    snprintf(range, sizeof range, "%" PRIu64 "-", exchange->sink->size);
+    const Sink *sink = exchange->sink;
+    int length = snprintf(range, sizeof range, "%" PRIu64 "-", sink->size);
+    if (sink->is_part) snprintf(range + length, sizeof range - (size_t)length, "%" PRIu64, sink->limit - 1);
     CURLcode code = curl_easy_setopt(curl, CURLOPT_URL, url);
-    if (code == CURLE_OK) code = curl_easy_setopt(curl, CURLOPT_RANGE, exchange->sink->size ? range : NULL);
+    if (code == CURLE_OK)
+        code = curl_easy_setopt(curl, CURLOPT_RANGE, sink->size || sink->is_part ? range : NULL);
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, exchange->sent_token ? exchange->http->authorization : NULL);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, exchange);
     curl_easy_setopt(curl, CURLOPT_HEADERDATA, exchange);
@@ -249,6 +255,7 @@ static Outcome perform(Exchange *exchange, const char *url) {
     curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, NULL);
 
     if (exchange->stopped != OUTCOME_DONE) return exchange->stopped;
+    if (exchange->has_enough) return OUTCOME_DONE;
     if (code != CURLE_OK && exchange->unwanted_bytes == 0) return judge_failure(exchange, code, detail);
     return is_success(&exchange->reply) ? judge_success(exchange, url) : judge_refusal(exchange);
 }

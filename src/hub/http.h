@@ -13,6 +13,7 @@ struct Sink {
     bool is_file;   /* then the body is exactly `limit` bytes, and is resumed after `size` */
     bool (*write)(Sink *sink, const void *bytes, size_t size, Error *error);
     bool (*clear)(Sink *sink, Error *error);
+    bool is_part; /* the file goes on past `limit`, and the rest is not wanted */
 };
 
 /* `repo` is for messages. */

@@ -3,10 +3,17 @@
 #include "base/size.h"
 #include "hub/name.h"
 
-/* Labels made of the formats in quant/format.h: four bits first, then upwards in size. */
+/* Four bits first, then upwards in size. */
 static const char *const preferred[] = {
-    "Q4_K_M", "Q4_K",   "Q4_K_S", "Q4_K_L", "Q4_0", "Q5_K_M", "Q5_K", "Q5_K_S", "Q5_K_L",
-    "Q6_K",   "Q6_K_L", "Q8_0",   "BF16",   "F16",  "FP16",   "F32",  "FP32",
+    "Q4_K_M",  "Q4_K",   "Q4_K_S",  "Q4_K_L", "Q4_K_XL", "Q4_0",    "IQ4_XS", "IQ4_NL", "MXFP4", "MXFP4_MOE",
+    "Q4_1",    "Q5_K_M", "Q5_K",    "Q5_K_S", "Q5_K_L",  "Q5_K_XL", "Q5_0",   "Q5_1",   "Q6_K",  "Q6_K_L",
+    "Q6_K_XL", "Q8_0",   "Q8_K_XL", "BF16",   "F16",     "FP16",    "F32",    "FP32",
+};
+
+/* These cost quality, so they come after everything else, and downwards in size. */
+static const char *const last_resorts[] = {
+    "Q3_K_XL", "Q3_K_L",  "Q3_K_M", "Q3_K", "IQ3_M", "IQ3_S", "Q3_K_S", "IQ3_XS",
+    "IQ3_XXS", "Q2_K_XL", "Q2_K_L", "Q2_K", "IQ2_M", "IQ2_S", "IQ2_XS", "IQ2_XXS",
 };
 
 static bool is_digit(char c) {
@@ -112,10 +119,16 @@ unsigned safetensors_preference(void) {
     return 2 * COUNT_OF(preferred);
 }
 
+/* A plain label comes just before its "UD-" form, and one that is not listed comes last. */
+static unsigned place_among(const char *const *labels, unsigned count, const GgufName *name) {
+    unsigned i = 0;
+    while (i < count && !name_equal(name->quant, str_from(labels[i]))) i++;
+    return 2 * i + (name->label.size > name->quant.size);
+}
+
 unsigned gguf_name_preference(const GgufName *name) {
     if (name->label.size == 0) return safetensors_preference() + 1;
-    for (unsigned i = 0; i < COUNT_OF(preferred); i++)
-        if (name_equal(name->quant, str_from(preferred[i])))
-            return 2 * i + (name->label.size > name->quant.size);
-    return RANK_NONE;
+    unsigned place = place_among(preferred, COUNT_OF(preferred), name);
+    if (place < safetensors_preference()) return place;
+    return safetensors_preference() + 2 + place_among(last_resorts, COUNT_OF(last_resorts), name);
 }

@@ -21,7 +21,7 @@ bool gguf_name_is_companion(const GgufName *name, Str repo);
 /* How well the file answers a user's QUANT: 0 is best, and RANK_NONE not at all. */
 unsigned gguf_name_match(const GgufName *name, Str quant);
 
-/* The same for a user who gave none. Labels of formats that Weir cannot decode are RANK_NONE. */
+/* The same for a user who gave none. */
 unsigned gguf_name_preference(const GgufName *name);
 /* Where a safetensors folder comes in that order. */
 unsigned safetensors_preference(void);

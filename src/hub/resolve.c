@@ -22,13 +22,8 @@ static bool resolve(Repo *repo, Wish wish, bool refresh, Path *path, Error *erro
 bool hub_resolve(const HubConfig *config, const char *name, const char *file, bool refresh, Buffer *path,
                  Error *error) {
     ModelName parts;
-    if (!name_require(name, &parts, error)) return false;
-    Wish wish = {parts.quant, file && *file ? file : NULL};
-    if (wish.file && wish.quant.size)
-        return fail(error, ERROR_INVALID_ARGUMENT, "give either :%.*s or --file, not both",
-                    STR_ARG(wish.quant));
-    if (wish.file && !name_is_safe_path(str_from(file)))
-        return fail(error, ERROR_INVALID_ARGUMENT, "--file takes a path inside the repository");
+    Wish wish;
+    if (!wish_parse(name, file, &parts, &wish, error)) return false;
 
     Repo repo;
     Path found;

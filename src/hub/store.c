@@ -208,8 +208,7 @@ void repo_close(Repo *repo) {
     arena_free(&repo->arena);
 }
 
-/* Leaves a file alone that already says `text`, so that a read-only cache that is up to date is no error. */
-static bool write_text(const char *path, Str text, Error *error) {
+bool store_write(const char *path, Str text, Error *error) {
     Buffer old = {0};
     Error ignored = {0};
     bool same = file_read_all(path, text.size, &old, &ignored) && str_equal(buffer_str(&old), text);
@@ -222,7 +221,7 @@ static bool write_text(const char *path, Str text, Error *error) {
     return false;
 }
 
-bool revision_begin(const Repo *repo, const Revision *revision, Error *error) {
+static bool write_listing(const Repo *repo, const Revision *revision, Error *error) {
     Buffer text = {0};
     buffer_printf(&text, "{\"format_version\": %d, \"files\": {", LISTING_VERSION);
     const char *separator = "\n";
@@ -237,11 +236,43 @@ bool revision_begin(const Repo *repo, const Revision *revision, Error *error) {
     }
     buffer_add(&text, STR("\n}}\n"));
     bool ok = (!text.failed || fail_memory(error)) &&
-              folder_make_for(repo_file_path(repo, revision, "").text, error) &&
-              folder_make_for(repo_blob_path(repo, "").text, error) &&
-              write_text(listing_path(repo, revision, true).text, buffer_str(&text), error);
+              store_write(listing_path(repo, revision, true).text, buffer_str(&text), error);
     buffer_free(&text);
     return ok;
+}
+
+bool revision_begin(const Repo *repo, const Revision *revision, Error *error) {
+    return folder_make_for(repo_file_path(repo, revision, "").text, error) &&
+           folder_make_for(repo_blob_path(repo, "").text, error) && write_listing(repo, revision, error);
+}
+
+Path repo_start_path(const Repo *repo, const char *id) {
+    return path_of("%s/.weir/starts/%s", repo->folder.text, id);
+}
+
+static Path seen_path(const Repo *repo) {
+    return path_of("%s/.weir/seen", repo->folder.text);
+}
+
+/* huggingface_hub takes a repository without a snapshots folder for a damaged one. */
+bool revision_remember(const Repo *repo, const Revision *revision, Error *error) {
+    return folder_make_for(path_of("%s/snapshots/", repo->folder.text).text, error) &&
+           write_listing(repo, revision, error) &&
+           store_write(seen_path(repo).text, str_from(revision->commit), error);
+}
+
+bool revision_recall(Repo *repo, Revision *revision, Error *error) {
+    Buffer commit = {0};
+    Error ignored = {0};
+    bool known = file_read_all(seen_path(repo).text, COMMIT_DIGITS, &commit, &ignored) &&
+                 name_is_commit(buffer_str(&commit));
+    *revision = (Revision){0};
+    if (known) memcpy(revision->commit, commit.data, COMMIT_DIGITS);
+    buffer_free(&commit);
+    if (known && !(read_listing(repo, revision, true, error) && revision_scan(repo, revision, error)))
+        return false;
+    if (!revision->listed) *revision = (Revision){0};
+    return true;
 }
 
 bool revision_link(const Repo *repo, const Revision *revision, RepoFile *file, Error *error) {
@@ -262,5 +293,5 @@ bool revision_link(const Repo *repo, const Revision *revision, RepoFile *file, E
 }
 
 bool revision_make_main(const Repo *repo, const Revision *revision, Error *error) {
-    return write_text(path_of("%s/refs/main", repo->folder.text).text, str_from(revision->commit), error);
+    return store_write(path_of("%s/refs/main", repo->folder.text).text, str_from(revision->commit), error);
 }

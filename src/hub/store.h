@@ -6,6 +6,8 @@
  *                       refs/main                the newest commit
  *                       trees/COMMIT.json        all of a commit's files, as huggingface_hub noted them
  *                       .weir/COMMIT.json        the same, as Weir did
+ *                       .weir/seen               the newest commit that Weir looked at without downloading
+ *                       .weir/starts/ID          as much of a file as that took
  *   .locks/models--owner--repo/ID.lock           held while a blob is written */
 #pragma once
 
@@ -62,6 +64,13 @@ RepoFile *revision_find(const Revision *revision, const char *path);
 
 /* Makes the snapshot's folder and records its listing. */
 bool revision_begin(const Repo *repo, const Revision *revision, Error *error);
+/* Keeps a listing for offline use, and brings the last such one back. `commit` is left empty if there is
+ * none. */
+bool revision_remember(const Repo *repo, const Revision *revision, Error *error);
+bool revision_recall(Repo *repo, Revision *revision, Error *error);
+Path repo_start_path(const Repo *repo, const char *id);
+/* Leaves a file alone that already says `text`, so that a read-only cache that is up to date is no error. */
+bool store_write(const char *path, Str text, Error *error);
 /* Puts a file whose blob is complete into the snapshot. */
 bool revision_link(const Repo *repo, const Revision *revision, RepoFile *file, Error *error);
 bool revision_make_main(const Repo *repo, const Revision *revision, Error *error);

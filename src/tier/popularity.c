@@ -5,32 +5,36 @@
 #include "base/size.h"
 
 /* In tokens. */
-static const float RECENT_SPAN = 4, LASTING_SPAN = 80, FIT_SPAN = 16;
+static const float RECENT_SPAN = 6, LASTING_SPAN = 80, FIT_SPAN = 16;
 static const float CHUNK_WEIGHT = 0.25f, FIRST_CHUNK_WEIGHT = 4;
 
-static const float FIRST_MIX = 0.5f, NEGLIGIBLE = 1e-9f;
+/* The shortest averages never get all the weight, or every expert that they miss would rank alike. */
+static const float FIRST_MIX = 0.25f, MOST_MIX = 0.95f, NEGLIGIBLE = 1e-9f;
 
 enum { MOST_DECODE_ROWS = 8 };
 
 bool popularity_open(Popularity *p, uint32_t banks, uint32_t stride, Arena *arena, Error *error) {
-    *p = (Popularity){banks, stride, .mix = FIRST_MIX};
+    *p = (Popularity){banks, stride, .mix = {FIRST_MIX, FIRST_MIX}};
+    p->last = ARENA_NEW(arena, float, (size_t)banks *stride);
     p->recent = ARENA_NEW(arena, float, (size_t)banks *stride);
     p->lasting = ARENA_NEW(arena, float, (size_t)banks *stride);
     p->history = ARENA_NEW(arena, float, banks);
-    return (p->recent && p->lasting && p->history) || fail_memory(error);
+    return (p->last && p->recent && p->lasting && p->history) || fail_memory(error);
 }
 
-static void fit_mix(Popularity *p, const float *recent, const float *lasting, const uint32_t *uses,
-                    uint32_t rows) {
-    float kept = 1 - 1 / (FIT_SPAN * (float)p->banks), agreement = 0, spread = 0;
-    for (uint32_t i = 0; i < p->stride; i++) {
-        float lead = recent[i] - lasting[i];
-        agreement += lead * ((float)uses[i] / (float)rows - lasting[i]);
-        spread += lead * lead;
+/* Least squares, with older tokens fading. */
+static void fit_mix(Popularity *p, size_t first, const uint32_t *uses, uint32_t rows) {
+    float kept = 1 - 1 / (FIT_SPAN * (float)p->banks), (*sum)[3] = p->products, fresh[2][3] = {{0}};
+    for (size_t i = 0; i < p->stride; i++) {
+        float base = p->lasting[first + i];
+        float terms[] = {p->last[first + i] - base, p->recent[first + i] - base, (float)uses[i] / (float)rows - base};
+        for (int j = 0; j < 6; j++) fresh[j / 3][j % 3] += terms[j / 3] * terms[j % 3];
     }
-    p->agreement = kept * p->agreement + agreement;
-    p->spread = kept * p->spread + spread;
-    if (p->spread > NEGLIGIBLE) p->mix = MIN(MAX(p->agreement / p->spread, 0), 1);
+    for (int j = 0; j < 6; j++) sum[j / 3][j % 3] = kept * sum[j / 3][j % 3] + fresh[j / 3][j % 3];
+    if (sum[0][0] < NEGLIGIBLE || sum[1][1] < NEGLIGIBLE) return;
+    /* One round of Gauss-Seidel a call keeps up with sums that change this slowly, and keeps to the bounds. */
+    for (int j = 0; j < 2; j++)
+        p->mix[j] = MIN(MAX((sum[j][2] - sum[j][!j] * p->mix[!j]) / sum[j][j], 0), MOST_MIX - p->mix[!j]);
 }
 
 static void average_in(float *averages, uint32_t count, const uint32_t *uses, uint32_t rows, float weight) {
@@ -41,19 +45,21 @@ static void average_in(float *averages, uint32_t count, const uint32_t *uses, ui
 }
 
 void popularity_observe(Popularity *p, uint32_t bank, const uint32_t *uses, uint32_t rows) {
-    float *recent = p->recent + (size_t)bank * p->stride, *lasting = p->lasting + (size_t)bank * p->stride;
+    size_t first = (size_t)bank * p->stride;
     float *history = &p->history[bank], tokens = (float)rows;
+    bool chunk = rows > MOST_DECODE_ROWS;
     p->bank = bank;
     if (rows == 0) return;
     /* With no history to protect, a prompt is the best evidence there is. */
-    if (rows > MOST_DECODE_ROWS)
-        tokens = MAX(MIN(tokens, FIRST_CHUNK_WEIGHT - *history), CHUNK_WEIGHT);
+    if (chunk)
+        tokens = MAX(FIRST_CHUNK_WEIGHT - *history, CHUNK_WEIGHT);
     else
-        fit_mix(p, recent, lasting, uses, rows);
+        fit_mix(p, first, uses, rows);
     *history = MIN(*history + tokens, LASTING_SPAN);
-    average_in(lasting, p->stride, uses, rows, tokens / *history);
-    float share = rows > MOST_DECODE_ROWS ? tokens / *history : 1 / MIN(*history / tokens, RECENT_SPAN);
-    average_in(recent, p->stride, uses, rows, share);
+    float slow = tokens / *history;
+    average_in(p->lasting + first, p->stride, uses, rows, slow);
+    average_in(p->recent + first, p->stride, uses, rows, chunk ? slow : MAX(slow, 1 / RECENT_SPAN));
+    average_in(p->last + first, p->stride, uses, rows, chunk ? slow : 1);
 }
 
 typedef struct Ranked {

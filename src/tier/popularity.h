@@ -1,8 +1,8 @@
 /* How likely each routed expert is to be picked next, learnt from the picks so far.
  *
- * Two moving averages of an expert's picks per token, a short and a long one, are mixed in the proportion
- * that has lately predicted best. Text that dwells on a subject moves it towards the short one. An expert is
- * remembered whether or not any tier holds it. */
+ * Three moving averages of an expert's picks per token, from the last token alone to some dozens, are mixed in
+ * the proportions that have lately predicted best. Text that dwells on a subject moves the mix towards the short
+ * ones. An expert is remembered whether or not any tier holds it. */
 #pragma once
 
 #include "base/memory.h"
@@ -11,10 +11,10 @@
 /* An expert's id is bank * stride + its number in the bank. */
 typedef struct Popularity {
     uint32_t banks, stride;
-    float *recent, *lasting; /* by id */
+    float *last, *recent, *lasting; /* by id */
     float *history;          /* by bank: the tokens that `lasting` stands on */
-    float agreement, spread; /* sums for the least-squares fit of `mix` */
-    float mix;               /* the weight of `recent` */
+    float mix[2];            /* the weights of `last` and `recent` */
+    float products[2][3];    /* the normal equations that they solve */
     uint32_t bank;           /* the last one observed */
 } Popularity;
 
@@ -25,7 +25,8 @@ bool popularity_open(Popularity *popularity, uint32_t banks, uint32_t stride, Ar
 void popularity_observe(Popularity *popularity, uint32_t bank, const uint32_t *uses, uint32_t rows);
 
 static inline float popularity_chance(const Popularity *p, uint32_t id) {
-    return p->lasting[id] + p->mix * (p->recent[id] - p->lasting[id]);
+    float lasting = p->lasting[id];
+    return lasting + p->mix[0] * (p->last[id] - lasting) + p->mix[1] * (p->recent[id] - lasting);
 }
 
 /* Hits that keeping the expert earns per token of waiting for them. Of two that are equally likely, the one

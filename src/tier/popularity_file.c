@@ -69,6 +69,7 @@ bool popularity_load(Popularity *p, uint64_t model, const char *path, Error *err
     if (ok) {
         memcpy(p->lasting, bytes + sizeof(Header), chances);
         memcpy(p->recent, p->lasting, chances);
+        memcpy(p->last, p->lasting, chances);
         for (uint32_t bank = 0; bank < p->banks; bank++) p->history[bank] = SAVED_HISTORY;
     }
     mem_free(bytes);

@@ -1,0 +1,121 @@
+/* weir_plan */
+#include "base/size.h"
+#include "engine/placement/answer.h"
+#include "engine/placement/choice.h"
+#include "engine/placement/estimate.h"
+#include "engine/placement/words.h"
+
+static const char *const route_names[ROUTE_COUNT] = {"gpu_resident", "gpu_paged", "gpu_streamed",
+                                                     "cpu_resident", "cpu_paged", "cpu_streamed"};
+static const char *const tier_names[TIER_COUNT] = {"vram", "ram", "disk"};
+static const char *const part_names[PART_COUNT] = {"weights",      "experts", "context",
+                                                   "prefix_cache", "scratch", "process"};
+static const char *const io_names[] = {"auto", "direct", "buffered"};
+static const char *const refusal_names[REFUSAL_COUNT] = {
+    [REFUSAL_BUDGET] = "BUDGET_TOO_SMALL", [REFUSAL_NO_DEVICE] = "NO_DEVICE",
+    [REFUSAL_UNSUPPORTED] = "UNSUPPORTED", [REFUSAL_EXCLUDED] = "EXCLUDED",
+    [REFUSAL_NO_EXPERTS] = "NO_EXPERTS",   [REFUSAL_NOT_NEEDED] = "NOT_NEEDED",
+};
+
+static void report_failure(Buffer *out, const char *code, const Error *error) {
+    report_text(out, "code", str_from(code));
+    report_text(out, "message", str_from(error->message));
+    report_text(out, "remedy", str_from(error_remedy(error)));
+    if (error->code == ERROR_BUDGET_TOO_SMALL) report_count(out, "need_bytes", error->need_bytes);
+}
+
+static void report_plan(Buffer *out, const Survey *survey, const Plan *plan, const Evidence *evidence) {
+    Estimate estimate = estimate_route(survey, plan, evidence);
+    report_text(out, "summary", str_from(plan_words(plan).text));
+    report_count(out, "vram_bytes", plan->vram_bytes);
+    report_count(out, "ram_bytes", plan->ram_bytes);
+    report_count(out, "disk_bytes",
+                 plan->bytes[TIER_DISK][PART_WEIGHTS] + plan->bytes[TIER_DISK][PART_EXPERTS]);
+    report_number(out, "decode_tok_s", estimate.tokens_per_second);
+    report_number(out, "expert_hit_rate", estimate.hit_rate);
+    report_count(out, "disk_bytes_per_token", (uint64_t)estimate.disk_bytes);
+    report_count(out, "max_context", plan->config.max_context);
+    report_count(out, "kv_capacity", (uint64_t)(plan->config.pages - 1) * PAGE_TOKENS);
+    report_count(out, "prefill_chunk", plan->prefill_chunk);
+    report_count(out, "streamed_layers", plan->config.streamed_layers);
+    report_text(out, "io", str_from(io_names[plan->io]));
+    report_open(out, "tiers", '{');
+    for (Tier tier = 0; tier < TIER_COUNT; tier++) {
+        report_open(out, tier_names[tier], '{');
+        for (Part part = 0; part < PART_COUNT; part++)
+            report_count(out, part_names[part], plan->bytes[tier][part]);
+        report_close(out, '}');
+    }
+    report_close(out, '}');
+}
+
+static void report_routes(Buffer *out, const Survey *survey, const Evidence *evidence) {
+    report_open(out, "routes", '[');
+    for (Route route = 0; route < ROUTE_COUNT; route++) {
+        const Verdict *verdict = &survey->routes[route];
+        report_open(out, NULL, '{');
+        report_text(out, "route", str_from(route_names[route]));
+        report_flag(out, "ok", !verdict->refusal);
+        if (verdict->refusal)
+            report_failure(out, refusal_names[verdict->refusal], &verdict->why);
+        else
+            report_plan(out, survey, &verdict->plan, evidence);
+        if (verdict->refusal == REFUSAL_BUDGET)
+            report_text(out, "need_of", str_from(tier_names[verdict->lacks]));
+        report_close(out, '}');
+    }
+    report_close(out, ']');
+}
+
+static void report_subject(Buffer *out, const Sight *sight, const Survey *survey) {
+    ProgramSizes sizes = program_sizes(&survey->model->program);
+    report_text(out, "path", str_from(sight->checkpoint->path));
+    report_flag(out, "stored", sight->stored);
+    report_text(out, "quant", str_from(sight->offer ? sight->offer->quant : NULL));
+    report_text(out, "architecture", str_from(survey->model->family->architecture));
+    report_count(out, "weight_bytes", sizes.dense_bytes + sizes.table_bytes + sizes.expert_bytes);
+    report_count(out, "ram_budget_bytes", survey->budgets[TIER_RAM]);
+    report_count(out, "vram_budget_bytes", survey->budgets[TIER_VRAM]);
+}
+
+typedef struct Findings {
+    Survey survey;
+    Evidence evidence;
+} Findings;
+
+static bool explain(const Sight *sight, const Model *model, const weir_model_options *o, Findings *f,
+                    Buffer *out, Error *error) {
+    const Survey *survey = &f->survey;
+    if (!survey_make(model, o, &f->survey, error)) return false;
+    evidence_gather(survey, sight->stored ? main_file(sight->checkpoint) : NULL, &f->evidence);
+    report_open(out, NULL, '{');
+    report_subject(out, sight, survey);
+    report_text(out, "route", str_from(survey->chosen ? route_names[survey->chosen->route] : NULL));
+    if (survey->chosen) {
+        report_plan(out, survey, survey->chosen, &f->evidence);
+    } else {
+        survey_fail(survey, error);
+        report_open(out, "error", '{');
+        report_failure(out, error_name(error->code), error);
+        report_close(out, '}');
+    }
+    report_routes(out, survey, &f->evidence);
+    return survey->chosen;
+}
+
+weir_status weir_plan(const char *name, const weir_model_options *options, char **json) {
+    Error error;
+    weir_model_options o;
+    Sight sight = {0};
+    Model model = {0};
+    Buffer out = {0};
+    Findings *findings = mem_alloc(1, sizeof *findings);
+    bool ok = (findings || fail_memory(&error)) && api_take_options(&o, sizeof o, options, &error) &&
+              sight_open(name, &o, &sight, &error) && (sight.stored || sight_choose(&sight, &o, &error)) &&
+              model_outline(sight.checkpoint, &model, &error) &&
+              explain(&sight, &model, &o, findings, &out, &error);
+    mem_free(findings);
+    model_free(&model);
+    sight_close(&sight);
+    return give_answer(ok, &out, json, &error);
+}
