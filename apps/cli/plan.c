@@ -7,14 +7,20 @@
 enum { BAR_WIDTH = 50 };
 
 static const struct {
-    const char *key, *words;
+    const char *key;
     char mark;
-} parts[] = {{"weights", "weights", '#'},           {"experts", "experts", '='}, {"context", "context", 'c'},
-             {"prefix_cache", "prefix cache", 'p'}, {"scratch", "scratch", 's'}, {"process", "process", '.'}};
+} parts[] = {{"weights", '#'}, {"experts", '='}, {"context", 'c'}, {"scratch", 's'}, {"process", '.'}};
 
 static const struct {
-    const char *key, *total, *title;
-} tiers[] = {{"vram", "vram_bytes", "GPU"}, {"ram", "ram_bytes", "RAM"}, {"disk", "disk_bytes", "Disk"}};
+    const char *key, *title;
+} tiers[] = {{"vram", "GPU"}, {"ram", "RAM"}, {"disk", "Disk"}};
+
+/* The prefix cache is left out: it takes only memory that is spare, and would dwarf a small model. */
+static double drawn_bytes(const Json *tier) {
+    double bytes = 0;
+    for (size_t i = 0; i < COUNT_OF(parts); i++) bytes += number_at(tier, parts[i].key);
+    return bytes;
+}
 
 /* All bars have one scale, on which `longest` bytes fill the width. */
 static void print_bar(const Json *tier, double longest) {
@@ -32,16 +38,19 @@ static void print_bar(const Json *tier, double longest) {
 static void print_placement(const Json *plan) {
     const Json *by_tier = json_get(plan, "tiers");
     double longest = 0;
-    for (size_t t = 0; t < COUNT_OF(tiers); t++) longest = fmax(longest, number_at(plan, tiers[t].total));
+    for (size_t t = 0; t < COUNT_OF(tiers); t++)
+        longest = fmax(longest, drawn_bytes(json_get(by_tier, tiers[t].key)));
     for (size_t t = 0; t < COUNT_OF(tiers); t++) {
         const Json *tier = json_get(by_tier, tiers[t].key);
-        if (number_at(plan, tiers[t].total) == 0) continue;
+        if (drawn_bytes(tier) == 0) continue;
         printf("%-5s|", tiers[t].title);
         print_bar(tier, longest);
         for (size_t i = 0; i < COUNT_OF(parts); i++)
             if (number_at(tier, parts[i].key) > 0)
-                printf("      %c %-13s%9.1f MB\n", parts[i].mark, parts[i].words,
+                printf("      %c %-13s%9.1f MB\n", parts[i].mark, parts[i].key,
                        number_at(tier, parts[i].key) / 1e6);
+        if (number_at(tier, "prefix_cache") > 0)
+            printf("        and up to %.1f MB for the prefix cache\n", number_at(tier, "prefix_cache") / 1e6);
     }
     putchar('\n');
 }

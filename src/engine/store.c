@@ -53,15 +53,28 @@ Checkpoint *api_open_checkpoint(const char *name, const weir_store_options *stor
     return checkpoint;
 }
 
+static weir_status give_path(bool ok, Buffer *found, char **path, const Error *error) {
+    if (!ok) buffer_free(found);
+    *path = found->data;
+    return api_result(ok, error);
+}
+
 weir_status weir_store_pull(const weir_store_options *store, const char *name, const char *file,
                             char **path) {
     Error error;
     HubConfig config;
     Buffer found = {0};
     bool ok = store_config(store, &config, &error) && hub_resolve(&config, name, file, true, &found, &error);
-    if (!ok) buffer_free(&found);
-    *path = found.data;
-    return api_result(ok, &error);
+    return give_path(ok, &found, path, &error);
+}
+
+weir_status weir_store_fetch(const weir_store_options *store, const char *name, const char *file,
+                             char **path) {
+    Error error;
+    HubConfig config;
+    Buffer found = {0};
+    bool ok = store_config(store, &config, &error) && hub_fetch(&config, name, file, &found, &error);
+    return give_path(ok, &found, path, &error);
 }
 
 weir_status weir_store_list(const weir_store_options *store,

@@ -41,6 +41,9 @@ bool hub_is_name(const char *name);
 bool hub_resolve(const HubConfig *config, const char *name, const char *file, bool refresh, Buffer *path,
                  Error *error);
 
+/* The same for any one file of a repository, model or not. A stored one is used without the network. */
+bool hub_fetch(const HubConfig *config, const char *name, const char *file, Buffer *path, Error *error);
+
 /* The complete models in the store, sorted by name. */
 bool hub_list(const HubConfig *config, Arena *arena, HubEntry **entries, size_t *count, Error *error);
 

@@ -84,3 +84,16 @@ bool pull_model(Repo *repo, Wish wish, Path *path, Error *error) {
     http_close(http);
     return ok;
 }
+
+bool pull_file(Repo *repo, const char *file, Path *path, Error *error) {
+    Http *http = NULL;
+    Revision revision = {0};
+    RepoFile *found = NULL;
+    bool ok = pull_listing(&http, repo, &revision, error) &&
+              ((found = revision_find(&revision, file)) ||
+               fail(error, ERROR_NOT_FOUND, "%s has no %s", repo->name, file)) &&
+              fetch_files(http, repo, &(Model){&revision, file, &found, 1}, error);
+    if (ok) *path = repo_file_path(repo, &revision, file);
+    http_close(http);
+    return ok;
+}

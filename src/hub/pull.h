@@ -6,6 +6,8 @@
 
 /* Completes the model that `wish` picks in the newest revision, and makes that revision main. */
 bool pull_model(Repo *repo, Wish wish, Path *path, Error *error);
+/* Downloads one file of the newest revision. */
+bool pull_file(Repo *repo, const char *file, Path *path, Error *error);
 
 /* These two connect when `*http` is NULL. The caller disconnects, even after a failure. */
 typedef struct Http Http;

@@ -10,6 +10,10 @@ bool pull_model(Repo *repo, Wish wish, Path *path, Error *error) {
     return fail_absent(repo, error);
 }
 
+bool pull_file(Repo *repo, const char *file, Path *path, Error *error) {
+    return pull_model(repo, (Wish){.file = file}, path, error);
+}
+
 bool pull_listing(Http **http, Repo *repo, Revision *revision, Error *error) {
     (void)http, (void)revision;
     return fail_absent(repo, error);

@@ -27,12 +27,14 @@ static void fit_mix(Popularity *p, size_t first, const uint32_t *uses, uint32_t 
     float kept = 1 - 1 / (FIT_SPAN * (float)p->banks), (*sum)[3] = p->products, fresh[2][3] = {{0}};
     for (size_t i = 0; i < p->stride; i++) {
         float base = p->lasting[first + i];
-        float terms[] = {p->last[first + i] - base, p->recent[first + i] - base, (float)uses[i] / (float)rows - base};
+        float terms[] = {p->last[first + i] - base, p->recent[first + i] - base,
+                         (float)uses[i] / (float)rows - base};
         for (int j = 0; j < 6; j++) fresh[j / 3][j % 3] += terms[j / 3] * terms[j % 3];
     }
     for (int j = 0; j < 6; j++) sum[j / 3][j % 3] = kept * sum[j / 3][j % 3] + fresh[j / 3][j % 3];
     if (sum[0][0] < NEGLIGIBLE || sum[1][1] < NEGLIGIBLE) return;
-    /* One round of Gauss-Seidel a call keeps up with sums that change this slowly, and keeps to the bounds. */
+    /* One round of Gauss-Seidel a call keeps up with sums that change this slowly, and keeps to the bounds.
+     */
     for (int j = 0; j < 2; j++)
         p->mix[j] = MIN(MAX((sum[j][2] - sum[j][!j] * p->mix[!j]) / sum[j][j], 0), MOST_MIX - p->mix[!j]);
 }

@@ -1,8 +1,8 @@
 /* How likely each routed expert is to be picked next, learnt from the picks so far.
  *
- * Three moving averages of an expert's picks per token, from the last token alone to some dozens, are mixed in
- * the proportions that have lately predicted best. Text that dwells on a subject moves the mix towards the short
- * ones. An expert is remembered whether or not any tier holds it. */
+ * Three moving averages of an expert's picks per token, from the last token alone to some dozens, are mixed
+ * in the proportions that have lately predicted best. Text that dwells on a subject moves the mix towards the
+ * short ones. An expert is remembered whether or not any tier holds it. */
 #pragma once
 
 #include "base/memory.h"
@@ -12,10 +12,10 @@
 typedef struct Popularity {
     uint32_t banks, stride;
     float *last, *recent, *lasting; /* by id */
-    float *history;          /* by bank: the tokens that `lasting` stands on */
-    float mix[2];            /* the weights of `last` and `recent` */
-    float products[2][3];    /* the normal equations that they solve */
-    uint32_t bank;           /* the last one observed */
+    float *history;                 /* by bank: the tokens that `lasting` stands on */
+    float mix[2];                   /* the weights of `last` and `recent` */
+    float products[2][3];           /* the normal equations that they solve */
+    uint32_t bank;                  /* the last one observed */
 } Popularity;
 
 bool popularity_open(Popularity *popularity, uint32_t banks, uint32_t stride, Arena *arena, Error *error);

@@ -1,6 +1,6 @@
 /* Drives the hub for the Python tests, and prints the result as JSON.
  *
- *   hub_tool (resolve | pull | list | remove | is_name) [KEY=VALUE ...]
+ *   hub_tool (resolve | pull | fetch | list | remove | is_name) [KEY=VALUE ...]
  *
  * The keys are name, file, cancel_after (bytes) and the fields of HubConfig. */
 #include <inttypes.h>
@@ -77,7 +77,10 @@ static bool run(const HubConfig *config, char **arguments, Buffer *out, Error *e
         return ok;
     }
     Buffer path = {0};
-    bool ok = hub_resolve(config, name, option(arguments, "file"), str_is(command, "pull"), &path, error);
+    const char *file = option(arguments, "file");
+    bool ok = str_is(command, "fetch")
+                  ? hub_fetch(config, name, file, &path, error)
+                  : hub_resolve(config, name, file, str_is(command, "pull"), &path, error);
     add_text(out, "path", path.data);
     buffer_free(&path);
     return ok;

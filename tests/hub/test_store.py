@@ -62,6 +62,8 @@ def test_names(client):
         (":Q6_K", "long_name_q6_k.gguf", ["m-Q6_K_L.gguf"]),
         (":Q8_0", "long-name-Q8_0.gguf", ["mtp-m-Q8_0.gguf", "MTP/m-Q8_0.gguf", "m-Q8_0-MTP.gguf"]),
         (":Q4_0", "Q4_0/model.gguf", ["Q8_0/model.gguf", "m-IQ4_0.gguf"]),
+        ("", "m-Q8_0.gguf", ["m-Q3_K_M.gguf", "m-IQ2_XS.gguf"]),
+        ("", "m-IQ2_XS.gguf", ["m-IQ1_S.gguf", "m-IQ2_XXS.gguf"]),
         (":IQ2_XS", "m-IQ2_XS.gguf", ["m-IQ2_XXS.gguf"]),
         (":3b-q4_0", "m-3B-Q4_0.gguf", ["m-13B-Q4_0.gguf", "m-1B-Q4_0.gguf"]),
     ],
@@ -77,6 +79,17 @@ def test_repository_of_models_with_drafting_heads(client, hub):
     assert picked(client("resolve", "acme/m-MTP-GGUF")) == "m-27B-MTP-Q8_0.gguf"
 
 
+def test_fetches_one_file_that_is_no_model(client, hub):
+    hub.push(REPO, {"sub/chat_template.jinja": b"hello"})
+    client("fetch", REPO, file="sub/chat_template.jinja", offline=1, fails="not_found")
+    path = client("fetch", REPO, file="sub/chat_template.jinja").path
+    assert Path(path).read_bytes() == b"hello"
+    asked = len(hub.requests)
+    assert client("fetch", REPO, file="sub/chat_template.jinja").path == path and len(hub.requests) == asked
+    client("fetch", REPO, file="other", fails="not_found")
+    client("fetch", REPO, file="../other", fails="invalid")
+
+
 def test_absent_choices_say_what_there_is(client, hub):
     hub.push(REPO, named("m-BF16.gguf", "m-UD-Q4_K_M.gguf", "mmproj-F16.gguf", *SPLIT))
     for quant in "F16", "Q4_K", "K_M":
@@ -84,8 +97,6 @@ def test_absent_choices_say_what_there_is(client, hub):
             "Q8_0, BF16, UD-Q4_K_M"
         )
     assert "m-BF16.gguf" in client("resolve", REPO, file="x.gguf", fails="not_found").message
-    hub.push(REPO, named("m-IQ2_XS.gguf"))
-    assert "IQ2_XS" in client("resolve", REPO, fails="unsupported").message
     hub.push(REPO, SETTINGS | named("model.safetensors"))
     assert "weir convert" in client("resolve", f"{REPO}:Q8_0", fails="not_found").remedy
     hub.push(REPO, SETTINGS | named("pytorch_model.bin"))

@@ -46,6 +46,11 @@ static bool check_options(const weir_model_options *o, Error *error) {
                         limits[i].value, limits[i].most);
     if (o->kv_capacity > INT32_MAX || (o->host_context > MOST_AMOUNT && o->host_context != WEIR_NONE))
         return fail(error, ERROR_INVALID_ARGUMENT, "kv_capacity or host_context is out of range");
+    if (o->kv_capacity && o->kv_capacity < o->max_context) {
+        error_set(error, ERROR_INVALID_ARGUMENT, "a context of %u tokens does not fit a KV capacity of %u",
+                  o->max_context, (uint32_t)o->kv_capacity);
+        return fail_remedy(error, "Raise --kv-capacity, or leave out --max-context.");
+    }
     if (o->numerics == WEIR_NUMERICS_LOSSLESS && o->device == WEIR_DEVICE_CUDA) {
         error_set(error, ERROR_INVALID_ARGUMENT, "the lossless route runs on the CPU only");
         return fail_remedy(error, "Leave out --lossless or --device cuda.");
@@ -77,24 +82,7 @@ static void exclude(Venue *venue, const char *option) {
     error_set_remedy(&venue->why, "Leave out %s.", option);
 }
 
-/* For a device that cannot measure itself, and so cannot page either. */
-static bool guess_needs(const Program *program, const DeviceConfig *config, DeviceNeeds *needs,
-                        Error *error) {
-    (void)error;
-    ProgramSizes sizes = program_sizes(program);
-    *needs = (DeviceNeeds){sizes.dense_bytes + sizes.table_bytes, (uint64_t)config->max_rows << 18,
-                           sizes.kv_values * PAGE_TOKENS * 2, sizes.recurrent_floats * sizeof(float)};
-    return true;
-}
-
 static void open_venue(Venue *venue, const DeviceApi *api, const char *variant) {
-    static DeviceApi completed;
-    if (api && !api->measure) {
-        completed = *api;
-        completed.measure = guess_needs;
-        completed.packed_bytes = matrix_bytes;
-        api = &completed;
-    }
     venue->api = api;
     if (!api || !api->probe(&venue->info, &venue->why))
         venue->refusal = REFUSAL_NO_DEVICE;

@@ -241,14 +241,15 @@ static void finish(const Layout *l) {
 static void refuse_budget(const Layout *l, Tier tier, Verdict *verdict) {
     uint64_t need = tier_bytes(l->plan, tier), asked = tier == TIER_RAM ? l->options->ram : l->options->vram;
     uint64_t budget = l->survey->budgets[tier];
+    bool as_asked = asked && asked == budget;
     const char *memory = tier == TIER_RAM ? "RAM" : "GPU memory", *flag = tier == TIER_RAM ? "ram" : "vram";
     verdict->refusal = REFUSAL_BUDGET;
     verdict->lacks = tier;
     error_set(&verdict->why, ERROR_BUDGET_TOO_SMALL,
               "with a context of %u tokens it needs %s of %s, and %s %s", l->plan->config.max_context,
-              size_words(need).text, memory, asked == budget ? "the budget is" : "it may take",
+              size_words(need).text, memory, as_asked ? "the budget is" : "it may take",
               size_words(budget).text);
-    if (asked == budget)
+    if (as_asked)
         error_set_remedy(&verdict->why, "Give it --%s %s, or choose a smaller model or context.", flag,
                          size_option(need).text);
     else
