@@ -29,6 +29,13 @@ static inline bool layer_is_streamed(const Program *program, const DeviceConfig 
     return layer < blocks && (layer + 1) * count / blocks > layer * count / blocks;
 }
 
+/* The projection that scores the experts of `op`, or NULL if they are chosen some other way. */
+static inline const Op *experts_router(const Program *program, const Op *op) {
+    const Op *route = value_producer(program, op->in[1]);
+    const Op *router = route->kind == OP_ROUTE ? value_producer(program, route->in[0]) : route;
+    return router->kind == OP_PROJECT ? router : NULL;
+}
+
 /* The device's memory that `open` would take. */
 typedef struct DeviceNeeds {
     uint64_t weights; /* with no layer streamed, and without the routed experts */

@@ -19,13 +19,6 @@ typedef struct MissingExperts {
     const uint32_t *experts; /* the device's memory, valid until it runs again */
 } MissingExperts;
 
-/* The projection that scores the experts of `op`, or NULL if they are chosen some other way. */
-static inline const Op *experts_router(const Program *program, const Op *op) {
-    const Op *route = value_producer(program, op->in[1]);
-    const Op *router = route->kind == OP_ROUTE ? value_producer(program, route->in[0]) : route;
-    return router->kind == OP_PROJECT ? router : NULL;
-}
-
 /* What a step chose in one bank. */
 typedef struct Routing {
     uint32_t rows;

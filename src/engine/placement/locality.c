@@ -4,8 +4,8 @@
 
 #include "base/random.h"
 #include "base/size.h"
+#include "device/device.h"
 #include "tier/frames.h"
-#include "tier/slots.h"
 
 enum { WARM_TOKENS = 32, COUNTED_TOKENS = 128 };
 
