@@ -8,6 +8,9 @@
 /* A plug-in is used only with the library that it was built with. Raise this when a type here changes. */
 enum { DEVICE_ABI = 1 };
 
+/* Paging has a reader for each thread, within these bounds. */
+enum { FEWEST_READERS = 4, MOST_READERS = 12 };
+
 /* Limits are fixed at open, so that a step allocates nothing. */
 typedef struct DeviceConfig {
     uint32_t max_rows, max_selected, max_sequences;
@@ -18,7 +21,8 @@ typedef struct DeviceConfig {
     bool no_graph;       /* launch kernels one by one */
     Log log;             /* told once of each shape or format that misses the fast kernels */
 
-    uint32_t streamed_layers; /* how many keep their projections in the pool; see layer_is_streamed */
+    uint32_t streamed_layers; /* how many keep their projections in the pool, or on a GPU in RAM */
+    bool spills;              /* a GPU keeps its row tables in RAM, and may be given experts there */
     uint32_t readers;         /* threads that may call `pack` */
 } DeviceConfig;
 
@@ -39,7 +43,9 @@ static inline const Op *experts_router(const Program *program, const Op *op) {
 /* The device's memory that `open` would take. */
 typedef struct DeviceNeeds {
     uint64_t weights; /* with no layer streamed, and without the routed experts */
+    uint64_t tables;  /* the part of those that `spills` moves to RAM */
     uint64_t scratch;
+    uint64_t staging;    /* the scratch that `spills` adds */
     uint64_t page, slot; /* each */
     uint64_t host;       /* RAM besides, for a device that has memory of its own */
 } DeviceNeeds;
@@ -53,9 +59,10 @@ typedef struct DeviceInfo {
 
 typedef enum RunStatus { RUN_DONE, RUN_PENDING, RUN_ROUTED, RUN_FAILED } RunStatus;
 
-/* What the caller wants to hear of the routing. Each level adds to the one before. */
+/* What the caller wants to hear of the routing. */
 typedef enum Watch {
     WATCH_NOTHING,
+    WATCH_AFTERWARDS, /* on a GPU, `routing` answers for every bank once a step is finished */
     WATCH_PICKS,  /* `run` returns RUN_ROUTED, with the bank in `missing`, before it starts on each bank */
     WATCH_GUESSES /* a short step also guesses the next bank's picks, if the device can */
 } Watch;
@@ -76,7 +83,6 @@ typedef struct Device {
 struct DeviceApi {
     uint32_t abi;
     const char *name;
-    uint32_t kv_value_bytes; /* of one cached key or value element */
 
     /* Fails with ERROR_DEVICE, saying why, if this machine cannot run the device. */
     bool (*probe)(DeviceInfo *info, Error *error);
@@ -107,11 +113,15 @@ struct DeviceApi {
      * nothing is mapped to. Mapping only sets the table's entries. */
     bool (*pack)(Device *device, const PackJob *job, Error *error);
     void (*map_experts)(Device *device, const ExpertSlot *slots, size_t count);
-    /* Before the step reaches that layer. */
+    /* On a GPU. After reserve_experts, extends the pool by RAM that the kernels can read. */
+    bool (*extend_pool)(Device *device, uint64_t bytes, Error *error);
+    /* On a GPU, between steps: copies a record within the pool, ahead of the next step. */
+    bool (*copy_expert)(Device *device, uint32_t bank, uint64_t to, uint64_t from, Error *error);
+    /* On a CPU, before the step reaches that layer. */
     void (*map_layer)(Device *device, uint32_t layer, uint64_t offset);
     /* Between steps. */
     void (*watch)(Device *device, Watch watch);
-    /* After RUN_ROUTED for that bank. */
+    /* After RUN_ROUTED for that bank, or as WATCH_AFTERWARDS says. */
     void (*routing)(Device *device, uint32_t bank, Routing *routing);
 
     /* Starts a step at layer 0, dropping an unfinished one. `step` stays valid until the last `read`. */

@@ -46,20 +46,26 @@ const DeviceApi *device_plugin(const char *name, Error *error) {
     return api;
 }
 
-bool device_place_all_experts(Device *device, const Program *program, Error *error) {
+bool device_place_experts_from(Device *device, const Program *program, uint64_t offset, Error *error) {
     size_t count = 0;
     for (uint32_t bank = 0; bank < program->bank_count; bank++) count += program->banks[bank].count;
     ExpertSlot *slots = mem_alloc(count, sizeof *slots), *next = slots;
     if (!slots) return fail_memory(error);
-    uint64_t bytes = 0;
     for (uint32_t bank = 0; bank < program->bank_count; bank++) {
         for (uint32_t expert = 0; expert < program->banks[bank].count; expert++) {
-            *next++ = (ExpertSlot){bank, expert, bytes};
-            bytes += device->api->expert_bytes(device, bank);
+            *next++ = (ExpertSlot){bank, expert, offset};
+            offset += device->api->expert_bytes(device, bank);
         }
     }
-    bool ok = device->api->reserve_experts(device, bytes, error) &&
-              device->api->place_experts(device, slots, count, error);
+    bool ok = device->api->place_experts(device, slots, count, error);
     mem_free(slots);
     return ok;
+}
+
+bool device_place_all_experts(Device *device, const Program *program, Error *error) {
+    uint64_t bytes = 0;
+    for (uint32_t bank = 0; bank < program->bank_count; bank++)
+        bytes += program->banks[bank].count * device->api->expert_bytes(device, bank);
+    return device->api->reserve_experts(device, bytes, error) &&
+           device_place_experts_from(device, program, 0, error);
 }

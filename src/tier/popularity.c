@@ -5,7 +5,7 @@
 #include "base/size.h"
 
 /* In tokens. */
-static const float RECENT_SPAN = 6, LASTING_SPAN = 80, FIT_SPAN = 16;
+static const float RECENT_SPAN = 4, LASTING_SPAN = 80, FIT_SPAN = 16;
 static const float CHUNK_WEIGHT = 0.25f, FIRST_CHUNK_WEIGHT = 4;
 
 /* The shortest averages never get all the weight, or every expert that they miss would rank alike. */
@@ -64,25 +64,11 @@ void popularity_observe(Popularity *p, uint32_t bank, const uint32_t *uses, uint
     average_in(p->last + first, p->stride, uses, rows, chunk ? slow : 1);
 }
 
-typedef struct Ranked {
-    float chance;
-    uint32_t id;
-} Ranked;
-
 static int likelier_first(const void *left, const void *right) {
     const Ranked *a = left, *b = right;
     return a->chance != b->chance ? (a->chance > b->chance ? -1 : 1) : (a->id > b->id) - (a->id < b->id);
 }
 
-uint32_t *popularity_ranking(const Popularity *p, uint32_t *count) {
-    uint32_t all = p->banks * p->stride;
-    Ranked *ranked = mem_alloc(all, sizeof *ranked);
-    uint32_t *ids = ranked ? mem_alloc(all, sizeof *ids) : NULL;
-    *count = 0;
-    for (uint32_t id = 0; ids && id < all; id++)
-        if (popularity_chance(p, id) > 0) ranked[(*count)++] = (Ranked){popularity_chance(p, id), id};
-    if (ids) qsort(ranked, *count, sizeof *ranked, likelier_first);
-    for (uint32_t i = 0; i < *count; i++) ids[i] = ranked[i].id;
-    mem_free(ranked);
-    return ids;
+void ranked_sort(Ranked *list, size_t count) {
+    qsort(list, count, sizeof *list, likelier_first);
 }

@@ -38,9 +38,13 @@ static inline float popularity_worth(const Popularity *p, uint32_t bank, uint32_
     return chance / (1 - chance + chance * (float)ahead / (float)p->banks);
 }
 
-/* The ids of the experts that have been picked at all, likeliest first, for mem_free. NULL for want of
- * memory. */
-uint32_t *popularity_ranking(const Popularity *popularity, uint32_t *count);
+typedef struct Ranked {
+    float chance;
+    uint32_t id;
+} Ranked;
+
+/* Likeliest first. */
+void ranked_sort(Ranked *list, size_t count);
 
 /* popularity_file.c. `model` tells one model's file from another's. */
 

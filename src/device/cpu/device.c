@@ -162,9 +162,10 @@ static bool cpu_measure(const Program *program, const DeviceConfig *config, Devi
     resident.streamed_layers = 0;
     Cpu *cpu = cpu_compile(program, &resident, error);
     if (!cpu) return false;
-    *needs =
-        (DeviceNeeds){dense_weight_bytes(cpu), cpu->scratch.bytes + cpu->plan.region_bytes + cpu->arena.total,
-                      cpu_state_bytes(&cpu->device, STATE_PAGED), cpu->slot_bytes};
+    *needs = (DeviceNeeds){.weights = dense_weight_bytes(cpu),
+                           .scratch = cpu->scratch.bytes + cpu->plan.region_bytes + cpu->arena.total,
+                           .page = cpu_state_bytes(&cpu->device, STATE_PAGED),
+                           .slot = cpu->slot_bytes};
     cpu_close(&cpu->device);
     return true;
 }
@@ -261,7 +262,6 @@ static bool cpu_read(Device *device, ValueId value, uint32_t first_row, uint32_t
 const DeviceApi *cpu_device(void) {
     static const DeviceApi api = {.abi = DEVICE_ABI,
                                   .name = "cpu",
-                                  .kv_value_bytes = sizeof(uint16_t),
                                   .probe = cpu_probe,
                                   .variants = cpu_variants,
                                   .measure = cpu_measure,

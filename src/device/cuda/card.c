@@ -7,6 +7,10 @@
 
 #include "device/cuda/status.h"
 
+/* What a context takes on the card, in all and for each processor's threads, and what the driver takes of
+ * RAM. It does not say, so these are rounded up from an H100. */
+enum { CONTEXT_BYTES = 256 << 20, PROCESSOR_BYTES = 5 << 19, DRIVER_RAM_BYTES = 256 << 20 };
+
 /* Each adds to the one before: dependent launch, then wgmma. */
 static const char *const variant_names[] = {"sm80", "sm90", "sm90a"};
 
@@ -44,6 +48,8 @@ bool card_probe(DeviceInfo *info, Error *error) {
         return false;
     snprintf(info->description, sizeof info->description, "%.100s", card.name);
     info->free_bytes = free_bytes;
+    info->own_bytes = CONTEXT_BYTES + (uint64_t)gpu.processors * PROCESSOR_BYTES;
+    info->host_bytes = DRIVER_RAM_BYTES;
     return true;
 }
 

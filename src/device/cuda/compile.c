@@ -24,6 +24,7 @@ typedef struct Binder {
     uint32_t *buffer_of, *writer_of; /* [value] */
     uint32_t current;                /* instruction */
     uint32_t rows;                   /* the most that it takes */
+    uint64_t table_bytes;
     bool warned[OP_KIND_COUNT];
 } Binder;
 
@@ -66,7 +67,10 @@ static void *output(Binder *b, ValueId value) {
     Lifetime *buffer = &b->buffers[b->buffer_count];
     b->buffer_of[value] = b->buffer_count;
     b->writer_of[value] = b->current;
-    b->compiled->values[value] = scratch(b, (uint64_t)b->rows * value_row_bytes(b->program, value));
+    bool routes = value_producer(b->program, value)->kind == OP_ROUTE;
+    b->compiled->values[value] =
+        scratch(b, routes ? 0 : (uint64_t)b->rows * value_row_bytes(b->program, value));
+    if (routes) b->compiled->values[value] = take(b, REGION_ROUTES, b->compiled->route_bytes);
     if (b->program->values[value].tapped) buffer->last = UINT32_MAX;
     /* Rows that are given as embeddings are written when the step begins. */
     if (value_producer(b->program, value)->kind == OP_EMBED) buffer->first = 0;
@@ -80,17 +84,17 @@ static void *input(Binder *b, ValueId value) {
     return b->compiled->values[value];
 }
 
-static uint64_t place(Binder *b, const Matrix *matrix, uint64_t bytes, bool packs) {
-    uint64_t offset = advance(&b->sizes[REGION_WEIGHTS], bytes);
+static uint64_t place(Binder *b, RegionKind region, const Matrix *matrix, uint64_t bytes, bool packs) {
+    uint64_t offset = advance(&b->sizes[region], bytes);
     b->compiled->placements[b->compiled->placement_count++] =
-        (Placement){matrix, address(b, REGION_WEIGHTS, offset), packs};
+        (Placement){matrix, address(b, region, offset), packs, region == REGION_RAM};
     return offset;
 }
 
-static Packed bind_matrix(Binder *b, const Op *projection) {
+static Packed bind_matrix(Binder *b, RegionKind region, const Op *projection) {
     if (!projection) return (Packed){0};
     Packed packed = packed_shape(&projection->project.matrix);
-    packed.offset = place(b, &projection->project.matrix, packed_bytes(&packed), true);
+    packed.offset = place(b, region, &projection->project.matrix, packed_bytes(&packed), true);
     return packed;
 }
 
@@ -151,17 +155,23 @@ static Sink bind_sink(Binder *b, const FusedOutput *out) {
     return sink;
 }
 
-static void bind_product(Binder *b, const Fused *fused, Product *product) {
+static void bind_product(Binder *b, const Fused *fused, Instruction *instruction) {
+    Product *product = &instruction->product;
+    RegionKind region =
+        layer_is_streamed(b->program, b->config, instruction->layer) ? REGION_RAM : REGION_WEIGHTS;
+    instruction->streamed_from = b->sizes[REGION_RAM];
     bool fine = false;
     for (uint32_t i = 0; i < fused->out_count; i++) {
         Segment *segment = &product->segments[i];
-        segment->matrix = bind_matrix(b, fused->out[i].op);
-        segment->gate = bind_matrix(b, fused->out[i].partner);
+        segment->matrix = bind_matrix(b, region, fused->out[i].op);
+        segment->gate = bind_matrix(b, region, fused->out[i].partner);
         segment->sink = bind_sink(b, &fused->out[i]);
         fine = fine || holds_floats(&segment->matrix) || holds_floats(&segment->gate);
     }
     product->segment_count = fused->out_count;
-    product->weights = address(b, REGION_WEIGHTS, 0);
+    product->weights = address(b, region, 0);
+    instruction->streamed_bytes = b->sizes[REGION_RAM] - instruction->streamed_from;
+    b->sizes[REGION_FRAME] = MAX(b->sizes[REGION_FRAME], instruction->streamed_bytes);
     product->source = bind_source(b, &fused->in[0], fine);
 }
 
@@ -276,8 +286,10 @@ static Rowwise bind_rowwise(Binder *b, const Op *op) {
 
 static Embed bind_embed(Binder *b, const Op *op) {
     const Matrix *table = &op->embed.table;
-    uint64_t offset = place(b, table, matrix_bytes(table), false);
-    return (Embed){address(b, REGION_WEIGHTS, offset), table->format, table->inputs, table->outputs,
+    RegionKind region = b->config->spills ? REGION_RAM : REGION_WEIGHTS;
+    uint64_t offset = place(b, region, table, matrix_bytes(table), false);
+    b->table_bytes += matrix_bytes(table);
+    return (Embed){address(b, region, offset), table->format, table->inputs, table->outputs,
                    output(b, op->out)};
 }
 
@@ -287,7 +299,7 @@ static void bind_instruction(Binder *b, const Fused *fused, Instruction *to) {
     b->rows = to->selected ? b->config->max_selected : b->config->max_rows;
     switch (op->kind) {
     case OP_EMBED: to->embed = bind_embed(b, op); break;
-    case OP_PROJECT: bind_product(b, fused, &to->product); break;
+    case OP_PROJECT: bind_product(b, fused, to); break;
     case OP_EXPERTS: bind_experts(b, fused, to); break;
     case OP_ATTENTION: bind_attention(b, fused, &to->attention); break;
     case OP_DELTA: bind_delta(b, fused, &to->delta); break;
@@ -309,14 +321,17 @@ static void bind_all(Binder *b) {
 }
 
 static bool allocate_regions(Binder *b, Error *error) {
-    static const char *const names[REGION_COUNT] = {"the weights", "the small weights", "a step's buffers",
-                                                    "the cached keys and values", "the recurrent states"};
+    static const char *const names[REGION_COUNT] = {
+        "the weights",      "the small weights",    "a step's buffers",           "the picks",
+        "a streamed layer", "the streamed weights", "the cached keys and values", "the recurrent states"};
     b->sizes[REGION_SLOTS] *= b->config->slots;
     b->sizes[REGION_PAGES] *= b->config->pages;
     for (int i = 0; i < REGION_COUNT; i++) {
-        log_line(&b->config->log, LOG_DEBUG, "GPU memory for %s: %.1f MB", names[i],
-                 (double)b->sizes[i] / 1e6);
-        if (!cuda_allocate(&b->compiled->regions[i], b->sizes[i], names[i], error)) return false;
+        log_line(&b->config->log, LOG_DEBUG, "%s for %s: %.1f MB", i == REGION_RAM ? "RAM" : "GPU memory",
+                 names[i], (double)b->sizes[i] / 1e6);
+        if (!(i == REGION_RAM ? cuda_allocate_pinned : cuda_allocate)(&b->compiled->regions[i], b->sizes[i],
+                                                                      names[i], error))
+            return false;
         /* State is saved in whole units, and what was never written must not be another program's data. */
         if (i >= REGION_PAGES &&
             !cuda_ok(cudaMemsetAsync(b->compiled->regions[i], 0, b->sizes[i], b->gpu->stream), "starting",
@@ -345,11 +360,21 @@ static bool check_formats(const Program *p, Error *error) {
     return true;
 }
 
+static void size_routes(Compiled *c, const Program *p, uint32_t rows) {
+    for (const Op *op = p->ops; op < p->ops + p->op_count; op++) {
+        if (op->kind != OP_ROUTE) continue;
+        c->most_picks = MAX(c->most_picks, value_width(p, op->out));
+        c->route_count++;
+    }
+    c->route_bytes = round_up((uint64_t)rows * c->most_picks * sizeof(Pick), ALIGNMENT);
+}
+
 /* The first pass. */
 static bool measure_with(Binder *b, Arena *temporary, Error *error) {
     Compiled *c = b->compiled;
     const Program *p = b->program;
     if (!check_formats(p, error)) return false;
+    size_routes(c, p, b->config->max_rows);
     b->fused = fuse_program(p, temporary, &c->instruction_count);
     b->buffers =
         ARENA_NEW(temporary, Lifetime, p->value_count + (size_t)c->instruction_count * MOST_SCRATCH_BUFFERS);
@@ -384,10 +409,16 @@ bool compile_measure(const Program *program, const DeviceConfig *config, const G
     Compiled compiled = {0};
     DeviceConfig silent = *config;
     silent.log = (Log){0};
+    silent.spills = false;
+    silent.streamed_layers = 0;
     Binder b = {&compiled, program, &silent, gpu, .measuring = true};
     bool ok = measure_with(&b, &compiled.arena, error);
-    *needs = (DeviceNeeds){b.sizes[REGION_WEIGHTS] + b.sizes[REGION_VECTORS], b.sizes[REGION_VALUES],
-                           compiled.page_bytes, compiled.slot_bytes};
+    *needs = (DeviceNeeds){.weights = b.sizes[REGION_WEIGHTS] + b.sizes[REGION_VECTORS],
+                           .tables = b.table_bytes,
+                           .scratch = b.sizes[REGION_VALUES] + b.sizes[REGION_ROUTES],
+                           .page = compiled.page_bytes,
+                           .slot = compiled.slot_bytes,
+                           .host = b.sizes[REGION_ROUTES]};
     arena_free(&compiled.arena);
     return ok;
 }
@@ -402,6 +433,6 @@ bool compile_program(Compiled *compiled, const Program *program, const DeviceCon
 }
 
 void compiled_free(Compiled *compiled) {
-    for (int i = 0; i < REGION_COUNT; i++) cudaFree(compiled->regions[i]);
+    for (int i = 0; i < REGION_COUNT; i++) (i == REGION_RAM ? cudaFreeHost : cudaFree)(compiled->regions[i]);
     arena_free(&compiled->arena);
 }

@@ -7,9 +7,10 @@
 typedef struct Instruction {
     OpKind kind; /* of the op at its heart */
     uint32_t layer;
-    bool selected; /* it works on the step's selected rows */
-    uint32_t bank; /* of OP_EXPERTS, as is: */
-    bool routes;   /* its route has no instruction of its own */
+    bool selected;                          /* it works on the step's selected rows */
+    uint32_t bank;                          /* of OP_EXPERTS, as is: */
+    bool routes;                            /* its route has no instruction of its own */
+    uint64_t streamed_from, streamed_bytes; /* of OP_PROJECT: its weights, if they are in REGION_RAM */
     union {
         Embed embed;
         Rowwise rowwise;
@@ -26,6 +27,9 @@ typedef enum RegionKind {
     REGION_WEIGHTS,
     REGION_VECTORS, /* norm weights, biases, taps */
     REGION_VALUES,  /* and scratch */
+    REGION_ROUTES,  /* every OP_ROUTE's picks, kept for the host */
+    REGION_FRAME,   /* where prefill has a streamed product's weights copied */
+    REGION_RAM,     /* pinned: streamed layers, and spilled tables */
     REGION_PAGES,
     REGION_SLOTS,
     REGION_COUNT
@@ -36,6 +40,7 @@ typedef struct Placement {
     const Matrix *matrix;
     uint8_t *to;
     bool packs; /* or else it keeps the file's layout */
+    bool in_ram;
 } Placement;
 
 /* The parts of one expert's record. */
@@ -51,9 +56,11 @@ typedef struct Compiled {
     Instruction *instructions;
     Placement *placements;
     uint32_t instruction_count, placement_count;
-    void **values;       /* [value]: where a stored one lies */
-    uint64_t slot_bytes; /* every recurrent state of one sequence */
-    uint64_t page_bytes; /* one page of every paged state */
+    void **values;        /* [value]: where a stored one lies */
+    uint64_t slot_bytes;  /* every recurrent state of one sequence */
+    uint64_t page_bytes;  /* one page of every paged state */
+    uint64_t route_bytes; /* each of `route_count` values has this much of REGION_ROUTES */
+    uint32_t route_count, most_picks;
     uint8_t *regions[REGION_COUNT];
     Arena arena;
 } Compiled;

@@ -35,22 +35,30 @@ typedef struct Cuda {
     uint32_t next; /* instruction */
 } Cuda;
 
-static void launch_product(Gpu *gpu, const Product *product, RowSplit rows) {
-    if (rows.decode) launch_product_decode(gpu, product, (Rows){0, rows.decode});
+/* Decode reads streamed weights once, so it reads them from RAM. Prefill has them copied. */
+static void launch_product(Cuda *c, const Instruction *in, RowSplit rows) {
+    Gpu *gpu = &c->gpu;
+    Product product = in->product;
+    if (in->streamed_bytes && rows.decode < rows.total) {
+        uint8_t *frame = c->compiled.regions[REGION_FRAME];
+        gpu_note(gpu, cudaMemcpyAsync(frame, product.weights + in->streamed_from, in->streamed_bytes,
+                                      cudaMemcpyHostToDevice, gpu->stream));
+        product.weights = frame - in->streamed_from;
+    }
+    if (rows.decode) launch_product_decode(gpu, &product, (Rows){0, rows.decode});
     if (rows.decode < rows.total)
-        launch_product_prefill(gpu, product, (Rows){rows.decode, rows.total - rows.decode});
+        launch_product_prefill(gpu, &product, (Rows){rows.decode, rows.total - rows.decode});
 }
 
-/* Returns false if the instruction is pending. */
-static bool launch_instruction(Cuda *c, const Instruction *in, MissingExperts *missing) {
+static RunStatus launch_instruction(Cuda *c, const Instruction *in, MissingExperts *missing) {
     Gpu *gpu = &c->gpu;
     const Batch *batch = &c->batcher.batch;
     RowSplit rows = in->selected ? batch->selected_split : batch->split;
-    if (rows.total == 0) return true;
+    if (rows.total == 0) return RUN_DONE;
     switch (in->kind) {
     case OP_EMBED: launch_embed(gpu, &in->embed, batch); break;
     case OP_NORM: launch_norm(gpu, &in->rowwise, rows.total); break;
-    case OP_PROJECT: launch_product(gpu, &in->product, rows); break;
+    case OP_PROJECT: launch_product(c, in, rows); break;
     case OP_ADD: launch_add(gpu, &in->rowwise, rows.total); break;
     case OP_GATE: launch_gate(gpu, &in->rowwise, rows.total); break;
     case OP_ROPE: launch_rope(gpu, &in->rowwise, batch); break;
@@ -63,17 +71,18 @@ static bool launch_instruction(Cuda *c, const Instruction *in, MissingExperts *m
     case OP_TOP: launch_top(gpu, &in->choice, rows.total); break;
     case OP_KIND_COUNT: break;
     }
-    return true;
+    return RUN_DONE;
 }
 
-static bool launch_layers(Cuda *c, uint32_t end_layer, MissingExperts *missing) {
+static RunStatus launch_layers(Cuda *c, uint32_t end_layer, MissingExperts *missing) {
     const Instruction *list = c->compiled.instructions;
     for (; c->next < c->compiled.instruction_count && list[c->next].layer < end_layer; c->next++) {
         const Instruction *after = c->next + 1 < c->compiled.instruction_count ? &list[c->next + 1] : NULL;
         c->gpu.next_is_patient = after && after->kind == OP_PROJECT && !after->selected;
-        if (!launch_instruction(c, &list[c->next], missing)) return false;
+        RunStatus status = launch_instruction(c, &list[c->next], missing);
+        if (status != RUN_DONE) return status;
     }
-    return true;
+    return RUN_DONE;
 }
 
 static cudaError_t capture(Cuda *c, cudaGraphExec_t *executable) {
@@ -124,15 +133,18 @@ static RunStatus run(Device *device, uint32_t end_layer, MissingExperts *missing
     Cuda *c = (Cuda *)device;
     if (c->next == c->compiled.instruction_count) return RUN_DONE;
     RowSplit rows = c->batcher.batch.split;
-    bool whole = c->next == 0 && end_layer >= c->program->layers && c->pool.absent == 0, done = true;
+    bool whole = c->next == 0 && end_layer >= c->program->layers && pool_runs_alone(&c->pool);
+    RunStatus status = RUN_DONE;
+    if (c->pool.watch < WATCH_PICKS) pool_send_table(&c->pool, &c->gpu);
     if (whole && !c->config.no_graph && rows.decode == rows.total && rows.total <= MOST_GRAPH_ROWS)
-        c->gpu.failure = replay(c);
+        gpu_note(&c->gpu, replay(c));
     else
-        done = launch_layers(c, end_layer, missing);
+        status = launch_layers(c, end_layer, missing);
+    bool complete = c->next == c->compiled.instruction_count;
+    if (complete && c->pool.watch == WATCH_AFTERWARDS) pool_fetch_routes(&c->pool, rows.total, &c->gpu);
     if (!cuda_ok(c->gpu.failure, "running a step", error)) return RUN_FAILED;
-    if (c->next == c->compiled.instruction_count && c->compiled.slot_bytes)
-        batcher_complete(&c->batcher, c->step);
-    return done ? RUN_DONE : RUN_PENDING;
+    if (complete && c->compiled.slot_bytes) batcher_complete(&c->batcher, c->step);
+    return status;
 }
 
 static bool finish(Device *device, Error *error) {
@@ -212,6 +224,38 @@ static bool place_experts(Device *device, const ExpertSlot *slots, size_t count,
     return pool_place(&c->pool, slots, count, &c->gpu, &c->uploader, error);
 }
 
+static bool extend_pool(Device *device, uint64_t bytes, Error *error) {
+    return pool_extend(&((Cuda *)device)->pool, bytes, error);
+}
+
+static bool pack(Device *device, const PackJob *job, Error *error) {
+    Cuda *c = (Cuda *)device;
+    Placement placement = {job->matrix, pool_address(&c->pool, job->offset), true,
+                           job->offset >= c->pool.bytes};
+    return uploader_put(&c->uploader, placement, job, error);
+}
+
+static void map_experts(Device *device, const ExpertSlot *slots, size_t count) {
+    pool_map(&((Cuda *)device)->pool, slots, count);
+}
+
+static bool copy_expert(Device *device, uint32_t bank, uint64_t to, uint64_t from, Error *error) {
+    Cuda *c = (Cuda *)device;
+    return cuda_ok(cudaMemcpyAsync(pool_address(&c->pool, to), pool_address(&c->pool, from),
+                                   expert_bytes(device, bank), cudaMemcpyDefault, c->gpu.stream),
+                   "moving an expert", error);
+}
+
+static void watch(Device *device, Watch level) {
+    ((Cuda *)device)->pool.watch = level;
+}
+
+static void routing(Device *device, uint32_t bank, Routing *out) {
+    const Cuda *c = (const Cuda *)device;
+    *out = (Routing){c->batcher.batch.split.total, out->uses};
+    pool_count_uses(&c->pool, bank, out->rows, out->uses);
+}
+
 static size_t kernels(const Device *device, KernelSlot *slots, size_t capacity) {
     return card_kernels(&((const Cuda *)device)->gpu, slots, capacity);
 }
@@ -229,8 +273,14 @@ static void close_device(Device *device) {
     mem_free(c);
 }
 
+_Static_assert((int)MOST_READERS <= MOST_UPLOAD_THREADS, "each reader has a lane");
+
+static uint32_t upload_threads(const DeviceConfig *config) {
+    return MAX(config->threads, FEWEST_READERS);
+}
+
 static bool load_weights(Cuda *c, Error *error) {
-    if (!uploader_open(&c->uploader, c->program, &c->gpu, c->config.threads, error)) return false;
+    if (!uploader_open(&c->uploader, c->program, &c->gpu, upload_threads(&c->config), error)) return false;
     for (uint32_t i = 0; i < c->compiled.placement_count; i++)
         if (!uploader_add(&c->uploader, c->compiled.placements[i], error)) return false;
     if (!uploader_flush(&c->uploader, error)) return false;
@@ -241,21 +291,21 @@ static bool load_weights(Cuda *c, Error *error) {
 static bool start(Cuda *c, Error *error) {
     if (c->config.max_rows > MOST_ROWS)
         return fail(error, ERROR_INVALID_ARGUMENT, "a step on the GPU has at most %d rows", MOST_ROWS);
-    if (c->config.streamed_layers) return fail(error, ERROR_UNSUPPORTED, "the GPU cannot stream layers");
     return card_describe(&c->gpu, c->config.variant, error) &&
            cuda_ok(cudaStreamCreateWithFlags(&c->gpu.stream, cudaStreamNonBlocking), "starting", error) &&
            compile_program(&c->compiled, c->program, &c->config, &c->gpu, error) &&
            batcher_open(&c->batcher, &c->config, error) &&
-           pool_open(&c->pool, c->program, c->config.max_rows, &c->gpu, error) && load_weights(c, error);
+           pool_open(&c->pool, c->program, &c->compiled, error) && load_weights(c, error);
 }
 
 static bool measure(const Program *program, const DeviceConfig *config, DeviceNeeds *needs, Error *error) {
     Gpu gpu;
     if (!card_describe(&gpu, config->variant, error) || !compile_measure(program, config, &gpu, needs, error))
         return false;
-    uint64_t loading = uploader_bytes(program, config->threads);
-    needs->scratch += loading + SMALL_ALLOCATIONS_BYTES;
-    needs->host = loading + SMALL_ALLOCATIONS_BYTES;
+    uint64_t loading = uploader_bytes(program, upload_threads(config));
+    needs->staging = pool_staging_bytes(program);
+    needs->scratch += 2 * loading + SMALL_ALLOCATIONS_BYTES;
+    needs->host += loading + SMALL_ALLOCATIONS_BYTES;
     return true;
 }
 
@@ -273,7 +323,6 @@ const DeviceApi *weir_device_plugin(void) {
     static const DeviceApi api = {
         .abi = DEVICE_ABI,
         .name = "cuda",
-        .kv_value_bytes = sizeof(uint16_t),
         .probe = card_probe,
         .variants = card_variants,
         .measure = measure,
@@ -284,6 +333,12 @@ const DeviceApi *weir_device_plugin(void) {
         .expert_bytes = expert_bytes,
         .reserve_experts = reserve_experts,
         .place_experts = place_experts,
+        .pack = pack,
+        .map_experts = map_experts,
+        .extend_pool = extend_pool,
+        .copy_expert = copy_expert,
+        .watch = watch,
+        .routing = routing,
         .begin = begin,
         .run = run,
         .finish = finish,

@@ -17,3 +17,11 @@ bool cuda_allocate(void *pointer_address, uint64_t bytes, const char *what, Erro
               free_bytes / 1000000, what, (unsigned long long)ceil_div(bytes, 1000000));
     return fail_remedy(error, "Free some GPU memory, shorten the context, or use --device cpu.");
 }
+
+bool cuda_allocate_pinned(void *pointer_address, uint64_t bytes, const char *what, Error *error) {
+    cudaError_t status = cudaMallocHost(pointer_address, MAX(bytes, 1));
+    if (status != cudaErrorMemoryAllocation) return cuda_ok(status, "allocating memory", error);
+    error_set(error, ERROR_OUT_OF_MEMORY, "the driver cannot lock %llu MB of RAM for %s",
+              (unsigned long long)ceil_div(bytes, 1000000), what);
+    return fail_remedy(error, "Lower --expert-pin-mib, or use --device cpu.");
+}

@@ -4,8 +4,16 @@
 #include <cuda_runtime_api.h>
 
 #include "base/error.h"
+#include "device/cuda/kernels/kernels.h"
+
+/* Keeps the first failure, as a launch does. */
+static inline void gpu_note(Gpu *gpu, cudaError_t status) {
+    if (gpu->failure == cudaSuccess) gpu->failure = status;
+}
 
 /* `doing` completes "the GPU failed while ...". */
 bool cuda_ok(cudaError_t status, const char *doing, Error *error);
 /* Takes at least a byte, and names `what` if there is no room. */
 bool cuda_allocate(void *pointer_address, uint64_t bytes, const char *what, Error *error);
+/* The same in RAM that kernels can read, for cudaFreeHost. */
+bool cuda_allocate_pinned(void *pointer_address, uint64_t bytes, const char *what, Error *error);

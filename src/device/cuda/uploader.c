@@ -1,5 +1,7 @@
 #include "device/cuda/uploader.h"
 
+#include <string.h>
+
 #include "base/parallel.h"
 #include "device/cuda/status.h"
 
@@ -11,16 +13,26 @@ typedef struct Piece {
     Rows rows;
 } Piece;
 
-static uint64_t tile_file_bytes(const Matrix *matrix) {
-    return TILE_ROWS * matrix_row_bytes(matrix);
+static uint64_t tile_packed_bytes(const Matrix *matrix) {
+    Packed shape = packed_shape(matrix);
+    return packed_bytes(&shape) / shape.tiles;
+}
+
+/* The room that a tile needs in either form. */
+static uint64_t tile_bytes(const Matrix *matrix) {
+    return MAX(TILE_ROWS * matrix_row_bytes(matrix), tile_packed_bytes(matrix));
 }
 
 static void make_room_for(Uploader *u, const Matrix *matrix) {
-    uint64_t bytes = MAX(tile_file_bytes(matrix), MIN(matrix_bytes(matrix), USUAL_PIECE_BYTES));
-    u->piece_bytes = MAX(u->piece_bytes, round_up(bytes, 256));
+    uint64_t tile = tile_bytes(matrix), whole = tile * ceil_div(matrix->outputs, TILE_ROWS);
+    u->piece_bytes = MAX(u->piece_bytes, round_up(MAX(tile, MIN(whole, USUAL_PIECE_BYTES)), 256));
 }
 
-/* Returns the size of the pinned buffers, which is also that of those on the GPU. */
+static uint32_t piece_rows(const Uploader *u, const Matrix *matrix) {
+    return (uint32_t)(u->piece_bytes / tile_bytes(matrix)) * TILE_ROWS;
+}
+
+/* Returns the size of the pinned buffers. */
 static uint64_t plan_lanes(Uploader *u, const Program *program, uint32_t threads) {
     *u = (Uploader){.threads = MAX(MIN(threads, MOST_UPLOAD_THREADS), 1)};
     for (const Op *op = program->ops; op < program->ops + program->op_count; op++) {
@@ -49,7 +61,8 @@ bool uploader_open(Uploader *u, const Program *program, const Gpu *gpu, uint32_t
         status = cudaStreamCreateWithFlags(&u->streams[i], cudaStreamNonBlocking);
     if (!cuda_ok(status, "preparing to load", error)) return false;
     u->overflowed = (uint32_t *)(u->pinned + bytes);
-    return cuda_allocate(&u->staging, bytes, "the buffers for loading", error);
+    *u->overflowed = 0;
+    return cuda_allocate(&u->staging, 2 * bytes, "the buffers for loading", error);
 }
 
 void uploader_close(Uploader *u) {
@@ -62,9 +75,7 @@ void uploader_close(Uploader *u) {
 
 bool uploader_add(Uploader *u, Placement placement, Error *error) {
     uint32_t total = placement.matrix->outputs;
-    uint32_t rows = matrix_bytes(placement.matrix) <= u->piece_bytes
-                        ? total
-                        : (uint32_t)(u->piece_bytes / tile_file_bytes(placement.matrix)) * TILE_ROWS;
+    uint32_t rows = piece_rows(u, placement.matrix);
     if (!mem_grow(&u->pieces, &u->piece_capacity, u->piece_count + ceil_div(total, rows), sizeof(Piece))) {
         u->piece_count = 0;
         return fail_memory(error);
@@ -74,28 +85,47 @@ bool uploader_add(Uploader *u, Placement placement, Error *error) {
     return true;
 }
 
+/* Queues the rows that are in the lane's pinned buffer. The packing kernel's writes are too scattered for the
+ * bus, so weights for RAM are packed on the GPU and copied back. */
+static bool send_piece(Uploader *u, const Piece *piece, uint32_t lane, Error *error) {
+    const Placement *p = &piece->placement;
+    uint64_t row_bytes = matrix_row_bytes(p->matrix), tile = tile_packed_bytes(p->matrix);
+    uint8_t *raw = u->staging + 2 * (uint64_t)lane * u->piece_bytes, *packed = raw + u->piece_bytes;
+    Gpu gpu = u->gpu;
+    gpu.stream = u->streams[lane];
+    gpu.failure = cudaMemcpyAsync(p->packs ? raw : p->to + piece->rows.first * row_bytes,
+                                  u->pinned + lane * u->piece_bytes, piece->rows.count * row_bytes,
+                                  cudaMemcpyDefault, gpu.stream);
+    if (p->packs) {
+        Packed shape = packed_shape(p->matrix);
+        uint8_t *to = p->to + piece->rows.first / TILE_ROWS * tile;
+        launch_pack(&gpu, &shape, raw, piece->rows.count, p->in_ram ? packed : to, u->overflowed);
+        if (p->in_ram)
+            gpu_note(&gpu, cudaMemcpyAsync(to, packed, ceil_div(piece->rows.count, TILE_ROWS) * tile,
+                                           cudaMemcpyDeviceToHost, gpu.stream));
+    }
+    return cuda_ok(gpu.failure, "loading weights", error);
+}
+
+static bool await_lane(const Uploader *u, uint32_t lane, Error *error) {
+    return cuda_ok(cudaStreamSynchronize(u->streams[lane]), "loading weights", error);
+}
+
 static bool upload_piece(void *context, size_t index, uint32_t thread, Error *error) {
     Uploader *u = context;
     const Piece *piece = &u->pieces[index];
-    const Matrix *matrix = piece->placement.matrix;
     uint32_t lane = thread * LANES_PER_THREAD + u->turns[thread]++ % LANES_PER_THREAD;
-    uint8_t *pinned = u->pinned + lane * u->piece_bytes, *staging = u->staging + lane * u->piece_bytes;
-    Gpu gpu = u->gpu;
-    gpu.stream = u->streams[lane];
-    if (!cuda_ok(cudaStreamSynchronize(gpu.stream), "loading weights", error) ||
-        !matrix_read(matrix, piece->rows.first, piece->rows.count, pinned, error))
-        return false;
+    return await_lane(u, lane, error) &&
+           matrix_read(piece->placement.matrix, piece->rows.first, piece->rows.count,
+                       u->pinned + lane * u->piece_bytes, error) &&
+           send_piece(u, piece, lane, error);
+}
 
-    uint64_t row_bytes = matrix_row_bytes(matrix);
-    uint8_t *to = piece->placement.packs ? staging : piece->placement.to + piece->rows.first * row_bytes;
-    gpu.failure =
-        cudaMemcpyAsync(to, pinned, piece->rows.count * row_bytes, cudaMemcpyHostToDevice, gpu.stream);
-    if (piece->placement.packs) {
-        Packed shape = packed_shape(matrix);
-        to = piece->placement.to + piece->rows.first / TILE_ROWS * (packed_bytes(&shape) / shape.tiles);
-        launch_pack(&gpu, &shape, staging, piece->rows.count, to, u->overflowed);
-    }
-    return cuda_ok(gpu.failure, "loading weights", error);
+static bool check_range(const Uploader *u, Error *error) {
+    if (!*u->overflowed) return true;
+    error_set(error, ERROR_UNSUPPORTED,
+              "the model has a weight above 65504, which the CUDA kernels cannot hold");
+    return fail_remedy(error, "Check the file for damage, or use --device cpu.");
 }
 
 bool uploader_flush(Uploader *u, Error *error) {
@@ -106,8 +136,19 @@ bool uploader_flush(Uploader *u, Error *error) {
         cudaError_t status = cudaStreamSynchronize(u->streams[lane]);
         ok = ok && cuda_ok(status, "loading weights", error);
     }
-    if (!ok || !*u->overflowed) return ok;
-    error_set(error, ERROR_UNSUPPORTED,
-              "the model has a weight above 65504, which the CUDA kernels cannot hold");
-    return fail_remedy(error, "Check the file for damage, or use --device cpu.");
+    return ok && check_range(u, error);
+}
+
+_Static_assert((int)PACK_ROWS % TILE_ROWS == 0, "a job is whole tiles");
+
+bool uploader_put(Uploader *u, Placement placement, const PackJob *job, Error *error) {
+    uint32_t lane = job->thread * LANES_PER_THREAD, most = piece_rows(u, job->matrix);
+    uint64_t row_bytes = matrix_row_bytes(job->matrix);
+    for (uint32_t done = 0; done < job->rows; done += most) {
+        Piece piece = {placement, {job->first_row + done, MIN(most, job->rows - done)}};
+        memcpy(u->pinned + lane * u->piece_bytes, job->bytes + done * row_bytes,
+               piece.rows.count * row_bytes);
+        if (!send_piece(u, &piece, lane, error) || !await_lane(u, lane, error)) return false;
+    }
+    return check_range(u, error);
 }

@@ -10,7 +10,8 @@ typedef struct Uploader {
     Gpu gpu;
     uint32_t threads;
     uint64_t piece_bytes;
-    uint8_t *pinned, *staging; /* a piece for each lane; the second is on the GPU */
+    uint8_t *pinned,
+        *staging; /* for each lane, a piece in RAM, and on the GPU a piece as read and as packed */
     cudaStream_t streams[MOST_UPLOAD_THREADS * LANES_PER_THREAD];
     uint32_t turns[MOST_UPLOAD_THREADS];
     uint32_t *overflowed; /* pinned, for the kernels to set */
@@ -18,7 +19,7 @@ typedef struct Uploader {
     size_t piece_count, piece_capacity;
 } Uploader;
 
-/* What it takes on the GPU, and again in pinned memory. */
+/* What it takes in pinned memory, and twice over on the GPU. */
 uint64_t uploader_bytes(const Program *program, uint32_t threads);
 /* Sized for the program's matrices. The caller closes it even after a failure. */
 bool uploader_open(Uploader *uploader, const Program *program, const Gpu *gpu, uint32_t threads,
@@ -28,3 +29,5 @@ void uploader_close(Uploader *uploader);
 bool uploader_add(Uploader *uploader, Placement placement, Error *error);
 /* Uploads everything queued, and waits for it. */
 bool uploader_flush(Uploader *uploader, Error *error);
+/* Uploads rows that are already read, and waits for them. Threads may do so at once. */
+bool uploader_put(Uploader *uploader, Placement placement, const PackJob *job, Error *error);

@@ -429,9 +429,10 @@ static Reference *allocate(const Program *program, const DeviceConfig *config, E
 static bool measure(const Program *program, const DeviceConfig *config, DeviceNeeds *needs, Error *error) {
     Reference *r = allocate(program, config, error);
     if (!r) return false;
-    *needs = (DeviceNeeds){program_sizes(program).dense_bytes,
-                           r->values.size + r->expert_outputs.size + r->arena.total,
-                           state_bytes(&r->device, STATE_PAGED), state_bytes(&r->device, STATE_RECURRENT)};
+    *needs = (DeviceNeeds){.weights = program_sizes(program).dense_bytes,
+                           .scratch = r->values.size + r->expert_outputs.size + r->arena.total,
+                           .page = state_bytes(&r->device, STATE_PAGED),
+                           .slot = state_bytes(&r->device, STATE_RECURRENT)};
     close_device(&r->device);
     return true;
 }
@@ -463,7 +464,6 @@ const DeviceApi *reference_device(void) {
     static const DeviceApi api = {
         .abi = DEVICE_ABI,
         .name = "reference",
-        .kv_value_bytes = sizeof(float),
         .probe = probe,
         .variants = variants,
         .measure = measure,

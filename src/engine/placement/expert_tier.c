@@ -223,16 +223,21 @@ static bool has_empty_frame(const ExpertTier *t, uint32_t bank) {
 
 bool expert_tier_warm(ExpertTier *t, Error *error) {
     const Popularity *popularity = t->setup.popularity;
-    uint32_t count, *ids = popularity_ranking(popularity, &count);
-    bool ok = ids || fail_memory(error);
-    for (uint32_t i = 0; ok && i < count; i++) {
-        uint32_t bank = ids[i] / popularity->stride;
-        if (ids[i] % popularity->stride >= t->shapes[bank].experts || !has_empty_frame(t, bank)) continue;
-        while (ok && !start_fetch(t, ids[i], ROLE_WANTED)) ok = expert_tier_supply(t, error);
+    uint32_t stride = popularity->stride, count = popularity->banks * stride;
+    Ranked *ranking = mem_alloc(count, sizeof *ranking);
+    if (!ranking) return fail_memory(error);
+    for (uint32_t id = 0; id < count; id++) ranking[id] = (Ranked){popularity_chance(popularity, id), id};
+    ranked_sort(ranking, count);
+    bool ok = true;
+    for (const Ranked *r = ranking; ok && r < ranking + count && r->chance > 0; r++) {
+        if (r->id % stride >= t->shapes[r->id / stride].experts || frames_find(&t->frames, r->id) ||
+            is_above(t, r->id) || !has_empty_frame(t, r->id / stride))
+            continue;
+        while (ok && !start_fetch(t, r->id, ROLE_WANTED)) ok = expert_tier_supply(t, error);
     }
     for (Fetch *fetch; ok && (fetch = next_over(t, true)); release_all(t)) ok = take_fetch(t, fetch, error);
     expert_tier_settle(t);
-    mem_free(ids);
+    mem_free(ranking);
     return ok;
 }
 

@@ -3,7 +3,7 @@
 #include "base/size.h"
 #include "base/system.h"
 #include "device/loader.h"
-#include "engine/placement/expert_tier.h"
+#include "engine/placement/gpu_tier.h"
 #include "engine/placement/layer_stream.h"
 #include "engine/placement/survey.h"
 #include "tier/trial.h"
@@ -18,7 +18,8 @@ struct Pager {
     Arena arena;
     Readers *readers;
     LayerStream *layers;
-    ExpertTier *experts;
+    ExpertTier *experts; /* NULL unless some are on disk */
+    GpuTier *gpu;
     Popularity popularity;
     uint32_t *uses;
     const char *state_path; /* set once there is something to save */
@@ -79,17 +80,49 @@ static bool load_state(Pager *p) {
     return false;
 }
 
+/* The pool in RAM starts at `offset`. */
+static bool open_tiers(Pager *p, uint64_t offset, Error *error) {
+    const Plan *plan = p->plan;
+    const Program *program = p->program;
+    if (route_on_gpu(plan->route)) {
+        if (!(p->gpu = ARENA_NEW(&p->arena, GpuTier, 1))) return fail_memory(error);
+        if (!gpu_tier_open(p->gpu, program, p->device, &p->popularity, plan->host_banks, offset, &p->arena,
+                           error))
+            return false;
+        if (!plan->bytes[TIER_DISK][PART_EXPERTS])
+            return gpu_tier_fill_ram(p->gpu, program, offset, &p->arena, error);
+    }
+    if (!p->readers && !open_readers(p, error)) return false;
+    ExpertTierSetup setup = {program,
+                             p->device,
+                             p->readers,
+                             &p->popularity,
+                             offset,
+                             plan->bytes[TIER_RAM][PART_EXPERTS],
+                             p->gpu ? &p->gpu->frames : NULL};
+    p->experts = expert_tier_open(setup, &p->arena, error);
+    if (p->gpu) p->gpu->below = p->experts;
+    return p->experts;
+}
+
+/* What the GPU takes from RAM leaves room there for more. */
+static bool warm_tiers(Pager *p, Error *error) {
+    if (p->experts && !expert_tier_warm(p->experts, error)) return false;
+    if (!p->gpu) return true;
+    gpu_tier_note_all(p->gpu);
+    return gpu_tier_promote(p->gpu, error) && p->device->api->finish(p->device, error) &&
+           (!p->experts || expert_tier_warm(p->experts, error));
+}
+
 static bool open_experts(Pager *p, uint64_t offset, Error *error) {
     const Program *program = p->program;
     const char *path = p->plan->expert_state;
     uint32_t stride = widest_bank(program);
     if (!(p->uses = ARENA_NEW(&p->arena, uint32_t, stride))) return fail_memory(error);
-    if (!popularity_open(&p->popularity, program->bank_count, stride, &p->arena, error)) return false;
-    ExpertTierSetup setup = {program,        p->device, p->readers,
-                             &p->popularity, offset,    p->plan->bytes[TIER_RAM][PART_EXPERTS]};
-    if (!(p->experts = expert_tier_open(setup, &p->arena, error))) return false;
-    if (load_state(p) && !expert_tier_warm(p->experts, error)) return false;
-    p->loading_bytes = readers_counts(p->readers).bytes;
+    if (!popularity_open(&p->popularity, program->bank_count, stride, &p->arena, error) ||
+        !open_tiers(p, offset, error) || (load_state(p) && !warm_tiers(p, error)))
+        return false;
+    if (p->readers) p->loading_bytes = readers_counts(p->readers).bytes;
     for (const Op *op = program->ops; op < program->ops + program->op_count; op++)
         if (op->kind == OP_EXPERTS) p->lookahead.round_work += TRIAL_TOKENS * value_width(program, op->in[1]);
     return !path || !path[0] || (p->state_path = arena_copy(&p->arena, path, strlen(path))) ||
@@ -98,15 +131,21 @@ static bool open_experts(Pager *p, uint64_t offset, Error *error) {
 
 static bool place_weights(Pager *p, Error *error) {
     const Plan *plan = p->plan;
+    const DeviceApi *api = plan->api;
     if (plan->route == ROUTE_GPU_RESIDENT || plan->route == ROUTE_CPU_RESIDENT)
         return device_place_all_experts(p->device, p->program, error);
-    uint64_t frames = LAYER_FRAMES * plan->layer_frame_bytes;
-    if (!plan->api->reserve_experts(p->device, frames + plan->bytes[TIER_RAM][PART_EXPERTS], error) ||
-        !open_readers(p, error))
+    bool gpu = route_on_gpu(plan->route);
+    /* The pool in RAM comes after the GPU's, or after the CPU's frames for layers. */
+    uint64_t ram = plan->bytes[TIER_RAM][PART_EXPERTS];
+    uint64_t first = gpu ? plan->bytes[TIER_VRAM][PART_EXPERTS] : LAYER_FRAMES * plan->layer_frame_bytes;
+    if (!api->reserve_experts(p->device, gpu ? first : first + ram, error) ||
+        (gpu && !api->extend_pool(p->device, ram, error)))
         return false;
-    if (frames && !(p->layers = layer_stream_open(p->program, plan, p->device, p->readers, &p->arena, error)))
+    if (!gpu && first &&
+        !(open_readers(p, error) &&
+          (p->layers = layer_stream_open(p->program, plan, p->device, p->readers, &p->arena, error))))
         return false;
-    return p->program->bank_count == 0 || open_experts(p, frames, error);
+    return p->program->bank_count == 0 || open_experts(p, first, error);
 }
 
 Pager *pager_open(Model *model, const Plan *plan, Error *error) {
@@ -122,23 +161,26 @@ Pager *pager_open(Model *model, const Plan *plan, Error *error) {
 
 static void log_totals(const Pager *p) {
     PagerCounts c = pager_counts(p);
-    ReadCounts reads = readers_counts(p->readers);
     uint64_t picked = c.expert_hits + c.expert_misses;
     Buffer line = {0};
     if (picked)
-        buffer_printf(&line, "%.1f%% of expert reads hit; ", 100.0 * (double)c.expert_hits / (double)picked);
-    buffer_printf(&line, "%.1f MB read a token, %s, at %.2f GB/s",
-                  (double)c.disk_bytes / 1e6 / (double)p->rows, reads.direct ? "direct" : "buffered",
-                  (double)reads.bytes / 1e9 / MAX(reads.seconds, 1e-9));
-    if (picked) buffer_printf(&line, "; look-ahead %s", trial_verdict(&p->lookahead) ? "on" : "off");
-    log_line(&p->plan->config.log, LOG_INFO, "%s", buffer_str(&line).data);
+        buffer_printf(&line, "; %.1f%% of expert reads hit", 100.0 * (double)c.expert_hits / (double)picked);
+    if (p->readers) {
+        ReadCounts reads = readers_counts(p->readers);
+        buffer_printf(&line, "; %.1f MB read a token, %s, at %.2f GB/s",
+                      (double)c.disk_bytes / 1e6 / (double)p->rows, reads.direct ? "direct" : "buffered",
+                      (double)reads.bytes / 1e9 / MAX(reads.seconds, 1e-9));
+    }
+    if (picked && !p->gpu)
+        buffer_printf(&line, "; look-ahead %s", trial_verdict(&p->lookahead) ? "on" : "off");
+    if (line.size && !line.failed) log_line(&p->plan->config.log, LOG_INFO, "%s", line.data + 2);
     buffer_free(&line);
 }
 
 void pager_close(Pager *p) {
     if (!p) return;
     Error error;
-    if (p->readers && p->rows) log_totals(p);
+    if (p->rows) log_totals(p);
     if (p->state_path && p->rows &&
         !popularity_save(&p->popularity, model_mark(p->program), p->state_path, &error))
         log_line(&p->plan->config.log, LOG_WARNING, "the expert state is not saved: %s", error.message);
@@ -154,13 +196,13 @@ Device *pager_device(const Pager *p) {
 }
 
 bool pager_begin(Pager *p, const Step *step, Error *error) {
-    if (p->experts) {
-        expert_tier_settle(p->experts);
-        p->device->api->watch(p->device, p->lookahead.on ? WATCH_GUESSES : WATCH_PICKS);
-    }
+    Watch watch = !p->experts ? WATCH_AFTERWARDS : p->lookahead.on ? WATCH_GUESSES : WATCH_PICKS;
+    if (p->experts) expert_tier_settle(p->experts);
+    if (p->gpu && !gpu_tier_promote(p->gpu, error)) return false;
+    if (p->experts || p->gpu) p->device->api->watch(p->device, watch);
     p->layer = 0;
     p->rows += step->rows;
-    p->timed = p->experts && step->rows == step->sequence_count;
+    p->timed = p->experts && !p->gpu && step->rows == step->sequence_count;
     p->started = system_seconds();
     p->before = p->counts;
     return p->device->api->begin(p->device, step, error);
@@ -171,7 +213,8 @@ static void take_routing(Pager *p, uint32_t bank) {
     memset(p->uses, 0, p->popularity.stride * sizeof *p->uses);
     p->device->api->routing(p->device, bank, &routing);
     popularity_observe(&p->popularity, bank, p->uses, routing.rows);
-    uint32_t picked = 0, misses = expert_tier_request(p->experts, bank, &routing);
+    uint32_t picked = 0, misses = p->experts ? expert_tier_request(p->experts, bank, &routing) : 0;
+    if (p->gpu) misses = gpu_tier_note(p->gpu, bank, p->uses);
     for (uint32_t i = 0; i < p->popularity.stride; i++) picked += p->uses[i] > 0;
     p->counts.expert_hits += picked - misses;
     p->counts.expert_misses += misses;
@@ -201,6 +244,8 @@ bool pager_run(Pager *p, uint32_t end_layer, Error *error) {
 
 bool pager_finish(Pager *p, Error *error) {
     if (!p->device->api->finish(p->device, error)) return false;
+    for (uint32_t bank = 0; p->gpu && !p->experts && bank < p->program->bank_count; bank++)
+        take_routing(p, bank);
     double hits = (double)(p->counts.expert_hits - p->before.expert_hits);
     double misses = (double)(p->counts.expert_misses - p->before.expert_misses);
     if (p->timed)
@@ -210,10 +255,6 @@ bool pager_finish(Pager *p, Error *error) {
 
 PagerCounts pager_counts(const Pager *p) {
     PagerCounts counts = p->counts;
-    if (p->readers) {
-        ReadCounts reads = readers_counts(p->readers);
-        counts.disk_bytes = reads.bytes - p->loading_bytes;
-        counts.disk_seconds = reads.seconds;
-    }
+    if (p->readers) counts.disk_bytes = readers_counts(p->readers).bytes - p->loading_bytes;
     return counts;
 }

@@ -22,7 +22,6 @@ bool pager_finish(Pager *pager, Error *error);
 typedef struct PagerCounts {
     uint64_t expert_hits, expert_misses; /* in the fastest tier */
     uint64_t disk_bytes;
-    double disk_seconds; /* during which any read was under way */
 } PagerCounts;
 
 PagerCounts pager_counts(const Pager *pager);

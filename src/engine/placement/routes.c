@@ -11,8 +11,6 @@ enum {
     LEAST_SNAPSHOTS = 2,
     CPU_CHUNK = 512,
     GPU_CHUNK = 4096,
-    FEWEST_READERS = 4,
-    MOST_READERS = 12,
     /* Where weights are paged, memory is speed. These parts of the budget are all that the defaults take. */
     CONTEXT_SHARE = 8,
     SCRATCH_SHARE = 4,
@@ -82,6 +80,7 @@ static void configure(const Layout *l, Limits limits) {
         .variant = o->kernels,
         .no_graph = o->no_cuda_graph,
         .log = {o->log, o->user},
+        .spills = l->home == TIER_VRAM && !is_resident(plan->route),
         .readers = is_resident(plan->route) ? 0 : MIN(MAX(threads, FEWEST_READERS), MOST_READERS),
     };
 }
@@ -116,7 +115,7 @@ static void place_fixed(const Layout *l) {
     uint64_t host_context = l->options->host_context;
     memset(plan->bytes, 0, sizeof plan->bytes);
     plan->bytes[l->home][PART_CONTEXT] = needs->page * c->pages + needs->slot * c->slots;
-    plan->bytes[l->home][PART_SCRATCH] = needs->scratch;
+    plan->bytes[l->home][PART_SCRATCH] = needs->scratch + (c->spills ? needs->staging : 0);
     plan->bytes[l->home][PART_PROCESS] = l->venue->info.own_bytes;
     plan->bytes[TIER_RAM][PART_SCRATCH] += needs->host + c->readers * reader_buffer_bytes(l->program);
     plan->bytes[TIER_RAM][PART_PROCESS] = process_bytes(l);
@@ -135,13 +134,11 @@ static void place_weights(const Layout *l, uint32_t streamed_layers) {
         plan->streamed_bytes += bytes;
         plan->layer_frame_bytes = MAX(plan->layer_frame_bytes, bytes);
     }
-    uint64_t weights = l->venue->needs.weights - MIN(plan->streamed_bytes, l->venue->needs.weights);
-    plan->bytes[l->home][PART_WEIGHTS] = weights + (gpu ? 1 : LAYER_FRAMES) * plan->layer_frame_bytes;
-    plan->bytes[TIER_DISK][PART_WEIGHTS] = program_sizes(l->program).table_bytes;
-    if (gpu)
-        plan->bytes[TIER_RAM][PART_WEIGHTS] = plan->streamed_bytes;
-    else
-        plan->bytes[TIER_DISK][PART_WEIGHTS] += plan->streamed_bytes;
+    const DeviceNeeds *needs = &l->venue->needs;
+    uint64_t away = MIN(plan->streamed_bytes + (plan->config.spills ? needs->tables : 0), needs->weights);
+    plan->bytes[l->home][PART_WEIGHTS] =
+        needs->weights - away + (gpu ? 1 : LAYER_FRAMES) * plan->layer_frame_bytes;
+    plan->bytes[l->home + 1][PART_WEIGHTS] = away + (gpu ? 0 : program_sizes(l->program).table_bytes);
 }
 
 /* The most RAM that the options allow for experts. */
@@ -159,13 +156,15 @@ static void place_paged(const Layout *l) {
     uint64_t *ram = &plan->bytes[TIER_RAM][PART_EXPERTS], *vram = &plan->bytes[TIER_VRAM][PART_EXPERTS];
     *ram = l->options->expert_ram ? expert_ram_limit(l) : l->fewest;
     place_weights(l, 0);
-    for (uint32_t count = LAYER_FRAMES + 1;
+    for (uint32_t count = l->home == TIER_VRAM ? 2 : LAYER_FRAMES + 1;
          is_streamed(plan->route) && count < l->program->layers && overflows(l, l->home); count++)
         place_weights(l, count);
     *ram += MIN(spare(l, TIER_RAM), expert_ram_limit(l) - *ram);
     if (l->home == TIER_VRAM && spare(l, TIER_VRAM) >= l->gpu_fewest)
         *vram = MIN(spare(l, TIER_VRAM), l->gpu_experts);
-    plan->bytes[TIER_DISK][PART_EXPERTS] = l->experts - MIN(*ram + *vram, l->experts);
+    /* What leaves the GPU goes back to disk unless RAM holds everything, so then some are always there. */
+    uint64_t left = l->experts - *ram;
+    plan->bytes[TIER_DISK][PART_EXPERTS] = MAX(left - MIN(*vram, left), MIN(left, l->fewest));
 }
 
 static bool lay_out(const Layout *l, Limits limits, Error *error) {
@@ -228,7 +227,8 @@ static void finish(const Layout *l) {
     const weir_model_options *o = l->options;
     Plan *plan = l->plan;
     uint64_t *cache = &plan->bytes[TIER_RAM][PART_PREFIX_CACHE];
-    if (!o->host_context) *cache = MIN(spare(l, TIER_RAM) / (o->ram ? 1 : 4), MOST_HOST_CONTEXT);
+    if (!o->host_context && !plan->streamed_bytes)
+        *cache = MIN(spare(l, TIER_RAM) / (o->ram ? 1 : 4), MOST_HOST_CONTEXT);
     plan->host_context = *cache;
     plan->ram_bytes = tier_bytes(plan, TIER_RAM);
     plan->vram_bytes = tier_bytes(plan, TIER_VRAM);
@@ -275,8 +275,6 @@ static bool refuse_outright(const Layout *l, Verdict *verdict) {
         verdict->why = l->venue->why;
         return true;
     }
-    if (!is_resident(route) && !l->plan->api->pack)
-        return refuse(verdict, REFUSAL_UNSUPPORTED, "this device cannot page", "Use --device cpu.");
     if (route == ROUTE_GPU_RESIDENT && l->plan->host_banks)
         return refuse(verdict, REFUSAL_EXCLUDED, "some experts are to stay off the GPU",
                       "Leave out --cpu-moe and --n-cpu-moe.");

@@ -50,7 +50,7 @@ static uint64_t build_program(const Program *model, Program *program, Error *err
 static double time_steps(Device *device, const Program *program, Error *error) {
     const DeviceApi *api = device->api;
     StepSequence sequence = {.rows = 1, .pages = &(uint32_t){0}};
-    Step step = {1, 1, &(int32_t){0}, .positions = &(Position){{0}}, &sequence, 1};
+    Step step = {1, 1, &(int32_t){0}, .positions = &(Position){{0}}, &sequence, 1, &(uint32_t){0}, 1};
     double best = 0, end = system_seconds() + TRIAL_SECONDS;
     for (int i = 0; i < MOST_STEPS && (i < 2 || system_seconds() < end); i++) {
         double start = system_seconds();
