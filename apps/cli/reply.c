@@ -105,6 +105,9 @@ static void summarise(const Call *call, const weir_model *model, const Answer *a
     if (!is_on(call, OPTION_JSON)) {
         log_line(&console, LOG_INFO, "read %u tokens at %.0f a second, wrote %u at %.1f", read, prefill,
                  last->generated_tokens, decode);
+        if (last->drafted_tokens)
+            log_line(&console, LOG_INFO, "accepted %u of %u drafted tokens", last->accepted_tokens,
+                     last->drafted_tokens);
         return;
     }
     Buffer out = {0};
@@ -119,8 +122,8 @@ static void summarise(const Call *call, const weir_model *model, const Answer *a
     report_count(&out, "cached_tokens", last->cached_tokens);
     report_count(&out, "generated_tokens", last->generated_tokens);
     report_count(&out, "reasoning_tokens", last->reasoning_tokens);
-    report_count(&out, "drafted_tokens", 0); /* Weir decodes one token a step */
-    report_count(&out, "accepted_tokens", 0);
+    report_count(&out, "drafted_tokens", last->drafted_tokens);
+    report_count(&out, "accepted_tokens", last->accepted_tokens);
     report_number(&out, "prefill_tok_s", prefill);
     report_number(&out, "decode_tok_s", decode);
     report_tokens(&out, "tokens", last->tokens, last->generated_tokens);
