@@ -8,7 +8,13 @@
 #define MARGIN 1.1
 
 DraftRecord draft_record_start(void) {
-    return (DraftRecord){.right = {1.2, 2.4, 3.2, 3.7}, .tried = {4, 4, 4, 4}, .row_cost = USUAL_ROW_COST};
+    DraftRecord record = {.right = {1.2, 2.4, 3.2, 3.7}, .tried = {4, 4, 4, 4}};
+    for (int size = 0; size < DRAFT_SIZES; size++) record.row_cost[size] = USUAL_ROW_COST;
+    return record;
+}
+
+static int size_of(uint32_t rows) {
+    return (rows > 2) + (rows > 4) + (rows > 8);
 }
 
 void draft_note_outcome(DraftRecord *r, uint32_t grade, uint32_t accepted, uint32_t drafted) {
@@ -17,13 +23,17 @@ void draft_note_outcome(DraftRecord *r, uint32_t grade, uint32_t accepted, uint3
 }
 
 void draft_note_step(DraftRecord *r, uint32_t rows, double seconds) {
+    /* A slow moment must not rule out a size for good, as then nothing would measure it again. */
+    for (int size = 0; size < DRAFT_SIZES; size++)
+        r->row_cost[size] -= 0.001 * fmax(r->row_cost[size] - USUAL_ROW_COST, 0);
     if (rows == 1) {
         r->plain_seconds += (seconds - r->plain_seconds) * (r->plain_seconds > 0 ? 0.2 : 1);
-        /* A slow moment must not end drafting for good, as then nothing would measure it again. */
-        r->row_cost -= 0.002 * fmax(r->row_cost - USUAL_ROW_COST, 0);
     } else if (r->plain_seconds > 0) {
-        double cost = (seconds / r->plain_seconds - 1) / (rows - 1);
-        r->row_cost += 0.2 * (fmin(fmax(cost, 0), 1) - r->row_cost);
+        double cost = (seconds / r->plain_seconds - 1) / (rows - 1), *known = &r->row_cost[size_of(rows)];
+        *known += 0.5 * (fmin(fmax(cost, 0), 1.2) - *known);
+        /* A row is no dearer in more company. */
+        for (double *larger = known + 1; larger < r->row_cost + DRAFT_SIZES; larger++)
+            *larger = fmin(*larger, *known);
     }
 }
 
@@ -36,7 +46,7 @@ uint32_t draft_best_length(const DraftRecord *r, uint32_t grade, uint32_t most, 
         redone += whole * (1 - chance) * length;
         whole *= chance;
         tokens += whole;
-        double rate = tokens / (1 + r->row_cost * (length + (redo ? redone : 0)));
+        double rate = tokens / (1 + r->row_cost[size_of(1 + length)] * (length + (redo ? redone : 0)));
         if (rate <= best_rate) continue;
         best_rate = rate;
         best = length;

@@ -6,11 +6,13 @@
 
 /* A drafter grades each draft by how sure it is, from 0 up. */
 enum { DRAFT_GRADES = 4 };
+/* Kernels change with the number of rows, so costs are kept apart for 2, up to 4, up to 8, and more. */
+enum { DRAFT_SIZES = 4 };
 
 typedef struct DraftRecord {
     double right[DRAFT_GRADES], tried[DRAFT_GRADES]; /* tokens, fading */
     double plain_seconds;                            /* of a step of one row; 0 until one has run */
-    double row_cost;                                 /* of each further row, as a share of that */
+    double row_cost[DRAFT_SIZES];                    /* of each further row, as a share of that */
 } DraftRecord;
 
 DraftRecord draft_record_start(void);
