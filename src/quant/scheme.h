@@ -8,8 +8,13 @@
 #include "quant/format.h"
 #include "quant/grids.h"
 
-/* For functions of a constant Scheme, which leave only the code that it needs. */
+/* For functions of a constant Scheme, which leave only the code that it needs. With a sanitizer's checks in
+ * it, a copy for each format would take minutes to compile, so there they share one. */
+#ifdef __SANITIZE_ADDRESS__
+#define SCHEME_INLINE static inline
+#else
 #define SCHEME_INLINE static inline __attribute__((always_inline))
+#endif
 
 enum { MAX_BLOCK_WEIGHTS = 256, MAX_SPANS_IN_BLOCK = 16, TABLE_LEVELS = 16 };
 

@@ -182,14 +182,22 @@ static inline void split_q1_0(const BlockQ1_0 *block, SplitBlock *restrict out) 
     split_bits(block->q, 128, out->codes);
 }
 
+/* As split_run does for pairs of bits, but faster. */
+SCHEME_INLINE void split_pairs(const uint8_t *restrict run, size_t count, uint8_t *restrict out) {
+    for (size_t i = 0; i < count / 4; i++) {
+        uint32_t nibbles = run[i] | (uint32_t)run[i] << 12, word = (nibbles | nibbles << 6) & 0x03030303;
+        memcpy(out + 4 * i, &word, sizeof word);
+    }
+}
+
 static inline void split_q2_0(const BlockQ2_0 *block, SplitBlock *restrict out) {
     out->d = block->d;
-    split_run(block->q, 2, 64, out->codes);
+    split_pairs(block->q, 64, out->codes);
 }
 
 static inline void split_pq2_0(const BlockPQ2_0 *block, SplitBlock *restrict out) {
     out->d = block->d;
-    split_run(block->q, 2, 128, out->codes);
+    split_pairs(block->q, 128, out->codes);
 }
 
 static inline void split_tq2_0(const BlockTQ2_0 *block, SplitBlock *restrict out) {

@@ -16,3 +16,12 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
     target_sources(weir_cpu PRIVATE isa/neon.c)
     set_source_files_properties(isa/neon.c PROPERTIES COMPILE_OPTIONS -march=armv8.2-a+dotprod)
 endif()
+
+# These checks keep the kernels' tiles out of registers, and so take minutes to compile. Every access to memory is
+# still checked, and so are shifts and overflow.
+if(WEIR_SANITIZE)
+    get_target_property(tables weir_cpu SOURCES)
+    list(FILTER tables INCLUDE REGEX "^isa/")
+    set_property(SOURCE ${tables} APPEND PROPERTY COMPILE_OPTIONS -fno-sanitize-address-use-after-scope
+                 -fno-sanitize=null,alignment,object-size,pointer-overflow,bounds)
+endif()

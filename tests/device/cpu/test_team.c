@@ -1,3 +1,4 @@
+#include <sched.h>
 #include <stdatomic.h>
 #include <time.h>
 
@@ -63,11 +64,41 @@ static void test_the_caller_keeps_its_subnormals(void) {
     team_close(team);
 }
 
+typedef struct Crowd {
+    cpu_set_t allowed, one;
+    atomic_bool pinned;
+} Crowd;
+
+/* Leaves each thread on the same core, and free to move. */
+static void crowd_together(void *context, uint32_t begin, uint32_t end, uint32_t worker) {
+    (void)begin, (void)end, (void)worker;
+    Crowd *crowd = context;
+    cpu_set_t own;
+    if (sched_getaffinity(0, sizeof own, &own) != 0 || !CPU_EQUAL(&own, &crowd->allowed))
+        crowd->pinned = true;
+    sched_setaffinity(0, sizeof crowd->one, &crowd->one);
+    nap(500);
+    sched_setaffinity(0, sizeof crowd->allowed, &crowd->allowed);
+}
+
+static void test_stepping_aside_pins_no_thread(void) {
+    Crowd crowd = {0};
+    REQUIRE(sched_getaffinity(0, sizeof crowd.allowed, &crowd.allowed) == 0);
+    CPU_SET(sched_getcpu(), &crowd.one);
+    Error error;
+    Team *team = team_open(2, &error);
+    REQUIRE_OK(team, error);
+    for (int loop = 0; loop < 100; loop++) team_run(team, 2, 1, crowd_together, &crowd);
+    CHECK(!crowd.pinned);
+    team_close(team);
+}
+
 int main(void) {
     test_every_item_runs_once(1);
     test_every_item_runs_once(2);
     test_every_item_runs_once(MOST_THREADS);
     test_an_idle_team_sleeps();
+    test_stepping_aside_pins_no_thread();
     test_the_caller_keeps_its_subnormals();
     return check_result();
 }

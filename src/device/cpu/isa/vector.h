@@ -11,6 +11,12 @@
 #else
 #define UNROLL _Pragma("GCC unroll 16")
 #endif
+/* For a loop whose bounds come from a Scheme, which is not constant where SCHEME_INLINE does not inline. */
+#ifdef __SANITIZE_ADDRESS__
+#define SCHEME_UNROLL
+#else
+#define SCHEME_UNROLL UNROLL
+#endif
 #define ROLLED _Pragma("GCC unroll 1")
 
 /* Keeps 127 over a group's largest magnitude finite. Smaller activations round towards zero. */

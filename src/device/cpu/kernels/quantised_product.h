@@ -5,7 +5,7 @@
 #include "device/cpu/kernels/quantised_tile.h"
 #include "device/cpu/kernels/unpack.h"
 
-INLINE Summing summing_of(const Scheme *scheme) {
+SCHEME_INLINE Summing summing_of(const Scheme *scheme) {
     bool whole = group_spans(scheme) == 1;
     if (!DOT_IS_NARROW && whole) return SUM_WHOLE;
     if (scheme->centre == CODE_CENTRE) return SUM_CENTRED_HALVES;
@@ -15,24 +15,24 @@ INLINE Summing summing_of(const Scheme *scheme) {
 }
 
 /* Levels that do not fit a signed byte are all around BYTE_CENTRE, so flipping the top bit takes it off. */
-INLINE bool is_flipped(const Scheme *scheme) {
+SCHEME_INLINE bool is_flipped(const Scheme *scheme) {
     return DOT_IS_SIGNED && scheme->top_level > 127;
 }
 
 /* The part of each byte's level that goes into one plane. */
-INLINE Words plane_of(const Scheme *scheme, Words levels, size_t plane) {
+SCHEME_INLINE Words plane_of(const Scheme *scheme, Words levels, size_t plane) {
     if (summing_of(scheme) == SUM_NIBBLES) return byte_field(levels, 4 * (int)plane, 15);
     return is_flipped(scheme) ? levels ^ 0x80808080 : levels;
 }
 
-INLINE Ints levels_of(const Scheme *scheme, Words codes, size_t plane) {
+SCHEME_INLINE Ints levels_of(const Scheme *scheme, Words codes, size_t plane) {
     if (!scheme->levels) return (Ints)plane_of(scheme, codes, plane);
     return vi_look_up((Ints)plane_of(scheme, (Words)vi_load_table(scheme->levels), plane), (Ints)codes);
 }
 
-INLINE void set_spans(const Scheme *scheme, const Group *group, Spans *out) {
+SCHEME_INLINE void set_spans(const Scheme *scheme, const Group *group, Spans *out) {
     size_t parts = part_count(summing_of(scheme));
-    UNROLL for (size_t part = 0; part < parts; part++) {
+    SCHEME_UNROLL for (size_t part = 0; part < parts; part++) {
         out->scale[part] = group->scale[part % group_spans(scheme)];
         if (centre_of(summing_of(scheme))) continue;
         out->offset[part] = is_flipped(scheme) ? vf_set(0) : group->offset[part % group_spans(scheme)];
@@ -40,15 +40,16 @@ INLINE void set_spans(const Scheme *scheme, const Group *group, Spans *out) {
 }
 
 /* What add_tile adds, for one panel and one row. The levels never leave the registers. */
-INLINE Floats add_lone_group(const Scheme *scheme, const Group *group, const QuantGroup *x, Floats sum) {
+SCHEME_INLINE Floats add_lone_group(const Scheme *scheme, const Group *group, const QuantGroup *x,
+                                    Floats sum) {
     Summing summing = summing_of(scheme);
     size_t planes = plane_count(summing);
     Spans spans;
     set_spans(scheme, group, &spans);
-    Ints dots[2], total;
-    Floats term;
-    UNROLL for (size_t i = 0; i < GROUP_WORDS; i++) {
-        UNROLL for (size_t plane = 0; plane < planes; plane++) {
+    Ints dots[2] = {0}, total = {0};
+    Floats term = {0};
+    SCHEME_UNROLL for (size_t i = 0; i < GROUP_WORDS; i++) {
+        SCHEME_UNROLL for (size_t plane = 0; plane < planes; plane++) {
             dots[plane] = add_word(summing, &dots[plane], levels_of(scheme, group->codes[i], plane), x, i);
             if ((i + 1) % run_words(summing) == 0) total = add_run(summing, &total, dots[plane], plane, i);
         }
@@ -66,12 +67,12 @@ typedef struct Blocks {
 } Blocks;
 
 /* Returns whether the row has an outlier in these blocks. */
-INLINE bool add_lone_row(const Scheme *scheme, const Blocks *blocks, const QuantGroup *x,
-                         Floats *restrict sums) {
+SCHEME_INLINE bool add_lone_row(const Scheme *scheme, const Blocks *blocks, const QuantGroup *x,
+                                Floats *restrict sums) {
     int32_t places = NO_OUTLIER;
     size_t groups = block_groups(scheme);
     ROLLED for (size_t i = 0; i < groups; i++) {
-        UNROLL for (size_t p = 0; p < STRIP_PANELS; p++) {
+        SCHEME_UNROLL for (size_t p = 0; p < STRIP_PANELS; p++) {
             Group group;
             read_group(scheme, blocks->strip->weights[p] + blocks->at, &blocks->heads[p], i, &group);
             sums[p] = add_lone_group(scheme, &group, &x[i], sums[p]);
@@ -81,12 +82,13 @@ INLINE bool add_lone_row(const Scheme *scheme, const Blocks *blocks, const Quant
     return places != NO_OUTLIER;
 }
 
-INLINE void unpack_groups(const Scheme *scheme, const Blocks *blocks, size_t index, Unpacked *restrict out) {
+SCHEME_INLINE void unpack_groups(const Scheme *scheme, const Blocks *blocks, size_t index,
+                                 Unpacked *restrict out) {
     size_t planes = plane_count(summing_of(scheme));
     ROLLED for (size_t p = 0; p < STRIP_PANELS; p++) {
         Group group;
         read_group(scheme, blocks->strip->weights[p] + blocks->at, &blocks->heads[p], index, &group);
-        UNROLL for (size_t i = 0; i < GROUP_WORDS * planes; i++) {
+        SCHEME_UNROLL for (size_t i = 0; i < GROUP_WORDS * planes; i++) {
             out[p].levels[i % planes][i / planes] = levels_of(scheme, group.codes[i / planes], i % planes);
         }
         set_spans(scheme, &group, &out[p].spans);
@@ -105,7 +107,8 @@ INLINE uint64_t rows_with_outliers(const QuantGroup *x, size_t rows) {
     return found;
 }
 
-INLINE void add_strip(const Scheme *scheme, const Product *product, const Strip *strip, StripSums *sums) {
+SCHEME_INLINE void add_strip(const Scheme *scheme, const Product *product, const Strip *strip,
+                             StripSums *sums) {
     size_t rows = product->rows, groups = block_groups(scheme);
     const QuantGroup *x = product->groups, *end = x + product->inputs / GROUP_WEIGHTS * rows;
     Blocks blocks;

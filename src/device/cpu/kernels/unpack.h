@@ -35,14 +35,14 @@ INLINE Words lane_field(Words x, uint32_t first, uint32_t bits) {
     return x >> first & ((1u << bits) - 1);
 }
 
-INLINE Words stream_word(const Scheme *scheme, const uint8_t *stream, size_t index) {
+SCHEME_INLINE Words stream_word(const Scheme *scheme, const uint8_t *stream, size_t index) {
     size_t left = stream_bytes(scheme) - 4 * index;
     stream += index * VECTOR_BYTES;
     return (Words)(left == 1 ? vi_load_u8(stream) : left == 2 ? vi_load_u16(stream) : vi_load(stream));
 }
 
 /* Field `index` of a stream whose fields all have `bits` bits. */
-INLINE Words stream_field(const Scheme *scheme, const uint8_t *stream, uint32_t index, uint32_t bits) {
+SCHEME_INLINE Words stream_field(const Scheme *scheme, const uint8_t *stream, uint32_t index, uint32_t bits) {
     uint32_t word = index * bits / 32, first = index * bits % 32;
     Words field = stream_word(scheme, stream, word) >> first;
     if (first + bits > 32) field |= stream_word(scheme, stream, word + 1) << (32 - first);
@@ -53,7 +53,7 @@ INLINE Floats lane_floats(Words x) {
     return vf_from_ints((Ints)x);
 }
 
-INLINE Floats scale_from_field(const Scheme *scheme, Floats d, Words field) {
+SCHEME_INLINE Floats scale_from_field(const Scheme *scheme, Floats d, Words field) {
     Floats base = vf_set(scheme->scale_base);
     if (scheme->scaling == SCALING_E8M0) return vf_mul(vf_from_bits((Ints)(field << 23)), base);
     if (scheme->scaling == SCALING_E4M3) {
@@ -65,7 +65,7 @@ INLINE Floats scale_from_field(const Scheme *scheme, Floats d, Words field) {
     return vf_fma(lane_floats(field), vf_mul(d, vf_set(scheme->scale_step)), vf_mul(d, base));
 }
 
-INLINE void read_scales(const Scheme *scheme, const uint8_t *block, BlockHead *head) {
+SCHEME_INLINE void read_scales(const Scheme *scheme, const uint8_t *block, BlockHead *head) {
     const uint8_t *stream = block + halves_bytes(scheme) * LANES;
     Floats d = scheme->scaling == SCALING_LINEAR ? vf_load_f16(block) : vf_set(1);
     Floats dmin = scheme->has_mins ? vf_load_f16(block + 2 * LANES) : d;
@@ -74,7 +74,7 @@ INLINE void read_scales(const Scheme *scheme, const uint8_t *block, BlockHead *h
         head->offset[0] = scheme->has_mins ? dmin : vf_mul(d, vf_set(-scheme->scale_base * scheme->centre));
     } else {
         uint32_t spans = scheme_spans(scheme), bits = scheme->scale_bits;
-        UNROLL for (uint32_t i = 0; i < spans; i++) {
+        SCHEME_UNROLL for (uint32_t i = 0; i < spans; i++) {
             head->scale[i] = scale_from_field(scheme, d, stream_field(scheme, stream, i, bits));
             if (!scheme->has_mins) continue;
             Floats min = lane_floats(stream_field(scheme, stream, spans + i, bits));
@@ -87,12 +87,12 @@ INLINE void read_scales(const Scheme *scheme, const uint8_t *block, BlockHead *h
  * moving a fraction by a half survives tripling it. */
 INLINE void read_digits(Words stored, size_t count, Words *digits) {
     Bytes moved = (Bytes)stored ^ 128;
-    UNROLL for (size_t i = 0; i < count; i++, moved += moved + moved) {
+    SCHEME_UNROLL for (size_t i = 0; i < count; i++, moved += moved + moved) {
         digits[i] = (Words)(-((SignedBytes)moved > 85 - 128) - ((SignedBytes)moved > 170 - 128));
     }
 }
 
-INLINE void read_trits(const Scheme *scheme, const uint8_t *stored, BlockHead *head) {
+SCHEME_INLINE void read_trits(const Scheme *scheme, const uint8_t *stored, BlockHead *head) {
     size_t whole = scheme->weights / 4 / TRITS_IN_BYTE, left = scheme->weights / 4 % TRITS_IN_BYTE;
     Words *trits = head->numbers;
     fetch_run(stored, codes_bytes(scheme) * LANES, FETCH_AHEAD);
@@ -108,16 +108,16 @@ INLINE void read_trits(const Scheme *scheme, const uint8_t *stored, BlockHead *h
     trits[1] = byte_field(pairs, 2, 3);
 }
 
-INLINE size_t head_bytes(const Scheme *scheme) {
+SCHEME_INLINE size_t head_bytes(const Scheme *scheme) {
     return (size_t)(halves_bytes(scheme) + stream_bytes(scheme)) * LANES;
 }
 
-INLINE const uint8_t *group_words(const Scheme *scheme, const uint8_t *block, size_t group) {
+SCHEME_INLINE const uint8_t *group_words(const Scheme *scheme, const uint8_t *block, size_t group) {
     return block + head_bytes(scheme) + group * group_bytes(scheme) * LANES;
 }
 
 /* Returns the group's word of signs, and completes its extras. */
-INLINE Words read_signs(const Scheme *scheme, const uint8_t *words, Words *extras) {
+SCHEME_INLINE Words read_signs(const Scheme *scheme, const uint8_t *words, Words *extras) {
     if (!has_sign_word(scheme)) {
         Words shared = *extras >> extras_signs_at(scheme);
         return scheme->signing == SIGNS_BY_POINT ? shared * 0x11111111 : -shared;
@@ -125,24 +125,24 @@ INLINE Words read_signs(const Scheme *scheme, const uint8_t *words, Words *extra
     Words signs = stored_word(words, group_points(scheme) / 4);
     if (scheme->signing == SIGNS_EACH) return signs;
     Words parity = signs;
-    UNROLL for (uint32_t shift = 16; shift >= PARITY_BITS; shift /= 2) parity ^= parity >> shift;
+    SCHEME_UNROLL for (uint32_t shift = 16; shift >= PARITY_BITS; shift /= 2) parity ^= parity >> shift;
     parity = lane_field(parity, 0, PARITY_BITS);
     *extras = *extras << PARITY_BITS | parity;
     return signs ^ parity;
 }
 
-INLINE void read_points(const Scheme *scheme, const uint8_t *words, Words extras, Words *points) {
+SCHEME_INLINE void read_points(const Scheme *scheme, const uint8_t *words, Words extras, Words *points) {
     uint32_t high_bits = scheme->bits - 8, count = group_points(scheme);
-    UNROLL for (uint32_t i = 0; i < count; i++) {
+    SCHEME_UNROLL for (uint32_t i = 0; i < count; i++) {
         Words high = lane_field(extras, extras_points_at(scheme) + i * high_bits, high_bits);
         points[i] = lane_field(stored_word(words, i / 4), 8 * (i % 4), 8) | high << 8;
     }
 }
 
-INLINE void read_grid(const Scheme *scheme, const uint8_t *block, BlockHead *head) {
+SCHEME_INLINE void read_grid(const Scheme *scheme, const uint8_t *block, BlockHead *head) {
     uint32_t bits = streamed_extras(scheme), spans = group_spans(scheme);
     Words all_extras[MAX_BLOCK_GROUPS];
-    UNROLL for (uint32_t i = 0; i < MAX_BLOCK_GROUPS; i++) {
+    SCHEME_UNROLL for (uint32_t i = 0; i < MAX_BLOCK_GROUPS; i++) {
         all_extras[i] =
             bits ? stream_field(scheme, block + halves_bytes(scheme) * LANES, i, bits) : (Words){0};
     }
@@ -152,14 +152,14 @@ INLINE void read_grid(const Scheme *scheme, const uint8_t *block, BlockHead *hea
         Words extras = all_extras[group];
         head->signs[group] = read_signs(scheme, words, &extras);
         read_points(scheme, words, extras, head->numbers + group * group_points(scheme));
-        UNROLL for (uint32_t i = 0; i < spans; i++) {
+        SCHEME_UNROLL for (uint32_t i = 0; i < spans; i++) {
             Words field = lane_field(extras, i * scheme->scale_bits, scheme->scale_bits);
             head->scale[group * spans + i] = scale_from_field(scheme, d, field);
         }
     }
 }
 
-INLINE void read_head(const Scheme *scheme, const uint8_t *block, BlockHead *head) {
+SCHEME_INLINE void read_head(const Scheme *scheme, const uint8_t *block, BlockHead *head) {
     fetch_run(block, head_bytes(scheme), FETCH_AHEAD);
     if (scheme->coding == CODING_GRID)
         read_grid(scheme, block, head);
@@ -187,31 +187,32 @@ INLINE Words code_word(const uint8_t *words, uint32_t bits, size_t i) {
     return bits == 5 ? word | byte_field(stored_word(words, 4), (int)i - 4, 16) : word;
 }
 
-INLINE void read_grid_codes(const Scheme *scheme, const BlockHead *head, size_t group, Words *codes) {
+SCHEME_INLINE void read_grid_codes(const Scheme *scheme, const BlockHead *head, size_t group, Words *codes) {
     uint32_t each = group_points(scheme) / 4;
     const Words *points = head->numbers + group * group_points(scheme);
-    UNROLL for (uint32_t k = 0; k < GROUP_WORDS / 2; k++) {
+    SCHEME_UNROLL for (uint32_t k = 0; k < GROUP_WORDS / 2; k++) {
         Words eight = (head->signs[group] << (3 - k)) & (GRID_SIGN * 0x11111111u);
-        UNROLL for (uint32_t i = 0; i < each; i++) eight |= (Words)vi_gather(scheme->grid, points++) << 4 * i;
+        SCHEME_UNROLL for (uint32_t i = 0; i < each; i++) eight |= (Words)vi_gather(scheme->grid, points++)
+                                                                   << 4 * i;
         codes[2 * k] = byte_field(eight, 0, 15);
         codes[2 * k + 1] = byte_field(eight, 4, 15);
     }
 }
 
-INLINE void read_group(const Scheme *scheme, const uint8_t *block, const BlockHead *head, size_t group,
-                       Group *out) {
+SCHEME_INLINE void read_group(const Scheme *scheme, const uint8_t *block, const BlockHead *head, size_t group,
+                              Group *out) {
     const uint8_t *words = group_words(scheme, block, group);
     fetch_run(words, group_bytes(scheme) * LANES, FETCH_AHEAD);
     size_t spans = group_spans(scheme), first = scheme->scale_bits ? group * spans : 0;
     if (scheme->coding == CODING_GRID) {
         read_grid_codes(scheme, head, group, out->codes);
     } else {
-        UNROLL for (size_t i = 0; i < GROUP_WORDS; i++) {
+        SCHEME_UNROLL for (size_t i = 0; i < GROUP_WORDS; i++) {
             out->codes[i] = scheme->coding == CODING_TRITS ? head->numbers[group * GROUP_WORDS + i]
                                                            : code_word(words, scheme->bits, i);
         }
     }
-    UNROLL for (size_t i = 0; i < spans; i++) {
+    SCHEME_UNROLL for (size_t i = 0; i < spans; i++) {
         out->scale[i] = head->scale[first + i];
         out->offset[i] = scheme->has_mins || !scheme->scale_bits
                              ? head->offset[first + i]
