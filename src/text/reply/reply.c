@@ -80,7 +80,7 @@ static size_t find_marker(Str text, Str marker, Ending ending) {
 }
 
 static bool has_at(Str text, size_t at, Str marker) {
-    return str_starts(str_slice(text, at, text.size), marker);
+    return text.data && str_starts(str_slice(text, at, text.size), marker);
 }
 
 /* The stop string that is complete first wins, as it would if the bytes came one by one. */
