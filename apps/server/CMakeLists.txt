@@ -12,7 +12,7 @@ if(NOT WEIR_SERVER)
     target_sources(weir_cli PRIVATE server_absent.c)
 elseif(can_serve)
     target_sources(weir_cli PRIVATE
-        catalog.c guard.c http.c job.c loading.c metrics.c openapi.c pool.c routes.c server.c work.c)
+        catalog.c guard.c http.c job.c loading.c metrics.c openapi.c pool.c preview.c routes.c server.c work.c)
     target_link_libraries(weir_cli PRIVATE PkgConfig::MICROHTTPD Threads::Threads)
 else()
     message(FATAL_ERROR "WEIR_SERVER needs the development package of libmicrohttpd")

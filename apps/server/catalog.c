@@ -116,6 +116,7 @@ static void note_stored(void *user, const weir_store_entry *stored) {
         if (source && entry) {
             set_source(entry, source);
             entry->file = NULL;
+            entry->examined = entry->model;
             entry->card.file_bytes = stored->bytes;
         }
     }
@@ -180,17 +181,16 @@ static Entry *find_default(const Pool *pool, Str name) {
     return lone || !name.size || str_starts(name, STR("claude-")) ? first : NULL;
 }
 
-static Entry *find_locked(Pool *pool, Str name, bool or_default) {
+Entry *catalog_find(Pool *pool, Str name, Failure *failure) {
     pthread_mutex_lock(&pool->lock);
     Entry *entry = find_named(pool, name);
-    if (!entry && or_default) entry = find_default(pool, name);
+    if (!entry || !entry->model) {
+        pthread_mutex_unlock(&pool->lock);
+        refresh(pool);
+        pthread_mutex_lock(&pool->lock);
+        if (!(entry = find_named(pool, name))) entry = find_default(pool, name);
+    }
     pthread_mutex_unlock(&pool->lock);
-    return entry;
-}
-
-Entry *catalog_find(Pool *pool, Str name, Failure *failure) {
-    refresh(pool);
-    Entry *entry = find_locked(pool, name, true);
     if (entry) return entry;
     failure_set(failure, STATUS_NOT_FOUND, "model_not_found",
                 "model \"%.*s\" not found: /v1/models lists the ones that are served", STR_ARG(name));
@@ -199,8 +199,8 @@ Entry *catalog_find(Pool *pool, Str name, Failure *failure) {
 }
 
 bool catalog_is_local(Pool *pool, Str name) {
-    const Entry *entry = find_locked(pool, name, false);
     pthread_mutex_lock(&pool->lock);
+    const Entry *entry = find_named(pool, name);
     const char *source = entry && !entry->scan ? entry->source : NULL;
     pthread_mutex_unlock(&pool->lock);
     return source && path_kind(source) != PATH_MISSING;

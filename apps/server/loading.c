@@ -5,9 +5,11 @@
 #include "base/size.h"
 #include "base/system.h"
 #include "server/pool.h"
+#include "server/preview.h"
 
 /* An agent's next turn usually comes sooner, and would wait for the disk. */
 #define SAVE_AFTER_SECONDS 2.0
+#define MOST_HOST_CONTEXT ((uint64_t)8 << 30)
 
 static weir_model_options options_for(const Pool *pool, const Entry *entry) {
     weir_model_options how = pool->config->loading;
@@ -79,9 +81,28 @@ static bool evict(Pool *pool, Entry *victim, const Ticket *ticket, Failure *fail
     return ok;
 }
 
-static bool runs_well(const char *source, const weir_model_options *how) {
-    (void)source, (void)how;
-    return true;
+/* What pool_load knows of the others when it lets go of the lock. */
+typedef struct Company {
+    bool possible, loaded;
+    uint32_t context; /* that the model had, or would have, by itself */
+} Company;
+
+/* Beside loaded models, a plan that pages or shortens the context for want of their memory counts as not
+ * fitting. And by itself the library would give all that --ram leaves to its prefix cache, and none to them.
+ */
+static weir_status open_in_company(const char *source, weir_model_options how, Company company,
+                                   weir_model **model) {
+    bool shares_ram = company.possible && how.ram && !how.host_context;
+    if (shares_ram) how.host_context = WEIR_NONE;
+    if (shares_ram || company.loaded) {
+        Fit fit;
+        weir_status status = preview_fit(source, &how, &fit);
+        if (status != WEIR_OK) return status;
+        if (company.loaded && (fit.cramped || fit.context < company.context)) return WEIR_BUDGET_TOO_SMALL;
+        uint64_t cache = MIN(fit.spare_ram / 4, MOST_HOST_CONTEXT);
+        if (shares_ram && cache) how.host_context = cache;
+    }
+    return weir_model_open(source, &how, model);
 }
 
 static void note_model(Entry *entry, weir_model *model) {
@@ -107,17 +128,16 @@ bool pool_load(Pool *pool, Ticket *ticket, Failure *failure) {
     for (;;) {
         weir_model_options how = options_beside_others(pool, entry);
         const char *source = entry->source;
-        bool alone = !choose_victim(pool);
+        Company company = {pool->entries->next, choose_victim(pool), entry->card.context};
         weir_model *model = NULL;
         pthread_mutex_unlock(&pool->lock);
-        weir_status status =
-            alone || runs_well(source, &how) ? weir_model_open(source, &how, &model) : WEIR_BUDGET_TOO_SMALL;
+        weir_status status = open_in_company(source, how, company, &model);
         pthread_mutex_lock(&pool->lock);
         if (model) {
             note_model(entry, model);
             return true;
         }
-        if (alone || (status != WEIR_BUDGET_TOO_SMALL && status != WEIR_OUT_OF_MEMORY))
+        if (!company.loaded || (status != WEIR_BUDGET_TOO_SMALL && status != WEIR_OUT_OF_MEMORY))
             return failure_from_library(failure, NULL);
         if (!evict(pool, choose_victim(pool), ticket, failure)) return false;
     }
@@ -150,19 +170,21 @@ bool pool_examine(Pool *pool, Entry *entry, Failure *failure) {
     pthread_mutex_lock(&pool->lock);
     weir_model_options how = options_for(pool, entry);
     const char *source = entry->source;
-    bool examined = entry->examined;
+    Card card = entry->card;
+    bool examined = entry->examined, alone = !choose_victim(pool);
     pthread_mutex_unlock(&pool->lock);
     if (examined) return true;
 
-    weir_model *model;
-    how.tokenizer_only = true;
-    how.prefix_cache_file = how.expert_state = NULL;
-    if (weir_model_open(source, &how, &model) != WEIR_OK) return failure_from_library(failure, NULL);
+    Fit fit;
+    if (preview_card(source, &how, &card) != WEIR_OK) return failure_from_library(failure, NULL);
+    weir_status status = preview_fit(source, &how, &fit);
+    /* It may well fit once the others have gone. */
+    if (status != WEIR_OK && (alone || status != WEIR_BUDGET_TOO_SMALL))
+        return failure_from_library(failure, NULL);
+    card.context = fit.context;
     pthread_mutex_lock(&pool->lock);
-    entry->card.has_tools = weir_model_get_info(model)->has_tools;
-    entry->card.has_reasoning = weir_model_get_info(model)->has_reasoning;
+    if (!entry->examined) entry->card = card;
     entry->examined = true;
     pthread_mutex_unlock(&pool->lock);
-    weir_model_close(model);
     return true;
 }

@@ -18,11 +18,14 @@ static void refuse_unsupported(const Field *body) {
 
 static void read_request(Request *r, const Field *body) {
     Field reasoning = field_object(body, "reasoning"), thinking = field_object(body, "thinking"),
-          go_on = field_member(body, "continue_final_message");
+          go_on = field_member(body, "continue_final_message"),
+          turn_opener = field_member(body, "add_generation_prompt");
     read_chat_messages(r, body);
     r->how.chat.continue_last = field_flag(body, go_on.key, false);
     if (r->how.chat.continue_last && !turn_is_unfinished(r))
         field_refuse(&go_on, "needs a last message that is the assistant's, without tool calls");
+    if (!r->how.chat.continue_last && !field_flag(body, turn_opener.key, true))
+        field_refuse(&turn_opener, "may be false only with continue_final_message");
     read_tools(r, body);
     openai_read_settings(r, body);
     read_logprobs(r, body);

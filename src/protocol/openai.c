@@ -16,6 +16,8 @@ void openai_read_settings(Request *r, const Field *body) {
     read_max_tokens(r, body, "max_completion_tokens");
     read_sampling(r, body);
     read_output_format(r, &format);
+    field_unsupported(body, "min_tokens", "use ignore_eos");
+    field_unsupported(body, "stop_token_ids", "use stop");
     for (size_t i = 0; i < COUNT_OF(constraints); i++)
         field_unsupported(body, constraints[i], "use response_format");
 }

@@ -1,4 +1,4 @@
-"""From each protocol's request to a prompt and options. transformers renders the prompts that are expected."""
+"""From each protocol's request to a prompt and options. transformers renders the expected prompts."""
 
 import copy
 import json

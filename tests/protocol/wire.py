@@ -1,6 +1,6 @@
 """Reads each protocol's answers, whole or streamed, into one form.
 
-Every object goes through the official client's own type, and every stream through its protocol's rules of order.
+Every object goes through the official client's own type, and every stream through its rules of order.
 """
 
 import json
