@@ -87,9 +87,8 @@ typedef struct Company {
     uint32_t context; /* that the model had, or would have, by itself */
 } Company;
 
-/* Beside loaded models, a plan that pages or shortens the context for want of their memory counts as not
- * fitting. And by itself the library would give all that --ram leaves to its prefix cache, and none to them.
- */
+/* A plan that pages or shortens the context for want of the others' memory counts as not fitting. And the
+ * library would give the prefix cache all that `ram` leaves, and so none to a later model. */
 static weir_status open_in_company(const char *source, weir_model_options how, Company company,
                                    weir_model **model) {
     bool shares_ram = company.possible && how.ram && !how.host_context;

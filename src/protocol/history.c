@@ -151,7 +151,7 @@ static void read_chat_message(Request *r, const Field *message) {
     field_unsupported(message, "audio", "this server cannot read audio");
     /* Some clients send the same reasoning under several names. */
     for (size_t i = 0; i < COUNT_OF(reasoning_keys) && !r->turn.reasoning.size; i++)
-        turn_add_reasoning(r, field_text(message, reasoning_keys[i]));
+        turn_add_reasoning(r, json_str(json_get(message->value, reasoning_keys[i])));
 
     Str tool_name = field_text(message, "tool_name");
     r->turn.message.name = text_of_str(tool_name.size ? tool_name : field_text(message, "name"));

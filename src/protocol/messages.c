@@ -2,6 +2,14 @@
 #include "protocol/protocol.h"
 #include "protocol/reading.h"
 
+/* Claude Code adds notes of its own to tool results. As a user's message, one would count as a new question,
+ * for which templates drop the reasoning of the turns before it, and all of those would be read again. */
+static bool is_note_on_results(const Request *r, const Field *block) {
+    weir_role last = r->turn.message.role;
+    return r->turn.open && (last == WEIR_ROLE_TOOL || last == WEIR_ROLE_SYSTEM) &&
+           str_starts(str_trim(json_str(json_get(block->value, "text"))), STR("<system-reminder>"));
+}
+
 static void read_block(Request *r, weir_role role, const Field *block) {
     Str type = json_str(json_get(block->value, "type"));
     if (str_is(type, "tool_result")) {
@@ -11,7 +19,7 @@ static void read_block(Request *r, weir_role role, const Field *block) {
         turn_add_content(r, &content);
         return;
     }
-    turn_continue(r, role);
+    turn_continue(r, is_note_on_results(r, block) ? WEIR_ROLE_SYSTEM : role);
     if (str_is(type, "tool_use")) {
         Field input = field_member(block, "input");
         turn_add_call(r, field_text(block, "id"), field_required_text(block, "name"), &input);

@@ -72,7 +72,7 @@ typedef struct Request {
     bool stream_usage, echo, reasoning_summary;
 
     Turn turn;
-    size_t message_count;
+    size_t message_count, offered_tools; /* so far */
 } Request;
 
 typedef struct Protocol Protocol;

@@ -52,7 +52,7 @@ static void add_tool(Request *r, const Field *details, Str space, bool custom, c
     Tool tool = {.space = space, .name = field_required_text(details, "name"), .custom = custom};
     if (!tool.name.size || space.size + tool.name.size > REQUEST_MAX_NAME)
         field_refuse(&name, "must have 1 to %d bytes", REQUEST_MAX_NAME);
-    if (r->tool_count == REQUEST_MAX_TOOLS)
+    if (r->offered_tools++ == REQUEST_MAX_TOOLS)
         field_refuse(details, "is past the limit of %d tools", REQUEST_MAX_TOOLS);
     if (r->failure.status || !is_allowed(allowed, &tool)) return;
 
@@ -125,7 +125,7 @@ void read_tools(Request *r, const Field *body) {
         subset = details_of(&choice, "allowed_tools");
         allowed = field_member(&subset, "tools");
         mode = field_required_text(&subset, "mode");
-        if (field_count(&allowed) > REQUEST_MAX_TOOLS || json_length(tools.value) > REQUEST_MAX_TOOLS)
+        if (field_count(&allowed) > REQUEST_MAX_TOOLS)
             field_refuse(&choice, "is past the limit of %d tools", REQUEST_MAX_TOOLS);
     }
     read_list(r, &tools, (Str){0}, &allowed);

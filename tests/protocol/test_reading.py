@@ -163,6 +163,20 @@ def test_a_late_system_message_is_not_a_new_question(read):
     assert "Hm." in prompt and prompt.index("Sunny") < prompt.index("Be brief.")
 
 
+def test_a_reminder_beside_results_is_not_a_new_question(read):
+    def prompt(text):
+        body = copy.deepcopy(AS_MESSAGES)
+        body["messages"][-1]["content"] += parts(text)
+        return read(MESSAGES, body).prompt
+
+    noted, asked = prompt("<system-reminder>Hurry.</system-reminder>"), prompt("Stop.")
+    assert "Hurry." in noted and "Hm." in noted and "Hm." not in asked
+    assert (
+        "<|start|>user\n<system"
+        in read(MESSAGES, wire.body_for(MESSAGES, parts("<system-reminder>"), system="A")).prompt
+    )
+
+
 def test_the_billing_header_is_dropped_only_where_it_leads(read):
     assert read(MESSAGES, wire.body_for(MESSAGES, BILLING, system=BILLING)).prompt.count(BILLING) == 1
 

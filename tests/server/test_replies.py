@@ -53,6 +53,15 @@ def test_a_budget_closes_the_thinking(agent):
     assert said.text and "think>" not in said.text and said.finish == "end_turn"
 
 
+@pytest.mark.parametrize("path", [MESSAGES, OLLAMA])
+def test_a_last_assistant_message_is_continued(agent, path):
+    def ask(start):
+        messages = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": start}]
+        return ask_both(agent, path, messages=messages, think=False)
+
+    assert ask("So:\r").text == QUICK and ask("").generated > 0
+
+
 def test_long_arguments_stream_as_they_are_made(agent):
     text = agent.call(CHAT, wire.body_for(CHAT, tools=TOOLS, stream=True)).text
     assert text.count('"function":{"arguments"') > 10
@@ -104,8 +113,9 @@ def test_an_odd_schema_never_fails_a_tool_request(agent):
     odd = {"a": {"type": "string", "maxLength": 10**9, "pattern": r"(?<=x)\1"}, "b": {}, "c": {"not": {}}}
     tools = [
         {"name": "odd", "parameters": {"type": "object", "properties": odd}},
-        {"name": "b", "parameters": {}},
+        {"name": "b", "parameters": {}, "strict": True},
     ]
+    tools.append(tools[0] | {"name": "c", "strict": True})
     assert agent.ask(CHAT, tools=tools, think=False, tool_choice="required", max_tokens=100).calls
 
 
