@@ -1,6 +1,5 @@
 /* Models by name. A request's name only ever picks among the entries. */
 #include <ctype.h>
-#include <stdlib.h>
 #include <strings.h>
 #include <sys/stat.h>
 
@@ -72,22 +71,22 @@ static void set_source(Entry *entry, const char *source) {
     if (local && S_ISREG(status.st_mode)) entry->card.file_bytes = (uint64_t)status.st_size;
 }
 
-/* A file or folder goes by its last part, without ".gguf", unless another model has taken that. */
+/* A file or folder goes by its last part, without ".gguf", unless that says nothing or is taken. */
+static Str name_of_argument(const Pool *pool, const char *argument) {
+    Str whole = {argument, strlen(argument)}, last = without_suffix(whole, STR("/"));
+    if (path_kind(argument) == PATH_MISSING) return plain_name(whole);
+    size_t start = last.size;
+    while (start && argument[start - 1] != '/') start--;
+    last = without_suffix(str_slice(last, start, last.size), STR(".gguf"));
+    return last.size && !find_exact(pool, last) ? last : whole;
+}
+
 static bool add_argument(Pool *pool, const char *argument, Error *error) {
-    Str name = plain_name(str_from(argument));
-    char *path = realpath(str_is(name, ".") || str_ends(name, STR("..")) ? argument : "", NULL);
-    if (path_kind(argument) != PATH_MISSING) {
-        Str last = without_suffix(str_from(path ? path : argument), STR("/"));
-        const char *slash = memrchr(last.data, '/', last.size);
-        last = without_suffix(str_slice(last, slash ? slash + 1 - last.data : 0, last.size), STR(".gguf"));
-        if (last.size && !find_exact(pool, last)) name = last;
-    }
-    bool repeated = false;
+    Str name = name_of_argument(pool, argument);
     for (const Entry *other = pool->entries; other; other = other->next)
-        repeated |= strcmp(other->source, argument) == 0 || same_name(str_from(other->card.name), name);
-    Entry *entry = repeated ? NULL : add_entry(pool, name);
-    free(path);
-    if (repeated) return fail(error, ERROR_INVALID_ARGUMENT, "%s is named twice", argument);
+        if (strcmp(other->source, argument) == 0 || same_name(str_from(other->card.name), name))
+            return fail(error, ERROR_INVALID_ARGUMENT, "%s is named twice", argument);
+    Entry *entry = add_entry(pool, name);
     if (!entry) return fail_memory(error);
     set_source(entry, argument);
     entry->file = pool->config->loading.file;

@@ -40,8 +40,8 @@ static int open_listener(const ServerConfig *config, Error *error) {
     }
     /* For a name with both kinds of address, most clients try IPv4. */
     const struct addrinfo *chosen = found;
-    while (chosen && chosen->ai_family != AF_INET) chosen = chosen->ai_next;
-    int listener = listen_at(chosen ? chosen : found);
+    while (chosen->ai_family != AF_INET && chosen->ai_next) chosen = chosen->ai_next;
+    int listener = listen_at(chosen);
     if (listener < 0) {
         error_set_errno(error, errno, "cannot listen on %s, port %s", config->host, port);
         error_set_remedy(error, "Choose another --port or --host, or stop the program that has this one.");

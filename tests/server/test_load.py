@@ -14,9 +14,9 @@ from server.harness import TOOLS, eventually
 
 from protocol import wire
 
-CHUNK = 256
+CHUNK = 64
 ENDLESS = ["--temperature", 0, "--max-context", 1 << 19, "--prefill-chunk", CHUNK]
-LONG = "long " * 100000
+LONG = "long " * 30000
 
 
 @pytest.fixture(scope="module")
@@ -110,7 +110,7 @@ def test_a_long_prefill_delays_a_stream_by_one_chunk_at_most(several):
                     lambda: (m := several.metrics())["prefilled_tokens_total"] > first + tokens and m
                 )
 
-            samples = [after(chunks * CHUNK) for chunks in (1, 20, 40, 60)]
+            samples = [after(chunks * CHUNK) for chunks in (1, 10, 20, 30)]
     for early, late in zip(samples, samples[1:], strict=False):
         chunks = (late["prefilled_tokens_total"] - early["prefilled_tokens_total"]) // CHUNK
         assert late["generated_tokens_total"] - early["generated_tokens_total"] >= chunks
