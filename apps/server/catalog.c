@@ -156,6 +156,7 @@ bool catalog_open(Pool *pool, Error *error) {
 
 /* By its name or its argument, or by its repository without the quant. */
 static Entry *find_named(const Pool *pool, Str given) {
+    if (!given.data) return NULL;
     Str name = plain_name(given);
     Entry *near = NULL;
     for (Entry *entry = pool->entries; entry; entry = entry->next) {

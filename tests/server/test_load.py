@@ -126,19 +126,27 @@ def test_a_client_that_never_reads_keeps_no_session(single):
     assert len(text) > 10**7 and text.endswith(b"data: [DONE]\n\n")
 
 
-def test_shutdown(serve, endless_model):
-    with serve(endless_model, *ENDLESS, "--max-concurrency", 2) as server, ExitStack() as stack:
-        finite, endless = (
-            stack.enter_context(start(server, MESSAGES, stream=True, max_tokens=most)).getresponse()
-            for most in (12000, None)
-        )
+def test_shutdown_lets_a_reply_finish(serve, endless_model):
+    with (
+        serve(endless_model, *ENDLESS) as server,
+        start(server, MESSAGES, stream=True, max_tokens=2000) as connection,
+    ):
+        response = connection.getresponse()
+        text = read_until(response, "text_delta")
+        server.process.send_signal(signal.SIGTERM)
+        assert wire.read(MESSAGES, text + response.read().decode(), True).generated == 2000
+        assert server.process.wait(30) == 0
+
+
+def test_shutdown_turns_others_away_and_can_be_hurried(serve, endless_model):
+    with serve(endless_model, *ENDLESS, "--max-concurrency", 1) as server, ExitStack() as stack:
+        endless = stack.enter_context(start(server, MESSAGES, stream=True)).getresponse()
         queued = stack.enter_context(start(server))
-        server.await_load(2, 1)
+        server.await_load(1, 1)
         server.process.send_signal(signal.SIGTERM)
         assert queued.getresponse().status == 503 and server.call("/health").status == 503
         assert "shutting down" in server.refusal(CHAT, wire.body_for(CHAT), 503)
-        text = finite.read().decode()
-        assert text.endswith('{"type":"message_stop"}\n\n') and '"output_tokens":12000' in text
+        server.await_load(1)
         server.process.send_signal(signal.SIGINT)
         assert "shutting down" in wire.refusal(MESSAGES, wire.events(endless.read().decode())[-1])
         assert server.process.wait(30) == 0
