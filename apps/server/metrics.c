@@ -28,6 +28,8 @@ static const struct {
     {"prefilled_tokens_total", AT(stats.prefilled_tokens), "Prompt tokens that were computed"},
     {"cached_tokens_total", AT(stats.cached_tokens), "Prompt tokens that came from the prefix cache"},
     {"generated_tokens_total", AT(stats.generated_tokens), "Tokens that were generated"},
+    {"drafted_tokens_total", AT(stats.drafted_tokens), "Tokens that were guessed ahead"},
+    {"accepted_tokens_total", AT(stats.accepted_tokens), "Of those, the ones that were right"},
     {"expert_hits_total", AT(stats.expert_hits), "Routed experts that were in the fastest tier"},
     {"expert_misses_total", AT(stats.expert_misses), "Routed experts that were not"},
     {"disk_read_bytes_total", AT(stats.disk_bytes), "Weights that were read after loading"},

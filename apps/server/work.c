@@ -115,10 +115,13 @@ static void log_reply(const Task *task, bool ok) {
     const Usage *u = &task->job->reply.usage;
     const char *outcome = ok ? "" : task->failure->status ? ", failed" : ", cancelled";
     double rate = u->generated > 1 && u->decode_seconds > 0 ? (u->generated - 1) / u->decode_seconds : 0;
+    char drafts[64] = "";
+    if (u->drafted)
+        snprintf(drafts, sizeof drafts, " (%u of %u drafted were right)", u->accepted, u->drafted);
     log_line(&task->job->pool->config->log, LOG_INFO,
-             "%s: read %u tokens (%u cached) in %.2f s, wrote %u at %.1f a second%s",
+             "%s: read %u tokens (%u cached) in %.2f s, wrote %u at %.1f a second%s%s",
              task->job->ticket.entry->card.name, u->prompt, u->cached, u->prefill_seconds, u->generated, rate,
-             outcome);
+             drafts, outcome);
 }
 
 static bool generate_choices(Task *task) {

@@ -142,6 +142,8 @@ static void count(Reply *reply, const weir_event *event) {
     }
     usage->generated += event->generated_tokens;
     usage->reasoning += event->reasoning_tokens;
+    usage->drafted += event->drafted_tokens;
+    usage->accepted += event->accepted_tokens;
     usage->prefill_seconds += event->prefill_seconds;
     usage->decode_seconds += event->decode_seconds;
 }

@@ -40,6 +40,7 @@ typedef struct Choice {
 typedef struct Usage {
     uint32_t prompt, cached, generated,
         reasoning; /* tokens; the cached and reasoning ones are counted twice */
+    uint32_t drafted, accepted;
     double prefill_seconds, decode_seconds;
 } Usage;
 

@@ -58,6 +58,8 @@ def main(model, threads):
         model,
         "--threads",
         threads,
+        "--spec",
+        "none",
         "--temperature",
         "0",
         "--max-context",

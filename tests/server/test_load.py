@@ -27,7 +27,7 @@ def single(serve, endless_model):
 
 @pytest.fixture(scope="module")
 def several(serve, endless_model):
-    with serve(endless_model, *ENDLESS) as server:
+    with serve(endless_model, *ENDLESS, "--spec", "none") as server:  # so that a step is one token
         yield server
 
 
