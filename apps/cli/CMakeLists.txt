@@ -3,7 +3,7 @@ option(WEIR_LINE_EDITING "Edit chat lines with libedit, if it is there" ON)
 
 add_executable(weir_cli
     bench.c chat.c console.c describe.c files.c help.c logits.c main.c options.c parse.c perplexity.c plan.c
-    probe.c reply.c run.c serve.c setup.c)
+    probe.c reply.c run.c serve.c setup.c template.c)
 set_target_properties(weir_cli PROPERTIES OUTPUT_NAME weir)
 target_include_directories(weir_cli PRIVATE ${PROJECT_SOURCE_DIR}/apps)
 target_link_libraries(weir_cli PRIVATE weir_protocol weir weir_base m)

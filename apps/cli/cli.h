@@ -56,8 +56,6 @@ void report_print(Buffer *out, char bracket);
 /* Hugging Face's usual settings. */
 const weir_store_options *store_from_environment(void);
 weir_model_options model_options(const Call *call);
-/* Leaves `text->data` NULL without --chat-template. Returns an exit status. */
-int read_chat_template(const Call *call, Buffer *text);
 /* Adds --chat-template to `chosen`. Returns an exit status. */
 int open_model(const Call *call, weir_model_options chosen, weir_model **model);
 /* Reads a file, or standard input for "-", as it is. */
@@ -67,3 +65,6 @@ bool read_text(const char *path, Buffer *text, Error *error);
 /* A text as a model reads it without a template: after its first token, if it has one. The caller frees the
  * ids with mem_free. Returns an exit status. */
 int tokenize_plain(const weir_model *model, Str text, int32_t **tokens, size_t *count);
+
+/* template.c. Leaves `text->data` NULL without --chat-template. Returns an exit status. */
+int read_chat_template(const Call *call, Buffer *text);

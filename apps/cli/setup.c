@@ -112,12 +112,6 @@ weir_model_options model_options(const Call *call) {
     };
 }
 
-int read_chat_template(const Call *call, Buffer *text) {
-    Error error;
-    const char *name = call->settings[OPTION_CHAT_TEMPLATE].text;
-    return !name || read_text(name, text, &error) ? EXIT_SUCCESS : report_error(&error);
-}
-
 int open_model(const Call *call, weir_model_options chosen, weir_model **model) {
     Buffer template = {0};
     int status = read_chat_template(call, &template);

@@ -27,12 +27,14 @@ static bool describe_folder(Converter *c, Error *error) {
     GgufHeader *header = &c->export.header;
     gguf_put_string(header, "general.architecture", str_from(c->model.family->architecture));
     Sampling sampling;
-    Str template;
+    Str template, tool_template;
     if (!advice_read(c->checkpoint, c->model.family, &c->log, &sampling, error) ||
-        !chat_template_source(c->checkpoint, &c->arena, &template, error))
+        !chat_template_source(c->checkpoint, &c->arena, &template, error) ||
+        !chat_tool_template_source(c->checkpoint, &c->arena, &tool_template, error))
         return false;
     advice_export(&sampling, header);
     if (template.data) gguf_put_string(header, "tokenizer.chat_template", template);
+    if (tool_template.data) gguf_put_string(header, "tokenizer.chat_template.tool_use", tool_template);
     if (json_get(c->checkpoint->settings, "vision_config"))
         log_line(&c->log, LOG_INFO, "writing the text model only, without its vision tower or draft head");
 
