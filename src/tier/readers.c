@@ -17,6 +17,7 @@ typedef struct Reader {
 struct Readers {
     Packer packer;
     IoMode mode;
+    uint64_t untimed_bytes;
     uint8_t *buffers;
     uint64_t buffer_bytes;
     uint32_t threads, started;
@@ -84,7 +85,8 @@ static void count_reading(Readers *r, uint64_t bytes) {
     r->timed_until = now;
     r->counts.bytes += bytes;
     r->counts.seconds += seconds;
-    if (r->mode == IO_MEASURED) trial_record(&r->direct, (double)bytes, seconds);
+    if (r->mode == IO_MEASURED && r->counts.bytes > r->untimed_bytes)
+        trial_record(&r->direct, (double)bytes, seconds);
 }
 
 /* Called with the lock, which it lets go of meanwhile. */
@@ -146,6 +148,12 @@ Readers *readers_open(Packer packer, uint32_t threads, uint64_t buffer_bytes, Io
     if (start_threads(r, error)) return r;
     readers_close(r);
     return NULL;
+}
+
+void readers_warm_cache(Readers *r, uint64_t bytes) {
+    pthread_mutex_lock(&r->lock);
+    r->untimed_bytes = bytes;
+    pthread_mutex_unlock(&r->lock);
 }
 
 void readers_close(Readers *r) {

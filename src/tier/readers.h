@@ -43,6 +43,9 @@ typedef struct Readers Readers;
 uint64_t readers_buffer_bytes(const Matrix *matrix);
 
 Readers *readers_open(Packer packer, uint32_t threads, uint64_t buffer_bytes, IoMode mode, Error *error);
+/* Keeps IO_MEASURED to buffered reads for the first `bytes`: those that fill the page cache say nothing of
+ * those that will hit it. */
+void readers_warm_cache(Readers *readers, uint64_t bytes);
 /* Drops the loads that are not over. */
 void readers_close(Readers *readers);
 

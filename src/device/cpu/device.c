@@ -178,6 +178,9 @@ static Device *cpu_open(const Program *program, const DeviceConfig *config, Erro
         cpu_close(&cpu->device);
         return NULL;
     }
+    /* Paging leaves no memory spare, so what every conversation will touch is claimed before others take it.
+     */
+    if (config->readers) memset(cpu->slots.base, 0, cpu->slots.bytes);
     log_slow_shapes(cpu);
     return &cpu->device;
 }

@@ -1,51 +1,9 @@
 /* The reference device: one op after another, unfused, over weights in the file's own layout. */
-#include "device/device.h"
-
 #include "base/parallel.h"
 #include "base/size.h"
 #include "base/system.h"
 #include "device/reference/ops.h"
-#include "program/layout.h"
-
-typedef struct Region {
-    char *bytes;
-    uint64_t size;
-} Region;
-
-typedef struct Reference {
-    Device device;
-    const Program *program;
-    DeviceConfig config;
-    Arena arena;
-
-    void **weights;    /* [op]: a projection's matrix */
-    Lifetime *buffers; /* [value]: where it lies in `values` */
-    Region values, pool;
-    Region *states;
-    uint64_t **slot_table; /* [bank][expert] */
-
-    float *decoded; /* [thread][widest]: one weight row */
-    uint32_t widest;
-    double *scores;        /* [max_context] */
-    float *gate, *up;      /* [widest] */
-    Region expert_outputs; /* [row][pick][width], kept while the op is pending */
-    bool *pick_done;       /* [row][pick] */
-    uint32_t *missing;     /* [most experts in a bank] */
-
-    const Step *step;
-    uint32_t next_op;
-    bool resuming;
-    bool watched, announced;
-} Reference;
-
-static bool region_map(Region *region, uint64_t size) {
-    *region = (Region){mem_map(size, false), size};
-    return region->bytes != NULL;
-}
-
-static void *row_of(const Reference *r, ValueId value, uint32_t row) {
-    return r->values.bytes + r->buffers[value].offset + row * value_row_bytes(r->program, value);
-}
+#include "device/reference/reference.h"
 
 typedef struct Product {
     const Reference *reference;
@@ -76,13 +34,10 @@ static void multiply(Product product) {
                  product_output, &product, &never);
 }
 
-static uint64_t padded_bytes(const Matrix *matrix) {
-    return round_up(matrix_bytes(matrix), sizeof(float));
-}
-
 /* An expert's record is its gate, up and down matrices. */
 static void run_expert(Reference *r, const ExpertBank *bank, const char *record, const float *x, float *out) {
-    const char *up = record + padded_bytes(bank->gate), *down = up + padded_bytes(bank->up);
+    const char *up = record + reference_packed_bytes(bank->gate),
+               *down = up + reference_packed_bytes(bank->up);
     multiply((Product){r, bank->gate, record, NULL, x, r->gate, 1});
     multiply((Product){r, bank->up, up, NULL, x, r->up, 1});
     reference_gate(ACTIVATION_SILU, r->up, r->gate, bank->up->outputs, bank->up->outputs, r->up);
@@ -282,67 +237,6 @@ static bool load_state(Device *device, StateKind kind, uint32_t unit, const void
     return true;
 }
 
-static uint64_t expert_bytes(const Device *device, uint32_t index) {
-    const ExpertBank *bank = &((const Reference *)device)->program->banks[index];
-    return padded_bytes(bank->gate) + padded_bytes(bank->up) + padded_bytes(bank->down);
-}
-
-static bool reserve_experts(Device *device, uint64_t bytes, Error *error) {
-    return region_map(&((Reference *)device)->pool, bytes) || fail_memory(error);
-}
-
-static bool place_experts(Device *device, const ExpertSlot *slots, size_t count, Error *error) {
-    Reference *r = (Reference *)device;
-    bool ok = true;
-    for (const ExpertSlot *slot = slots; ok && slot < slots + count; slot++) {
-        if (slot->offset == NO_SLOT) continue;
-        const ExpertBank *bank = &r->program->banks[slot->bank];
-        const Matrix *parts[] = {&bank->gate[slot->expert], &bank->up[slot->expert],
-                                 &bank->down[slot->expert]};
-        char *record = r->pool.bytes + slot->offset;
-        for (size_t i = 0; ok && i < COUNT_OF(parts); record += padded_bytes(parts[i++]))
-            ok = matrix_read(parts[i], 0, parts[i]->outputs, record, error);
-    }
-    for (size_t i = 0; i < count; i++)
-        r->slot_table[slots[i].bank][slots[i].expert] = ok ? slots[i].offset : NO_SLOT;
-    return ok;
-}
-
-static bool pack(Device *device, const PackJob *job, Error *error) {
-    (void)error;
-    uint64_t row_bytes = matrix_row_bytes(job->matrix);
-    memcpy(((Reference *)device)->pool.bytes + job->offset + job->first_row * row_bytes, job->bytes,
-           job->rows * row_bytes);
-    return true;
-}
-
-static void map_experts(Device *device, const ExpertSlot *slots, size_t count) {
-    for (const ExpertSlot *slot = slots; slot < slots + count; slot++)
-        ((Reference *)device)->slot_table[slot->bank][slot->expert] = slot->offset;
-}
-
-static void map_layer(Device *device, uint32_t layer, uint64_t offset) {
-    Reference *r = (Reference *)device;
-    for (uint32_t i = 0; i < r->program->op_count; i++) {
-        const Op *op = &r->program->ops[i];
-        if (op->kind != OP_PROJECT || op->layer != layer) continue;
-        r->weights[i] = r->pool.bytes + offset;
-        offset += padded_bytes(&op->project.matrix);
-    }
-}
-
-static void watch(Device *device, Watch level) {
-    ((Reference *)device)->watched = level != WATCH_NOTHING;
-}
-
-static void routing(Device *device, uint32_t bank, Routing *out) {
-    const Reference *r = (const Reference *)device;
-    ValueId value = r->program->ops[r->next_op].in[1];
-    const Pick *picks = row_of(r, value, 0);
-    *out = (Routing){r->step->rows, memset(out->uses, 0, r->program->banks[bank].count * sizeof *out->uses)};
-    for (size_t i = 0; i < (size_t)out->rows * value_width(r->program, value); i++) out->uses[picks[i].id]++;
-}
-
 static bool allocate_values(Reference *r) {
     const Program *p = r->program;
     if (!(r->buffers = ARENA_NEW(&r->arena, Lifetime, p->value_count))) return false;
@@ -467,18 +361,18 @@ const DeviceApi *reference_device(void) {
         .probe = probe,
         .variants = variants,
         .measure = measure,
-        .packed_bytes = padded_bytes,
+        .packed_bytes = reference_packed_bytes,
         .open = open_device,
         .close = close_device,
         .kernels = kernels,
-        .expert_bytes = expert_bytes,
-        .reserve_experts = reserve_experts,
-        .place_experts = place_experts,
-        .pack = pack,
-        .map_experts = map_experts,
-        .map_layer = map_layer,
-        .watch = watch,
-        .routing = routing,
+        .expert_bytes = reference_expert_bytes,
+        .reserve_experts = reference_reserve_experts,
+        .place_experts = reference_place_experts,
+        .pack = reference_pack,
+        .map_experts = reference_map_experts,
+        .map_layer = reference_map_layer,
+        .watch = reference_watch,
+        .routing = reference_routing,
         .begin = begin,
         .run = run,
         .finish = finish,

@@ -25,7 +25,8 @@ static double missed_bytes(const ProgramSizes *sizes, const Locality *locality, 
            (1 - locality_hit_rate(locality, pool_bytes / (double)sizes->expert_bytes));
 }
 
-/* The page cache is one more tier. Layers come round in order, so it keeps either all of them or none. */
+/* The page cache keeps all of the streamed layers or, as they come round in order, none. Experts come round
+ * too slowly for one conversation to change much of what it has. */
 static void add_file_traffic(const Survey *s, const Plan *plan, const Evidence *e, Traffic *t) {
     ProgramSizes sizes = program_sizes(&s->model->program);
     double held = (double)sizes.expert_bytes - (double)plan->bytes[TIER_DISK][PART_EXPERTS];
@@ -34,8 +35,7 @@ static void add_file_traffic(const Survey *s, const Plan *plan, const Evidence *
     double room = (double)s->free_ram - (double)plan->ram_bytes - layers;
     t->file = t->disk = layers + experts;
     if (plan->io == WEIR_IO_DIRECT || room < 0) return;
-    double uncached = MIN(experts, missed_bytes(&sizes, &e->locality, room));
-    t->disk = uncached * (1 - e->cached);
+    t->disk = experts * (1 - e->cached);
 }
 
 static Traffic find_traffic(const Survey *s, const Plan *plan, const Evidence *e) {

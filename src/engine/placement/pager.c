@@ -57,6 +57,7 @@ static bool open_readers(Pager *p, Error *error) {
                  "the model's file system has no direct reads; using buffered ones");
     p->readers = readers_open((Packer){p->device, plan->api->packed_bytes, pack}, plan->config.readers,
                               reader_buffer_bytes(p->program), direct ? modes[plan->io] : IO_BUFFERED, error);
+    if (p->readers) readers_warm_cache(p->readers, 2 * plan->streamed_bytes);
     return p->readers;
 }
 

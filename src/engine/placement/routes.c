@@ -14,8 +14,9 @@ enum {
     /* Where weights are paged, memory is speed. These parts of the budget are all that the defaults take. */
     CONTEXT_SHARE = 8,
     SCRATCH_SHARE = 4,
-    /* Measured: the libraries, then for each token its header entry, piece and merge, then a session. */
-    CODE_BYTES = 12 << 20,
+    /* Measured: the libraries and the prefix cache's index, then for each token its header entry, piece and
+       merge, then a session. */
+    CODE_BYTES = 16 << 20,
     TOKEN_BYTES = 176,
     SESSION_BYTES = 3 << 20,
     EXPERT_NOTE_BYTES = 48

@@ -102,17 +102,20 @@ def test_no_races(cuda, build, tiny_gguf, tmp_path, tokens):
 
 @pytest.fixture(scope="module", params=["0.8b", "27b", "35b-a3b"])
 def full_size(request, weir_logits):
-    """A model from the folder that scripts/check-gpu fills, and the CPU's logits for it."""
+    """A model from the folder that scripts/check-gpu fills, and its lossless logits."""
     if "WEIR_GPU_MODELS" not in os.environ:
         pytest.skip("WEIR_GPU_MODELS is not set")
     path = Path(os.environ["WEIR_GPU_MODELS"], f"{request.param}.gguf")
-    return path, weir_logits(path, "--device", "cpu", tokens=TOKENS[:40])
+    return path, weir_logits(path, "--lossless", tokens=TOKENS[:40])
 
 
 @pytest.mark.parametrize("chunk", [1, 512])
-def test_full_size_matches_cpu(weir_logits, full_size, chunk):
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_full_size_matches_lossless(weir_logits, full_size, device, chunk):
     path, want = full_size
-    got = weir_logits(path, "--device", "cuda", "--prefill-chunk", chunk, tokens=TOKENS[:40])
+    got = weir_logits(path, "--device", device, "--prefill-chunk", chunk, tokens=TOKENS[:40])
     errors = tiny.row_errors(got, want)
-    print(f"{path.name}, chunk {chunk}: median error {np.median(errors):.4f}, worst {errors.max():.4f}")
+    print(
+        f"{path.name} on {device}, chunk {chunk}: median error {np.median(errors):.4f}, worst {errors.max():.4f}"
+    )
     assert np.median(errors) < INT8_CHAIN
