@@ -9,7 +9,7 @@
 
 /* What a context takes on the card, in all and for each processor's threads, and what the driver takes of
  * RAM. It does not say, so these are rounded up from an H100. */
-enum { CONTEXT_BYTES = 256 << 20, PROCESSOR_BYTES = 5 << 19, DRIVER_RAM_BYTES = 256 << 20 };
+enum { CONTEXT_BYTES = 256 << 20, PROCESSOR_BYTES = 5 << 19, DRIVER_RAM_BYTES = 112 << 20 };
 
 /* Each adds to the one before: dependent launch, then wgmma. */
 static const char *const variant_names[] = {"sm80", "sm90", "sm90a"};

@@ -3,7 +3,7 @@
 #include "device/cuda/status.h"
 
 /* Copying this much takes longer than the launches of the round that it overlaps. */
-enum { STAGING_HALF_BYTES = 48 << 20 };
+enum { STAGING_HALF_BYTES = 64 << 20 };
 
 static uint64_t staging_half_bytes(const Program *program) {
     uint64_t bytes = 0;

@@ -1,8 +1,9 @@
 /* The routed experts: their pool, the slot table, and the rounds of an instruction that cannot use them all
  * where they lie.
  *
- * The pool may go on into pinned RAM. A decode kernel reads an expert there as it would any other, so a miss
- * costs its trip over the bus and nothing else. Prefill would read it many times, so it has copies made. */
+ * The pool may go on into pinned RAM. In decode a kernel copies the picked experts from there, so a miss
+ * costs its trip over the bus and none to the host. In prefill the host has them copied, beside the products.
+ */
 #pragma once
 
 #include "device/cuda/uploader.h"
@@ -15,7 +16,8 @@ typedef struct Bank {
     uint64_t picks_offset; /* in REGION_ROUTES */
 } Bank;
 
-/* Two halves of GPU memory: one is filled from RAM while the kernels read the other. */
+/* Two halves of GPU memory: in prefill one is filled from RAM while the kernels read the other. Decode
+ * takes them as one. */
 typedef struct Staging {
     uint8_t *halves;
     uint64_t half_bytes;

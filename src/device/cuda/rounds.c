@@ -2,6 +2,7 @@
  */
 #include <string.h>
 
+#include "device/cuda/kernels/gather.h"
 #include "device/cuda/pool.h"
 #include "device/cuda/status.h"
 
@@ -94,18 +95,37 @@ static RunStatus run_rounds(Pool *pool, const Experts *experts, RowSplit rows, G
     return pool->pending ? RUN_PENDING : RUN_DONE;
 }
 
+/* A step with more picks than the staging holds reads them in RAM. The answer must not depend on where the
+ * experts are just now, or a graph would outlive it. */
+static bool can_gather(const Pool *pool, const Bank *bank, uint32_t rows) {
+    uint64_t count = (uint64_t)rows * bank->picks;
+    return count <= MOST_GATHERED && count * bank->record.bytes <= 2 * pool->staging.half_bytes;
+}
+
+static void launch_gathered(Pool *pool, const Bank *bank, Experts experts, RowSplit rows, Gpu *gpu) {
+    Gather gather = {experts.route.out,    rows.total * bank->picks,
+                     pool->records,        pool->bytes,
+                     bank->record.bytes,   experts.table,
+                     pool->staging.halves, pool->gpu_table + pool->entries};
+    launch_gather(gpu, &gather);
+    experts.table = gather.new_table;
+    launch_rows(&experts, rows, gpu);
+}
+
 RunStatus pool_launch(Pool *pool, const Instruction *instruction, RowSplit rows, Gpu *gpu,
                       MissingExperts *missing) {
     const Bank *bank = &pool->banks[instruction->bank];
     bool decodes = rows.decode == rows.total, announces = pool->watch >= WATCH_PICKS;
     bool alone = !pool->pending && !announces && bank->absent == 0 && (decodes || bank->in_ram == 0);
+    bool gathers = alone && decodes && can_gather(pool, bank, rows.total);
     Experts experts = instruction->experts;
     experts.pool = pool->records;
     experts.table = pool->gpu_table + (alone ? bank->first : pool->entries);
-    experts.routes_itself = instruction->routes && alone && decodes && rows.total <= MOST_SELF_ROUTED_ROWS &&
-                            experts.route.width <= MAX_FUSED_SCORES;
+    experts.routes_itself = instruction->routes && alone && decodes && !gathers &&
+                            rows.total <= MOST_SELF_ROUTED_ROWS && experts.route.width <= MAX_FUSED_SCORES;
     if (instruction->routes && !experts.routes_itself && !pool->pending)
         launch_route(gpu, &experts.route, rows.total);
+    if (gathers) return launch_gathered(pool, bank, experts, rows, gpu), RUN_DONE;
     if (alone) return launch_rows(&experts, rows, gpu), RUN_DONE;
 
     *missing = (MissingExperts){instruction->bank, 0, pool->missing};

@@ -88,7 +88,7 @@ void evidence_gather(const Survey *s, const File *file, Evidence *e) {
         bool gpu = route_on_gpu(plan->route);
         TrialSpeeds trial = speed_trial(&s->model->program, plan, false);
         keep_measured(gpu ? &e->speeds.gpu : &e->speeds.cpu, trial.decode);
-        if (!gpu) keep_measured(&e->speeds.packing, trial.loading);
+        keep_measured(&e->speeds.packing, trial.packing);
         if (gpu && plan->route != ROUTE_GPU_RESIDENT)
             keep_measured(&e->speeds.link, speed_trial(&s->model->program, plan, true).decode);
         reads_file |= plan->bytes[TIER_DISK][PART_EXPERTS] || plan->route == ROUTE_CPU_STREAMED;

@@ -64,11 +64,33 @@ static double time_steps(Device *device, const Program *program, Error *error) {
     return best;
 }
 
+/* One reader's bytes a second, or 0. The first pass pays for the pool's pages, as a run does only once. */
+static double time_packing(Device *device, const Matrix *matrix, Error *error) {
+    enum { PASSES = 4, PIECE_ROWS = 8 * PACK_ROWS };
+    uint64_t row_bytes = matrix_row_bytes(matrix);
+    uint8_t *file = mem_alloc(matrix_bytes(matrix), 1), *piece = mem_alloc(PIECE_ROWS, row_bytes);
+    bool ok = file && piece && matrix_read(matrix, 0, WIDTH, file, error) &&
+              device->api->reserve_experts(device, device->api->packed_bytes(matrix), error);
+    double best = 0;
+    for (int pass = 0; ok && pass < PASSES; pass++) {
+        double start = system_seconds();
+        for (uint32_t row = 0; ok && row < WIDTH; row += PIECE_ROWS) {
+            memcpy(piece, file + row * row_bytes, PIECE_ROWS * row_bytes);
+            ok = device->api->pack(device, &(PackJob){matrix, row, PIECE_ROWS, piece}, error);
+        }
+        double speed = (double)matrix_bytes(matrix) / (system_seconds() - start);
+        best = MAX(best, speed);
+    }
+    mem_free(file);
+    mem_free(piece);
+    return ok ? best : 0;
+}
+
 TrialSpeeds speed_trial(const Program *model, const Plan *plan, bool streamed) {
     Error error;
     Program program;
     TrialSpeeds speeds = {0};
-    double bytes = (double)build_program(model, &program, &error), start = system_seconds();
+    double bytes = (double)build_program(model, &program, &error);
     if (bytes == 0) return speeds;
     DeviceConfig config = {1,
                            1,
@@ -81,7 +103,9 @@ TrialSpeeds speed_trial(const Program *model, const Plan *plan, bool streamed) {
                            .streamed_layers = streamed ? program.layers - 1 : 0};
     Device *device = plan->api->open(&program, &config, &error);
     if (device) {
-        speeds.loading = bytes / (system_seconds() - start);
+        if (plan->route > ROUTE_CPU_RESIDENT)
+            speeds.packing = MIN(config.threads, plan->config.readers) *
+                             time_packing(device, &program.ops[1].project.matrix, &error);
         double seconds = time_steps(device, &program, &error);
         speeds.decode = seconds > 0 ? bytes / seconds : 0;
         plan->api->close(device);

@@ -5,7 +5,8 @@
 
 /* Bytes a second, or 0 if the trial failed. */
 typedef struct TrialSpeeds {
-    double loading, decode;
+    double decode;
+    double packing; /* on a CPU that pages, by all its readers */
 } TrialSpeeds;
 
 /* `streamed` leaves a GPU's weights in RAM, and so times the link between the two. */

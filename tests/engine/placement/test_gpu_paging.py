@@ -23,7 +23,7 @@ def model(weir, tmp_path_factory):
     return path
 
 
-@pytest.mark.parametrize("chunk", [1, 50])
+@pytest.mark.parametrize("chunk", [1, 3, 7, 50])  # 7 rows pick more than decode has room to copy.
 def test_placement_changes_no_bit(weir, model, tmp_path, chunk):
     out, state = tmp_path / "logits", tmp_path / "state"
     command = ("logits", model, *CUDA, "--tokens", TOKENS, "--prefill-chunk", chunk, "--out", out)
