@@ -173,10 +173,18 @@ def one_request(server, seed):
     if mistake or response.status != 200:
         message = wire.refusal(path, json.loads(answer))
         assert response.status == 400 if mistake else response.status == 503 and "busy" in message
-        time.sleep(0.05)
         return "refused" if mistake else "busy"
     assert wire.read(path, answer, stream).generated > 0
     return "answered"
+
+
+def with_retries(server, seed):
+    """What became of each try."""
+    outcomes = [one_request(server, seed)]
+    while outcomes[-1] == "busy":
+        time.sleep(0.1)
+        outcomes.append(one_request(server, seed))
+    return outcomes
 
 
 def test_soak(serve, build, agent_model):
@@ -200,14 +208,13 @@ def test_soak(serve, build, agent_model):
 
         at_rest, memory, outcomes = held(), [], []
         for quarter in range(4):
-            outcomes += clients.map(
-                lambda seed: one_request(server, seed), range(quarter * count, (quarter + 1) * count)
-            )
+            seeds = range(quarter * count, (quarter + 1) * count)
+            outcomes += sum(clients.map(lambda seed: with_retries(server, seed), seeds), [])
             server.await_load(0)
             eventually(lambda: held() == at_rest)
             memory.append(server.status("VmRSS"))
         print({outcome: outcomes.count(outcome) for outcome in set(outcomes)}, "resident KiB:", memory)
-        assert outcomes.count("answered") > count and outcomes.count("left") > count / 2
+        assert outcomes.count("answered") > 2 * count and outcomes.count("left") > count / 2
         assert server.metrics()["kv_used_tokens"] == 0 and 'status="500"' not in server.call("/metrics").text
         # A sanitizer keeps freed memory, and finds leaks by itself.
         assert (
