@@ -195,7 +195,7 @@ static bool lacks_format(const Harness *h, Format format) {
     Script script = script_make(&f, (uint32_t[SEQUENCES]){1, 1, 1});
     DeviceConfig config = script_config(&script);
     Device *device = h->api->open(&f.program, &config, &error);
-    REQUIRE_OK(device || (error.code == ERROR_UNSUPPORTED && h->api != cpu_device()), error);
+    REQUIRE_OK(device || (error.code == ERROR_UNSUPPORTED && strcmp(h->api->name, "cpu") != 0), error);
     if (device) h->api->close(device);
     fixture_free(&f);
     return !device;
@@ -263,8 +263,8 @@ int main(int argc, char **argv) {
         return CHECK_SKIPPED;
     }
     printf("%s, seed %llu\n", info.description, (unsigned long long)h.seed);
-    find_missing_formats(&h);
     size_t count = h.api->variants(variants, MAX_VARIANTS);
+    find_missing_formats(&h);
     for (size_t i = 0; i < count; i++) {
         if (wanted && strcmp(wanted, variants[i]) != 0) continue;
         h.variant = variants[i];
