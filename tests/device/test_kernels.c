@@ -19,7 +19,8 @@ typedef struct Harness {
     const DeviceApi *api;
     const char *variant, *only;
     uint64_t seed;
-    bool quick, time, missing[FORMAT_COUNT];
+    bool quick, time;
+    const bool *missing;         /* by format */
     KernelSlot slots[MAX_SLOTS]; /* `used` gathers over all cases */
     size_t slot_count;
 } Harness;
@@ -201,15 +202,17 @@ static bool lacks_format(const Harness *h, Format format) {
     return !device;
 }
 
-static void find_missing_formats(Harness *h) {
+static const bool *find_missing_formats(const Harness *h) {
+    static bool missing[FORMAT_COUNT];
     Buffer names = {0};
     for (Format format = (Format)BASIC_FORMATS; format < FORMAT_COUNT; format++) {
-        h->missing[format] = lacks_format(h, format);
-        if (h->missing[format]) buffer_printf(&names, " %s", format_traits(format)->name);
+        missing[format] = lacks_format(h, format);
+        if (missing[format]) buffer_printf(&names, " %s", format_traits(format)->name);
     }
     if (names.size)
         printf("not checked, since the device has no kernels for them:%s\n", buffer_str(&names).data);
     buffer_free(&names);
+    return missing;
 }
 
 static void run_variant(Harness *h) {
@@ -264,7 +267,7 @@ int main(int argc, char **argv) {
     }
     printf("%s, seed %llu\n", info.description, (unsigned long long)h.seed);
     size_t count = h.api->variants(variants, MAX_VARIANTS);
-    find_missing_formats(&h);
+    h.missing = find_missing_formats(&h);
     for (size_t i = 0; i < count; i++) {
         if (wanted && strcmp(wanted, variants[i]) != 0) continue;
         h.variant = variants[i];
