@@ -115,7 +115,5 @@ def test_full_size_matches_lossless(weir_logits, full_size, device, chunk):
     path, want = full_size
     got = weir_logits(path, "--device", device, "--prefill-chunk", chunk, tokens=TOKENS[:40])
     errors = tiny.row_errors(got, want)
-    print(
-        f"{path.name} on {device}, chunk {chunk}: median error {np.median(errors):.4f}, worst {errors.max():.4f}"
-    )
+    print(f"{path.name}, {device}, chunk {chunk}: median {np.median(errors):.4f}, worst {errors.max():.4f}")
     assert np.median(errors) < INT8_CHAIN

@@ -158,3 +158,14 @@ def test_picks_the_quant(weir, plan, remote, quants, tmp_path):
     assert json.loads(weir("list", "--json", env=env).stdout) == []
     assert "taking m-Q2_K.gguf" in weir(*command, "--ram", tight, env=env).stderr
     assert [entry["name"] for entry in json.loads(weir("list", "--json", env=env).stdout)] == ["a/b:Q2_K"]
+
+
+@pytest.mark.parametrize("kind, block_weights, block_bytes", [("Q2_0", 64, 18), ("PQ2_0", 128, 34)])
+def test_type_42_is_told_by_its_size(weir, tmp_path, kind, block_weights, block_bytes):
+    size = 256 * 32 // block_weights * block_bytes
+    header = b"GGUF" + struct.pack("<IQQ", 3, 2, 0)
+    for i in range(2):
+        header += struct.pack("<Q1sIQQIQ", 1, b"ab"[i:], 2, 256, 32, 42, i * size)
+    (tmp_path / "m.gguf").write_bytes(header + bytes(-len(header) % 32 + 2 * size))
+    (entry,) = describe(weir, tmp_path / "m.gguf", {})["types"]
+    assert (entry["type"], entry["bytes"]) == (kind, 2 * size)
