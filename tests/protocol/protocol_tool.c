@@ -52,8 +52,11 @@ static void write_answer(Buffer *out, const Protocol *protocol, const Request *r
     reply.usage.prompt = 100;
     for (uint32_t i = 0; i < json_length(events); i++) {
         const Json *given = json_at(events, i);
-        weir_event event = {json_int(json_at(given, 0), 0), text_of_str(json_str(json_at(given, 1))),
-                            json_int(json_at(given, 2), 0), .prompt_tokens = 100, .cached_tokens = 64,
+        weir_event event = {json_int(json_at(given, 0), 0),
+                            text_of_str(json_str(json_at(given, 1))),
+                            json_int(json_at(given, 2), 0),
+                            .prompt_tokens = 100,
+                            .cached_tokens = 64,
                             .generated_tokens = 7};
         if (json_length(given) && !reply_add(&reply, &event)) abort();
         if (!json_length(given) && request->stream) reply_beat(&reply);

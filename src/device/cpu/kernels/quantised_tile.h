@@ -19,8 +19,7 @@ typedef enum Summing {
 #define SUMMINGS(X)                                                                                          \
     X(WHOLE, whole)                                                                                          \
     X(WHOLE_BY_FOURS, whole_by_fours)                                                                        \
-    X(NIBBLES, nibbles) X(HALVES, halves) X(CENTRED_HALVES, centred_halves)                                  \
-        X(HALVES_BY_ONES, halves_by_ones)
+    X(NIBBLES, nibbles) X(HALVES, halves) X(CENTRED_HALVES, centred_halves) X(HALVES_BY_ONES, halves_by_ones)
 
 INLINE size_t part_count(Summing summing) {
     return summing >= SUM_HALVES ? 2 : 1;
