@@ -33,4 +33,4 @@ typedef struct HubView {
 
 HubView *hub_view_open(const HubConfig *config, const char *name, const char *file, Error *error);
 /* Close its files first. */
-void hub_view_close(HubView *view);
+void hub_view_close(HubView *shown);

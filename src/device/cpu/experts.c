@@ -177,10 +177,15 @@ static void sum_job(void *context, uint32_t begin, uint32_t end, uint32_t worker
     }
 }
 
+static Experts experts_in_scratch(const Cpu *cpu, const Stage *stage) {
+    Region shared = shared_scratch(cpu);
+    if (!shared.base) __builtin_unreachable(); /* only measuring has none */
+    return carve_experts(cpu, stage->instructions->op, &shared);
+}
+
 RunStatus run_experts(StageRun *run, MissingExperts *missing) {
     Cpu *cpu = run->cpu;
-    Region shared = shared_scratch(cpu);
-    Experts e = carve_experts(cpu, run->stage->instructions->op, &shared);
+    Experts e = experts_in_scratch(cpu, run->stage);
     e.rows = run->rows;
     missing->bank = e.op->experts.bank;
     if (!cpu->waiting_experts) {
@@ -200,8 +205,7 @@ RunStatus run_experts(StageRun *run, MissingExperts *missing) {
 
 void cpu_routing(Device *device, uint32_t bank, Routing *routing) {
     const Cpu *cpu = (const Cpu *)device;
-    Region shared = shared_scratch(cpu);
-    Experts e = carve_experts(cpu, cpu->plan.stages[cpu->next_stage].instructions->op, &shared);
+    Experts e = experts_in_scratch(cpu, &cpu->plan.stages[cpu->next_stage]);
     for (uint32_t i = 0; i < e.bank->count; i++) routing->uses[i] = e.starts[i + 1] - e.starts[i];
     routing->rows = e.starts[e.bank->count] / e.picks;
     routing->guesses = cpu->lookahead.bank == bank + 1 ? cpu->lookahead.picks : NULL;

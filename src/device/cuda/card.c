@@ -40,7 +40,7 @@ static bool find_card(Gpu *gpu, struct cudaDeviceProp *card, Error *error) {
 }
 
 bool card_probe(DeviceInfo *info, Error *error) {
-    Gpu gpu;
+    Gpu gpu = {0};
     struct cudaDeviceProp card;
     size_t free_bytes, total_bytes;
     if (!find_card(&gpu, &card, error) ||
@@ -54,7 +54,7 @@ bool card_probe(DeviceInfo *info, Error *error) {
 }
 
 size_t card_variants(const char **names, size_t capacity) {
-    Gpu gpu;
+    Gpu gpu = {0};
     size_t count = gpu_describe(&gpu) == cudaSuccess ? variant_of(&gpu) + 1 : 0;
     for (size_t i = 0; i < MIN(count, capacity); i++) names[i] = variant_names[i];
     return count;

@@ -134,7 +134,7 @@ static void report_formats(Buffer *out, const HubView *view, const Checkpoint *c
         {"gguf", ".gguf"}, {"safetensors", ".safetensors"}, {"onnx", ".onnx"}, {"pytorch", ".bin"}};
     report_open(out, "formats", '[');
     for (size_t i = 0; i < COUNT_OF(formats); i++) {
-        bool found = !view && i == (checkpoint->kind == CHECKPOINT_GGUF ? 0 : 1);
+        bool found = checkpoint && i == (checkpoint->kind == CHECKPOINT_GGUF ? 0 : 1);
         for (size_t j = 0; view && j < view->file_count; j++)
             found |= str_ends(str_from(view->files[j].path), str_from(formats[i][1]));
         if (found) report_text(out, NULL, str_from(formats[i][0]));
