@@ -15,7 +15,7 @@ enum { CONTEXT_BYTES = 256 << 20, PROCESSOR_BYTES = 5 << 19, DRIVER_RAM_BYTES = 
 static const char *const variant_names[] = {"sm80", "sm90", "sm90a"};
 
 static size_t variant_of(const Gpu *gpu) {
-    return (size_t)gpu->dependent_launch + gpu->warpgroups;
+    return gpu->warpgroups ? 2 : gpu->dependent_launch ? 1 : 0;
 }
 
 static bool find_card(Gpu *gpu, struct cudaDeviceProp *card, Error *error) {
@@ -40,7 +40,7 @@ static bool find_card(Gpu *gpu, struct cudaDeviceProp *card, Error *error) {
 }
 
 bool card_probe(DeviceInfo *info, Error *error) {
-    Gpu gpu = {0};
+    Gpu gpu;
     struct cudaDeviceProp card;
     size_t free_bytes, total_bytes;
     if (!find_card(&gpu, &card, error) ||
@@ -54,7 +54,7 @@ bool card_probe(DeviceInfo *info, Error *error) {
 }
 
 size_t card_variants(const char **names, size_t capacity) {
-    Gpu gpu = {0};
+    Gpu gpu;
     size_t count = gpu_describe(&gpu) == cudaSuccess ? variant_of(&gpu) + 1 : 0;
     for (size_t i = 0; i < MIN(count, capacity); i++) names[i] = variant_names[i];
     return count;

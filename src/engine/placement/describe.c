@@ -174,7 +174,7 @@ static void report_sight(Buffer *out, const Sight *sight) {
     report_open(out, "files", '[');
     for (size_t i = 0; view && i < view->file_count; i++)
         report_file(out, view->files[i].path, view->files[i].bytes, view->files[i].stored);
-    for (size_t i = 0; !view && i < checkpoint->file_count; i++)
+    for (size_t i = 0; !view && checkpoint && i < checkpoint->file_count; i++)
         report_file(out, checkpoint->files[i]->name, checkpoint->files[i]->size, true);
     report_close(out, ']');
 }
