@@ -1,4 +1,4 @@
-"""Files from llama.cpp's own converter, which reorders and rescales tensors. LLAMA_CPP_SOURCE names its checkout."""
+"""Files from llama.cpp's converter, which reorders tensors. LLAMA_CPP_SOURCE is its checkout."""
 
 import os
 import subprocess
