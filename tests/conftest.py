@@ -20,6 +20,13 @@ def build():
 
 
 @pytest.fixture(scope="session")
+def unsanitized(build):
+    """For a test of numbers that takes minutes under the sanitizers, in code that smaller tests run there."""
+    if "WEIR_SANITIZE:STRING=\n" not in (build / "CMakeCache.txt").read_text():
+        pytest.skip("too slow under the sanitizers")
+
+
+@pytest.fixture(scope="session")
 def weir(build):
     """Run the CLI, insist on its exit status, and return the finished process."""
 

@@ -151,6 +151,7 @@ int command_perplexity(const Call *call) {
                                        how.file,
                                        how.log,
                                        .numerics = WEIR_NUMERICS_LOSSLESS,
+                                       .host_context = WEIR_NONE,
                                        .threads = how.threads,
                                        .max_context = window};
         status = reader_open(&readers[1], call, lossless);

@@ -78,6 +78,7 @@ def test_greedy_reply_is_transformers(weir, real_model, reference):
     )
 
 
+@pytest.mark.usefixtures("unsanitized")
 def test_lossless_logits_and_perplexity(weir, weir_logits, real_model, reference, tokenizer):
     ids = tokenizer.encode(TEXT).ids
     want = tiny.logits(reference, ids)
@@ -89,10 +90,14 @@ def test_lossless_logits_and_perplexity(weir, weir_logits, real_model, reference
     )
 
 
-def test_answers_tokens_and_divergence(weir, form, tokenizer):
+def test_answers_and_tokens(weir, form, tokenizer):
     assert "Paris" in weir("run", form, "--prompt", QUESTION, "--temperature", 0).stdout
     text = TEXT + "naïve 東京 👩‍🔬\r\n\t  12345<|im_end|>\0."
     assert json.loads(weir("tokenize", form, stdin=text).stdout) == tokenizer.encode(text).ids
+
+
+@pytest.mark.usefixtures("unsanitized")
+def test_divergence(weir, form):
     report = json.loads(
         weir("perplexity", form, "--input", "-", "--against-lossless", "--json", stdin=TEXT).stdout
     )

@@ -4,14 +4,18 @@ set_target_properties(test_kernels PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT
 
 add_test(NAME kernels_reference COMMAND test_kernels reference --quick --only odd)
 if(WEIR_SANITIZE)
-    set(fewer_rows --quick)
+    # The whole harness takes minutes here. These cases have every format and the ragged edges.
+    foreach(cases odd small long)
+        add_test(NAME kernels_${cases} COMMAND test_kernels cpu --quick --only ${cases})
+        set_tests_properties(kernels_${cases} PROPERTIES TIMEOUT 1200 COST 100)
+    endforeach()
+    return()
 endif()
-# A test for each of the CPU's kernel sets, so that they run side by side.
+# A test for each kernel set, so that they run side by side.
+add_test(NAME kernels_cuda COMMAND test_kernels cuda)
+foreach(kernels generic avx2 avx2vnni avx512 avx512vnni neon)
+    add_test(NAME kernels_${kernels} COMMAND test_kernels cpu --variant ${kernels})
+endforeach()
 foreach(kernels generic avx2 avx2vnni avx512 avx512vnni neon cuda)
-    if(kernels STREQUAL cuda)
-        add_test(NAME kernels_cuda COMMAND test_kernels cuda ${fewer_rows})
-    else()
-        add_test(NAME kernels_${kernels} COMMAND test_kernels cpu --variant ${kernels} ${fewer_rows})
-    endif()
     set_tests_properties(kernels_${kernels} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 1200 COST 100)
 endforeach()
