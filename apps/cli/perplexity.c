@@ -157,7 +157,8 @@ int command_perplexity(const Call *call) {
         status = reader_open(&readers[1], call, lossless);
     }
     Totals totals = {0};
-    if (!status) status = score_text(readers, reader_count, buffer_str(&text), window, &totals);
+    bool ready = readers[0].logits && readers[reader_count - 1].logits;
+    if (ready) status = score_text(readers, reader_count, buffer_str(&text), window, &totals);
     if (!status) print_totals(call, &totals, window);
     reader_close(&readers[0]);
     reader_close(&readers[1]);

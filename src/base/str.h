@@ -22,7 +22,7 @@ static inline Str str_from(const char *text) {
 }
 
 static inline Str str_slice(Str s, size_t begin, size_t end) {
-    Str slice = {s.data ? s.data + begin : NULL, end - begin};
+    Str slice = {begin ? s.data + begin : s.data, end - begin};
     return slice;
 }
 

@@ -105,11 +105,12 @@ static inline Prepared *prepared_of(const Cpu *cpu, const Op *op) {
 }
 
 static inline Region shared_scratch(const Cpu *cpu) {
+    if (!cpu->scratch.base) __builtin_unreachable(); /* so carving it never only measures */
     return (Region){cpu->scratch.base};
 }
 
 static inline Region worker_scratch(const Cpu *cpu, uint32_t worker) {
-    return (Region){cpu->scratch.base + cpu->room.shared + worker * cpu->room.per_worker};
+    return (Region){shared_scratch(cpu).base + cpu->room.shared + worker * cpu->room.per_worker};
 }
 
 /* For a value that is not kept per worker. */
