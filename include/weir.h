@@ -209,6 +209,8 @@ typedef struct weir_model_info {
     uint64_t ram_bytes, vram_bytes;                      /* the most that it will take */
     bool has_reasoning, has_tools;                       /* as far as its chat template shows */
     int32_t reasoning_open_token, reasoning_close_token; /* -1 unless each is one token */
+    /* Where weights live: the room for them in each memory, and what is read from disk when needed. */
+    uint64_t vram_weight_bytes, ram_weight_bytes, disk_weight_bytes;
 } weir_model_info;
 
 WEIR_API const weir_model_info *weir_model_get_info(const weir_model *model);

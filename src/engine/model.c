@@ -17,6 +17,10 @@ static void describe_weights(const Checkpoint *checkpoint, weir_model_info *info
     info->format = format_traits(commonest)->name;
 }
 
+static uint64_t weights_in(const Plan *plan, Tier tier) {
+    return plan->bytes[tier][PART_WEIGHTS] + plan->bytes[tier][PART_EXPERTS];
+}
+
 static void describe(weir_model *m) {
     ProgramSizes sizes = program_sizes(&m->model.program);
     weir_model_info *info = &m->info;
@@ -34,6 +38,9 @@ static void describe(weir_model *m) {
     info->vram_bytes = m->plan.vram_bytes;
     info->weight_bytes = sizes.dense_bytes + sizes.table_bytes + sizes.expert_bytes;
     info->weight_bytes_per_token = sizes.dense_bytes + sizes.routed_bytes;
+    info->vram_weight_bytes = weights_in(&m->plan, TIER_VRAM);
+    info->ram_weight_bytes = weights_in(&m->plan, TIER_RAM);
+    info->disk_weight_bytes = weights_in(&m->plan, TIER_DISK);
 }
 
 static bool open_device(weir_model *m, const weir_model_options *o, Error *error) {
