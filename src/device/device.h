@@ -6,7 +6,7 @@
 #include "tier/slots.h"
 
 /* A plug-in is used only with the library that it was built with. Raise this when a type here changes. */
-enum { DEVICE_ABI = 1 };
+enum { DEVICE_ABI = 2 };
 
 /* Paging has a reader for each thread, within these bounds. */
 enum { FEWEST_READERS = 4, MOST_READERS = 12 };
@@ -89,7 +89,7 @@ struct DeviceApi {
     /* The kernel sets that this machine can run, slowest first. Returns how many. */
     size_t (*variants)(const char **names, size_t capacity);
 
-    /* Allocates nothing that lasts. A format that the device lacks is ERROR_UNSUPPORTED. */
+    /* Allocates nothing that lasts. A format, op or parameter that the device lacks is ERROR_UNSUPPORTED. */
     bool (*measure)(const Program *program, const DeviceConfig *config, DeviceNeeds *needs, Error *error);
     /* The room that a matrix takes. A record in the pool is its matrices back to back: an expert's gate, up
      * and down, or a streamed layer's projections in the program's order. */

@@ -64,7 +64,8 @@ static bool require(Builder *builder, OpKind kind, bool shapes_agree) {
 }
 
 static bool takes_selected_rows(OpKind kind) {
-    return kind == OP_NORM || kind == OP_PROJECT || kind == OP_ADD || kind == OP_GATE || kind == OP_TOP;
+    return kind == OP_NORM || kind == OP_PROJECT || kind == OP_ADD || kind == OP_GATE || kind == OP_TOP ||
+           kind == OP_SCALE || kind == OP_ACTIVATE;
 }
 
 static ValueId emit(Builder *builder, Op op, uint32_t out_width) {
@@ -97,6 +98,23 @@ ValueId op_embed(Builder *builder, Matrix table) {
     return emit(builder, (Op){.kind = OP_EMBED, .embed = {table}}, table.inputs);
 }
 
+ValueId op_input(Builder *builder, uint32_t width) {
+    return emit(builder, (Op){.kind = OP_INPUT}, width);
+}
+
+ValueId op_lookup(Builder *builder, Matrix table, uint32_t axis) {
+    require(builder, OP_LOOKUP, axis < 3);
+    return emit(builder, (Op){.kind = OP_LOOKUP, .lookup = {table, axis}}, table.inputs);
+}
+
+ValueId op_scale(Builder *builder, ValueId x, ScaleOp scale) {
+    return emit(builder, (Op){.kind = OP_SCALE, .in = {x}, .scale = scale}, width(builder, x));
+}
+
+ValueId op_activate(Builder *builder, ValueId x, Activation activation) {
+    return emit(builder, (Op){.kind = OP_ACTIVATE, .in = {x}, .activation = activation}, width(builder, x));
+}
+
 ValueId op_norm(Builder *builder, ValueId x, NormOp norm) {
     require(builder, OP_NORM, divides(norm.group, width(builder, x)));
     return emit(builder, (Op){.kind = OP_NORM, .in = {x}, .norm = norm}, width(builder, x));
@@ -124,14 +142,24 @@ ValueId op_rope(Builder *builder, ValueId x, RopeOp rope) {
     return emit(builder, (Op){.kind = OP_ROPE, .in = {x}, .rope = rope}, width(builder, x));
 }
 
+static bool heads_fit(const Builder *builder, ValueId q, ValueId k, ValueId v, uint32_t heads,
+                      uint32_t kv_heads) {
+    uint32_t keys = width(builder, k), values = width(builder, v);
+    return divides(kv_heads, heads) && divides(kv_heads, keys) && divides(kv_heads, values) &&
+           width(builder, q) == (uint64_t)heads * (keys / kv_heads);
+}
+
+ValueId op_bidirectional(Builder *builder, ValueId q, ValueId k, ValueId v, BidirectionalOp attention) {
+    if (!require(builder, OP_BIDIRECTIONAL, heads_fit(builder, q, k, v, attention.heads, attention.kv_heads)))
+        return 0;
+    return emit(builder, (Op){.kind = OP_BIDIRECTIONAL, .in = {q, k, v}, .bidirectional = attention},
+                width(builder, v) / attention.kv_heads * attention.heads);
+}
+
 ValueId op_attention(Builder *builder, ValueId q, ValueId k, ValueId v, uint32_t heads, uint32_t kv_heads,
                      float scale) {
-    uint32_t keys = width(builder, k), values = width(builder, v);
-    if (!require(builder, OP_ATTENTION,
-                 divides(kv_heads, heads) && divides(kv_heads, keys) && divides(kv_heads, values) &&
-                     width(builder, q) == (uint64_t)heads * (keys / kv_heads)))
-        return 0;
-    State state = {STATE_PAGED, kv_heads, keys / kv_heads, values / kv_heads};
+    if (!require(builder, OP_ATTENTION, heads_fit(builder, q, k, v, heads, kv_heads))) return 0;
+    State state = {STATE_PAGED, kv_heads, width(builder, k) / kv_heads, width(builder, v) / kv_heads};
     AttentionOp attention = {add_state(builder, state), heads, scale};
     return emit(builder, (Op){.kind = OP_ATTENTION, .in = {q, k, v}, .attention = attention},
                 heads * state.value_width);

@@ -24,11 +24,16 @@ void builder_fail(Builder *builder, ErrorCode code, const char *format, ...) PRI
 void *builder_alloc(Builder *builder, size_t count, size_t size);
 
 ValueId op_embed(Builder *builder, Matrix table);
+ValueId op_input(Builder *builder, uint32_t width);
+ValueId op_lookup(Builder *builder, Matrix table, uint32_t axis);
 ValueId op_norm(Builder *builder, ValueId x, NormOp norm);
+ValueId op_scale(Builder *builder, ValueId x, ScaleOp scale);
 ValueId op_project(Builder *builder, ValueId x, Matrix matrix, const float *bias);
 ValueId op_add(Builder *builder, ValueId a, ValueId b);
 ValueId op_gate(Builder *builder, ValueId x, ValueId gate, Activation activation);
+ValueId op_activate(Builder *builder, ValueId x, Activation activation);
 ValueId op_rope(Builder *builder, ValueId x, RopeOp rope);
+ValueId op_bidirectional(Builder *builder, ValueId q, ValueId k, ValueId v, BidirectionalOp attention);
 /* These three add the op's state, and fill in its index. */
 ValueId op_attention(Builder *builder, ValueId q, ValueId k, ValueId v, uint32_t heads, uint32_t kv_heads,
                      float scale);

@@ -11,12 +11,36 @@ void program_free(Program *program) {
 
 const char *op_name(OpKind kind) {
     static const char *const names[OP_KIND_COUNT] = {
-        [OP_EMBED] = "embed", [OP_NORM] = "norm",   [OP_PROJECT] = "project",     [OP_ADD] = "add",
-        [OP_GATE] = "gate",   [OP_ROPE] = "rope",   [OP_ATTENTION] = "attention", [OP_CONV] = "conv",
-        [OP_DELTA] = "delta", [OP_ROUTE] = "route", [OP_EXPERTS] = "experts",     [OP_SELECT] = "select",
+        [OP_EMBED] = "embed",
+        [OP_NORM] = "norm",
+        [OP_PROJECT] = "project",
+        [OP_ADD] = "add",
+        [OP_GATE] = "gate",
+        [OP_ROPE] = "rope",
+        [OP_ATTENTION] = "attention",
+        [OP_CONV] = "conv",
+        [OP_DELTA] = "delta",
+        [OP_ROUTE] = "route",
+        [OP_EXPERTS] = "experts",
+        [OP_SELECT] = "select",
         [OP_TOP] = "top",
+        [OP_INPUT] = "input",
+        [OP_LOOKUP] = "position lookup",
+        [OP_SCALE] = "scale",
+        [OP_ACTIVATE] = "activate",
+        [OP_BIDIRECTIONAL] = "bidirectional attention",
     };
     return names[kind];
+}
+
+const char *activation_name(Activation activation) {
+    static const char *const names[ACTIVATION_COUNT] = {
+        [ACTIVATION_SILU] = "SiLU",         [ACTIVATION_SIGMOID] = "sigmoid",
+        [ACTIVATION_GELU] = "GELU",         [ACTIVATION_GELU_TANH] = "GELU",
+        [ACTIVATION_GELU_SIGMOID] = "GELU", [ACTIVATION_RELU_SQUARED] = "squared ReLU",
+        [ACTIVATION_TANH] = "tanh",         [ACTIVATION_NONE] = "a linear gate",
+    };
+    return names[activation];
 }
 
 static bool is_projected(const Program *program, const Matrix *matrix) {
@@ -32,6 +56,7 @@ ProgramSizes program_sizes(const Program *program) {
         if (op->kind == OP_PROJECT) sizes.dense_bytes += matrix_bytes(&op->project.matrix);
         if (op->kind == OP_EMBED && !is_projected(program, &op->embed.table))
             sizes.table_bytes += matrix_bytes(&op->embed.table);
+        if (op->kind == OP_LOOKUP) sizes.table_bytes += matrix_bytes(&op->lookup.table);
         if (op->kind == OP_EXPERTS) {
             const ExpertBank *bank = &program->banks[op->experts.bank];
             uint64_t one = matrix_bytes(bank->gate) + matrix_bytes(bank->up) + matrix_bytes(bank->down);

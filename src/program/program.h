@@ -32,12 +32,25 @@ typedef struct EmbedOp {
     Matrix table;
 } EmbedOp;
 
-/* For each run of `group` values of in[0]: out = x / sqrt(mean(x^2) + epsilon) * weight. */
+/* out = the table's row numbered by one axis of the row's position. A position outside it fails the step. */
+typedef struct LookupOp {
+    Matrix table;
+    uint32_t axis;
+} LookupOp;
+
+/* For each run of `group` values of in[0]: out = x / sqrt(mean(x^2) + epsilon) * weight + bias. */
 typedef struct NormOp {
     uint32_t group; /* the whole width, or one head's */
     float epsilon;
-    const float *weight; /* [group] */
+    const float *weight, *bias; /* [group], or NULL */
+    bool centred;               /* the run's mean is first taken from x, as in LayerNorm */
 } NormOp;
+
+/* out = in[0] * factor * weight + bias. */
+typedef struct ScaleOp {
+    float factor;
+    const float *weight, *bias; /* [width], or NULL */
+} ScaleOp;
 
 /* out = matrix in[0] + bias. */
 typedef struct ProjectOp {
@@ -45,7 +58,17 @@ typedef struct ProjectOp {
     const float *bias; /* [outputs], or NULL */
 } ProjectOp;
 
-typedef enum Activation { ACTIVATION_SILU, ACTIVATION_SIGMOID } Activation;
+typedef enum Activation {
+    ACTIVATION_SILU,
+    ACTIVATION_SIGMOID,
+    ACTIVATION_GELU,         /* x (1 + erf(x / sqrt 2)) / 2 */
+    ACTIVATION_GELU_TANH,    /* x (1 + tanh(sqrt(2 / pi) (x + 0.044715 x^3))) / 2 */
+    ACTIVATION_GELU_SIGMOID, /* x sigmoid(1.702 x) */
+    ACTIVATION_RELU_SQUARED,
+    ACTIVATION_TANH,
+    ACTIVATION_NONE,
+    ACTIVATION_COUNT
+} Activation;
 
 /* out = in[0] * activation(in[1]). in[1] is as wide as in[0], or one value that gates the whole row. */
 typedef struct GateOp {
@@ -71,6 +94,14 @@ typedef struct AttentionOp {
     uint32_t heads;
     float scale;
 } AttentionOp;
+
+/* Each head h of the queries in[0] takes softmax(scale q . k) v over all the rows that its sequence has in
+ * the step, from KV head h / (heads / kv_heads) of the keys in[1] and values in[2]. Nothing is remembered, so
+ * a row's bits depend on those rows alone. */
+typedef struct BidirectionalOp {
+    uint32_t heads, kv_heads;
+    float scale;
+} BidirectionalOp;
 
 /* A causal convolution of each channel of in[0] along its sequence, then SiLU. The state is the
  * taps - 1 inputs before the step. */
@@ -106,17 +137,23 @@ typedef struct ExpertsOp {
 
 typedef enum OpKind {
     OP_EMBED,
+    OP_INPUT, /* out = the step's `embeddings`, which has one for each row. Tokens are not read */
+    OP_LOOKUP,
     OP_NORM,
+    OP_SCALE,
     OP_PROJECT,
     OP_ADD, /* out = in[0] + in[1] */
     OP_GATE,
+    OP_ACTIVATE, /* out = activation(in[0]) */
     OP_ROPE,
     OP_ATTENTION,
+    OP_BIDIRECTIONAL,
     OP_CONV,
     OP_DELTA,
     OP_ROUTE,
     OP_EXPERTS,
-    OP_SELECT, /* out = the step's selected rows of in[0]. Only NORM, PROJECT, ADD, GATE and TOP read those */
+    OP_SELECT, /* out = the step's selected rows of in[0]. Ops that need a position or a sequence cannot read
+                  those */
     OP_TOP,    /* as OP_ROUTE, but each weight is the value itself: the sampler's candidates */
     OP_KIND_COUNT
 } OpKind;
@@ -129,11 +166,15 @@ typedef struct Op {
     ValueId in[OP_MAX_INPUTS], out;
     union {
         EmbedOp embed;
+        LookupOp lookup;
         NormOp norm;
+        ScaleOp scale;
         ProjectOp project;
         GateOp gate;
+        Activation activation;
         RopeOp rope;
         AttentionOp attention;
+        BidirectionalOp bidirectional;
         ConvOp conv;
         DeltaOp delta;
         RouteOp route;
@@ -172,6 +213,7 @@ typedef struct Program {
 
 void program_free(Program *program);
 const char *op_name(OpKind kind);
+const char *activation_name(Activation activation);
 
 static inline uint32_t value_width(const Program *program, ValueId value) {
     return program->values[value].width;

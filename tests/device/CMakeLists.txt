@@ -2,6 +2,8 @@ weir_test_tool(test_kernels SOURCES cases.c fixture.c script.c USES weir_cpu wei
 # Beside the plug-ins, where it looks for them.
 set_target_properties(test_kernels PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
+weir_test(test_cuda_support SOURCES cases.c fixture.c ${PROJECT_SOURCE_DIR}/src/device/cuda/support.c USES weir_program m)
+
 add_test(NAME kernels_reference COMMAND test_kernels reference --quick --only odd)
 if(WEIR_SANITIZE)
     # The whole harness takes minutes here. These cases have every format and the ragged edges.

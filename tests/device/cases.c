@@ -80,6 +80,54 @@ static void elementwise_case(Fixture *f, Format format, const uint32_t *sizes) {
     tap(f, op_gate(b, x, input(f, 1, 2), ACTIVATION_SIGMOID));
 }
 
+/* width, group */
+static void layer_norm_case(Fixture *f, Format format, const uint32_t *sizes) {
+    (void)format;
+    Builder *b = &f->builder;
+    ValueId x = tap(
+        f, op_scale(b, input(f, sizes[0], 1),
+                    (ScaleOp){0.7f, random_vector(f, sizes[0], -2, 2), random_vector(f, sizes[0], 1, 4)}));
+    tap(f, op_scale(b, x, (ScaleOp){-3}));
+    tap(f, op_norm(b, x,
+                   (NormOp){sizes[1], 1e-5f, random_vector(f, sizes[1], 0.5f, 1.5f),
+                            random_vector(f, sizes[1], -1, 1), true}));
+    tap(f, op_norm(b, x, (NormOp){sizes[1], 1e-5f}));
+}
+
+/* width, RMS */
+static void activations_case(Fixture *f, Format format, const uint32_t *sizes) {
+    (void)format;
+    ValueId x = input(f, sizes[0], 1), gate = input(f, sizes[0], (float)sizes[1]);
+    for (Activation activation = 0; activation < ACTIVATION_COUNT; activation++) {
+        tap(f, op_activate(&f->builder, gate, activation));
+        tap(f, op_gate(&f->builder, x, gate, activation));
+    }
+}
+
+/* heads, KV heads, key width, value width */
+static void bidirectional_case(Fixture *f, Format format, const uint32_t *sizes) {
+    (void)format;
+    f->encodes = true;
+    ValueId q = input(f, sizes[0] * sizes[2], 2), k = input(f, sizes[1] * sizes[2], 1);
+    ValueId v = input(f, sizes[1] * sizes[3], 1);
+    tap(f, op_bidirectional(&f->builder, q, k, v,
+                            (BidirectionalOp){sizes[0], sizes[1], 1 / sqrtf((float)sizes[2])}));
+}
+
+/* heads, head width: a tower's layer, with no tokens, no state and no selected rows */
+static void encoder_block_case(Fixture *f, Format format, const uint32_t *sizes) {
+    Builder *b = &f->builder;
+    uint32_t width = f->embedding_width = sizes[0] * sizes[1];
+    f->encodes = f->no_tokens = true;
+    ValueId x = op_input(b, width);
+    x = op_add(b, x, op_lookup(b, random_matrix(f, format, width, TABLE_ROWS, 1), 2));
+    ValueId q = project(f, format, x, width), k = project(f, format, x, width),
+            v = project(f, format, x, width);
+    x = op_bidirectional(b, q, k, v, (BidirectionalOp){sizes[0], sizes[0], 1 / sqrtf((float)sizes[1])});
+    x = op_norm(b, x, (NormOp){width, 1e-5f, .centred = true});
+    tap(f, project(f, format, op_activate(b, project(f, format, x, 2 * width), ACTIVATION_GELU), width));
+}
+
 /* heads, head width, pairs, adjacent */
 static void rope_case(Fixture *f, Format format, const uint32_t *sizes) {
     (void)format;
@@ -229,6 +277,15 @@ const Case cases[] = {
     {"elementwise", elementwise_case, {2560, 2560}, FLOAT},
     {"elementwise heads", elementwise_case, {768, 128}, FLOAT},
     {"elementwise odd", elementwise_case, {111, 37}, FLOAT},
+    {"layer norm", layer_norm_case, {384, 384}, FLOAT},
+    {"layer norm odd", layer_norm_case, {111, 37}, FLOAT},
+    {"activations odd", activations_case, {111, 2}, FLOAT},
+    {"activations large", activations_case, {64, 60}, FLOAT},
+    {"bidirectional 32", bidirectional_case, {3, 3, 32, 32}, CACHED},
+    {"bidirectional 72", bidirectional_case, {2, 2, 72, 72}, CACHED, FORMATS_NONE, 290},
+    {"bidirectional odd", bidirectional_case, {6, 2, 22, 10}, CACHED},
+    {"encoder block", encoder_block_case, {2, 32}, CACHED_CHAIN, FORMATS_SMALL_BLOCK, 70},
+    {"encoder block odd", encoder_block_case, {3, 14}, CACHED_CHAIN, FORMATS_FLOAT, 70},
     {"rope partial", rope_case, {3, 256, 32, false}, FLOAT},
     {"rope adjacent", rope_case, {5, 64, 32, true}, FLOAT},
     {"rope odd", rope_case, {3, 22, 7, false}, FLOAT},

@@ -19,6 +19,8 @@ typedef struct Fixture {
     File **files;
     size_t file_count, file_capacity;
     uint32_t embedding_width; /* if set, some rows are given as embeddings rather than tokens */
+    bool encodes;             /* sequences are never cut, and positions are below TABLE_ROWS */
+    bool no_tokens;           /* every row is given as an embedding */
 } Fixture;
 
 /* Sets the floating-point fields of a block of random bits. */

@@ -18,11 +18,14 @@ Script script_make(Fixture *f, const uint32_t lengths[SEQUENCES]) {
     s.embeddings = random_vector(f, (size_t)s.rows * s.embedding_width, -1, 1);
     REQUIRE(s.tokens && s.positions && s.selected);
     for (uint32_t row = 0; row < s.rows; row++) {
-        s.tokens[row] =
-            s.embedding_width && row % 5 == 1 ? -1 : (int32_t)random_below(&f->random, TABLE_ROWS);
+        s.tokens[row] = f->no_tokens || (s.embedding_width && row % 5 == 1)
+                            ? -1
+                            : (int32_t)random_below(&f->random, TABLE_ROWS);
         /* Unrelated to the cache index, and far enough out to show a sloppy sine. */
         for (int axis = 0; axis < 3; axis++)
-            s.positions[row].axis[axis] = (int32_t)random_below(&f->random, row % 2 ? 100 : 200000);
+            s.positions[row].axis[axis] = (int32_t)random_below(&f->random, f->encodes ? TABLE_ROWS
+                                                                            : row % 2  ? 100
+                                                                                       : 200000);
         s.selected[row] = row % SELECT_EVERY == 3;
     }
     return s;
@@ -71,6 +74,8 @@ static uint32_t draw(Runner *r, uint32_t limit) {
 static void add_rows(Runner *r, uint32_t sequence, uint32_t rows) {
     const Script *s = r->script;
     Step *step = &r->step;
+    if (r->f->encodes && rows)
+        rows = step->rows + s->lengths[sequence] <= MAX_ROWS ? s->lengths[sequence] : 0;
     rows = MIN(rows, MIN(s->lengths[sequence] - r->done[sequence], MAX_ROWS - step->rows));
     if (rows == 0) return;
     r->sequences[step->sequence_count++] =

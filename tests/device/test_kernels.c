@@ -122,7 +122,8 @@ static void expect(bool passed, const Harness *h, const char *name, const char *
     if (!CHECK(passed)) fprintf(stderr, "  %s, %s: %s (%.3g)\n", h->variant, name, what, error);
 }
 
-static void run_case(Harness *h, const Case *c, Format format, const char *name) {
+/* Returns false, and says so, if a device other than the CPU refuses the case as unsupported. */
+static bool run_case(Harness *h, const Case *c, Format format, const char *name) {
     Fixture f = {.random = {h->seed ^ str_hash(str_from(name))}};
     Error error;
     builder_start(&f.builder, &error);
@@ -133,6 +134,14 @@ static void run_case(Harness *h, const Case *c, Format format, const char *name)
     uint32_t lengths[SEQUENCES] = {longest, MIN(longest, h->quick ? 9u : 40u), 2};
     Script script = script_make(&f, lengths);
     DeviceConfig config = script_config(&script);
+
+    DeviceNeeds needs;
+    if (!h->api->measure(p, &config, &needs, &error)) {
+        REQUIRE_OK(error.code == ERROR_UNSUPPORTED && strcmp(h->api->name, "cpu") != 0, error);
+        printf("%s: skipped, as %s\n", name, error.message);
+        fixture_free(&f);
+        return false;
+    }
 
     Device *device = open_device(reference_device(), p, config, 0);
     Results want = script_run(&f, &script, device, SCHEDULE_PREFILL, 0);
@@ -174,6 +183,7 @@ static void run_case(Harness *h, const Case *c, Format format, const char *name)
                buffer_str(&used).data);
     buffer_free(&used);
     fixture_free(&f);
+    return true;
 }
 
 static bool case_takes(const Case *c, Format format) {
@@ -216,7 +226,7 @@ static const bool *find_missing_formats(const Harness *h) {
 }
 
 static void run_variant(Harness *h) {
-    int failures_before = check_failures, ran = 0;
+    int failures_before = check_failures, ran = 0, skipped = 0;
     memset(h->slots, 0, sizeof h->slots);
     for (const Case *c = cases; c < cases + case_count; c++) {
         for (int format = 0; format < FORMAT_COUNT; format++) {
@@ -224,15 +234,14 @@ static void run_variant(Harness *h) {
             snprintf(name, sizeof name, "%s%s%s", c->name, c->formats ? " " : "",
                      c->formats ? format_traits(format)->name : "");
             if (h->missing[format] || !case_takes(c, format) || (h->only && !strstr(name, h->only))) continue;
-            run_case(h, c, format, name);
-            ran++;
+            ++*(run_case(h, c, format, name) ? &ran : &skipped);
         }
     }
-    REQUIRE(ran > 0);
+    REQUIRE(ran + skipped > 0);
     for (size_t i = 0; !h->only && !h->quick && i < h->slot_count; i++)
         expect(h->slots[i].used, h, h->slots[i].name, "no case ran this slot", 0);
-    printf("%s %s: %d cases over %zu slots, %d failures\n", h->api->name, h->variant, ran, h->slot_count,
-           check_failures - failures_before);
+    printf("%s %s: %d cases over %zu slots, %d skipped, %d failures\n", h->api->name, h->variant, ran,
+           h->slot_count, skipped, check_failures - failures_before);
 }
 
 static const DeviceApi *find_device(const char *name, Error *error) {

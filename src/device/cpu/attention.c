@@ -39,8 +39,8 @@ static Attention attention_of(const Cpu *cpu, const Op *op) {
     return (Attention){(Cpu *)cpu, op, state, op->attention.heads / state->kv_heads};
 }
 
-static size_t page_halves(const State *state) {
-    return PAGE_TOKENS * (state->key_width + padded_width(state->value_width));
+size_t page_halves(const State *shape) {
+    return PAGE_TOKENS * (shape->key_width + padded_width(shape->value_width));
 }
 
 size_t paged_state_bytes(const Cpu *cpu, const State *state) {
@@ -60,23 +60,27 @@ static uint32_t index_of(const Cpu *cpu, uint32_t row) {
     return sequence_of(cpu, row)->index + (row - sequence_of(cpu, row)->first_row);
 }
 
-void store_kv(Cpu *cpu, const Op *op, uint32_t row, const float *keys, const float *values) {
+void store_entry(Cpu *cpu, const State *shape, uint16_t *page, size_t entry, const float *key,
+                 const float *value) {
     enum { RUN = 16 * MAX_LANES };
-    Attention a = attention_of(cpu, op);
     const Kernels *kernels = use_slot(cpu, SLOT_NARROW);
-    size_t lanes = kernels->lanes, key_width = a.state->key_width, value_width = a.state->value_width;
-    size_t index = index_of(cpu, row), entry = index % PAGE_TOKENS;
-    for (uint32_t head = 0; head < a.state->kv_heads; head++, keys += key_width, values += value_width) {
-        uint16_t *page = page_at(&a, head, sequence_of(cpu, row)->pages[index / PAGE_TOKENS]);
-        uint16_t *lane = page + (entry - entry % lanes) * key_width + entry % lanes, halves[RUN];
-        for (size_t first = 0; first < key_width; first += RUN) {
-            size_t count = MIN(key_width - first, RUN);
-            kernels->narrow(keys + first, count, halves, lanes);
-            for (size_t i = 0; i < count; i++) lane[(first + i) * lanes] = halves[i];
-        }
-        kernels->narrow(values, value_width, page + PAGE_TOKENS * key_width + entry * lanes,
-                        PAGE_TOKENS * lanes);
+    size_t lanes = kernels->lanes, key_width = shape->key_width;
+    uint16_t *lane = page + (entry - entry % lanes) * key_width + entry % lanes, halves[RUN];
+    for (size_t first = 0; first < key_width; first += RUN) {
+        size_t count = MIN(key_width - first, RUN);
+        kernels->narrow(key + first, count, halves, lanes);
+        for (size_t i = 0; i < count; i++) lane[(first + i) * lanes] = halves[i];
     }
+    kernels->narrow(value, shape->value_width, page + PAGE_TOKENS * key_width + entry * lanes,
+                    PAGE_TOKENS * lanes);
+}
+
+void store_kv(Cpu *cpu, const Op *op, uint32_t row, const float *keys, const float *values) {
+    Attention a = attention_of(cpu, op);
+    uint32_t index = index_of(cpu, row), page = sequence_of(cpu, row)->pages[index / PAGE_TOKENS];
+    for (size_t head = 0; head < a.state->kv_heads; head++)
+        store_entry(cpu, a.state, page_at(&a, (uint32_t)head, page), index % PAGE_TOKENS,
+                    keys + head * a.state->key_width, values + head * a.state->value_width);
 }
 
 static uint32_t prefill_tokens(const Attention *a) {

@@ -136,14 +136,22 @@ bool pack_experts(Cpu *cpu, const ExpertSlot *slots, size_t count, Error *error)
 /* rows.c */
 bool prepare_rotation(Cpu *cpu, const Op *op);
 void compute_rotations(Cpu *cpu);
-bool run_embed(StageRun *run, Error *error);
+bool run_source(StageRun *run, Error *error);
 void run_rows(StageRun *run);
 
 /* attention.c */
+/* A page of one KV head, as PageAttention takes it. */
+size_t page_halves(const State *shape);
+void store_entry(Cpu *cpu, const State *shape, uint16_t *page, size_t entry, const float *key,
+                 const float *value);
 size_t paged_state_bytes(const Cpu *cpu, const State *state);
 void attention_room(const Cpu *cpu, const Op *op, Room *room);
 void store_kv(Cpu *cpu, const Op *op, uint32_t row, const float *keys, const float *values);
 void run_attention(StageRun *run);
+
+/* bidirectional.c */
+void bidirectional_room(const Cpu *cpu, const Op *op, Room *room);
+void run_bidirectional(StageRun *run);
 
 /* recurrent.c */
 size_t recurrent_state_bytes(const Cpu *cpu, const Op *op);

@@ -85,6 +85,7 @@ static bool prepare_op(Cpu *cpu, const Op *op) {
                   &cpu->pages.bytes);
         attention_room(cpu, op, &cpu->room);
         return true;
+    case OP_BIDIRECTIONAL: bidirectional_room(cpu, op, &cpu->room); return true;
     case OP_CONV:
         add_state(cpu, op->conv.state, recurrent_state_bytes(cpu, op), &cpu->slot_bytes);
         return prepare_conv(cpu, op);
@@ -207,8 +208,10 @@ static void cpu_watch(Device *device, Watch watch) {
 
 static bool cpu_begin(Device *device, const Step *step, Error *error) {
     Cpu *cpu = (Cpu *)device;
-    if (step->rows > cpu->config.max_rows || step->selected_count > cpu->config.max_selected)
-        return fail(error, ERROR_INVALID_ARGUMENT, "the step has more rows than the device was opened for");
+    if (step->rows > cpu->config.max_rows || step->selected_count > cpu->config.max_selected ||
+        step->sequence_count > cpu->config.max_sequences)
+        return fail(error, ERROR_INVALID_ARGUMENT,
+                    "the step has more rows or sequences than the device was opened for");
     cpu->step = step;
     cpu->next_stage = cpu->waiting_experts = cpu->lookahead.bank = 0;
     for (uint32_t i = 0; i < step->sequence_count; i++)
@@ -222,7 +225,7 @@ static RunStatus run_stage(Cpu *cpu, const Stage *stage, MissingExperts *missing
     StageRun run = {cpu, stage, stage->selected ? cpu->step->selected_count : cpu->step->rows};
     if (run.rows == 0) return RUN_DONE;
     switch (stage->kind) {
-    case STAGE_EMBED: return run_embed(&run, error) ? RUN_DONE : RUN_FAILED;
+    case STAGE_SOURCE: return run_source(&run, error) ? RUN_DONE : RUN_FAILED;
     case STAGE_EXPERTS: return run_experts(&run, missing);
     case STAGE_ROWS: run_rows(&run); break;
     case STAGE_PRODUCTS:
@@ -230,6 +233,7 @@ static RunStatus run_stage(Cpu *cpu, const Stage *stage, MissingExperts *missing
         run_lookahead(&run);
         break;
     case STAGE_ATTENTION: run_attention(&run); break;
+    case STAGE_BIDIRECTIONAL: run_bidirectional(&run); break;
     case STAGE_CONV: run_conv(&run); break;
     case STAGE_DELTA: run_delta(&run); break;
     }

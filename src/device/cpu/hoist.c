@@ -2,8 +2,11 @@
 
 #include <string.h>
 
+#include "program/sources.h"
+
 static bool needs_every_row(OpKind kind) {
-    return kind == OP_EMBED || kind == OP_ROPE || kind == OP_ATTENTION || kind == OP_CONV || kind == OP_DELTA;
+    return op_is_source(kind) || kind == OP_BIDIRECTIONAL || kind == OP_ROPE || kind == OP_ATTENTION ||
+           kind == OP_CONV || kind == OP_DELTA;
 }
 
 /* Narrows each value whose readers all work on selected rows. `wide_readers` is room to count the others. */

@@ -98,8 +98,11 @@ typedef struct DeltaScan {
 typedef enum Slot {
     SLOT_QUANTISE = FORMAT_COUNT,
     SLOT_NORM,
+    SLOT_CENTRE,
+    SLOT_SCALE,
     SLOT_ADD,
     SLOT_GATE,
+    SLOT_ACTIVATE,
     SLOT_NARROW,
     SLOT_ATTENTION,
     SLOT_CONV,
@@ -121,11 +124,15 @@ typedef struct Kernels {
     /* out = x / sqrt(sum(x^2) / divisor + epsilon), times `weight` if there is one. Exactly `count` values.
      */
     void (*norm)(const float *x, size_t count, float divisor, float epsilon, const float *weight, float *out);
-    /* out = a + factor b. This and the next work on whole vectors, and in place if need be. */
+    /* out = x - mean(x), and OP_SCALE. Exactly `count` values, in place if need be. */
+    void (*centre)(const float *x, size_t count, float *out);
+    void (*scale)(const float *x, size_t count, const ScaleOp *op, float *out);
+    /* out = a + factor b. This and the next two work on whole vectors, and in place if need be. */
     void (*add)(const float *a, const float *b, float factor, size_t count, float *out);
     /* out = x activation(gate). With `single`, gate[0] serves every value. */
     void (*gate)(const float *x, const float *gate, bool single, Activation activation, size_t count,
                  float *out);
+    void (*activate)(const float *x, Activation activation, size_t count, float *out);
     /* Narrows whole vectors to F16, clamped to the finite range, and writes them `stride` halves apart. */
     void (*narrow)(const float *x, size_t count, uint16_t *out, size_t stride);
     void (*attention)(const PageAttention *attention);

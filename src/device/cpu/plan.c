@@ -1,6 +1,7 @@
 #include "device/cpu/plan.h"
 
 #include "program/layout.h"
+#include "program/sources.h"
 
 enum { BUFFER_ALIGNMENT = 64 };
 
@@ -91,13 +92,13 @@ static void use_inputs(Compiler *c, const Op *op) {
 
 static StageKind stage_for(OpKind kind) {
     switch (kind) {
-    case OP_EMBED: return STAGE_EMBED;
+    case OP_BIDIRECTIONAL: return STAGE_BIDIRECTIONAL;
     case OP_PROJECT: return STAGE_PRODUCTS;
     case OP_ATTENTION: return STAGE_ATTENTION;
     case OP_CONV: return STAGE_CONV;
     case OP_DELTA: return STAGE_DELTA;
     case OP_EXPERTS: return STAGE_EXPERTS;
-    default: return STAGE_ROWS;
+    default: return op_is_source(kind) ? STAGE_SOURCE : STAGE_ROWS;
     }
 }
 

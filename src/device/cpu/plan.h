@@ -6,10 +6,11 @@
 #include "device/device.h"
 
 typedef enum StageKind {
-    STAGE_EMBED,
+    STAGE_SOURCE,
     STAGE_ROWS,     /* a chain of ops that each row goes through by itself, while it is in the cache */
     STAGE_PRODUCTS, /* projections of one input */
     STAGE_ATTENTION,
+    STAGE_BIDIRECTIONAL,
     STAGE_CONV,
     STAGE_DELTA,
     STAGE_EXPERTS

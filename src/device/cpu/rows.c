@@ -3,23 +3,16 @@
 #include <string.h>
 
 #include "device/cpu/products.h"
+#include "program/sources.h"
 
 enum { GRAIN_ROWS = 4 };
 
-bool run_embed(StageRun *run, Error *error) {
-    const Step *step = run->cpu->step;
+bool run_source(StageRun *run, Error *error) {
+    Cpu *cpu = run->cpu;
     const Op *op = run->stage->instructions->op;
-    const Matrix *table = &op->embed.table;
-    for (uint32_t row = 0; row < run->rows; row++) {
-        int64_t token = step->tokens[row];
-        float *out = value_row(run->cpu, op->out, row);
-        if (token >= table->outputs || -token > step->embedding_count)
-            return fail(error, ERROR_INVALID_ARGUMENT, "token %d is out of range", step->tokens[row]);
-        if (token < 0)
-            memcpy(out, step->embeddings + (-1 - token) * table->inputs, table->inputs * sizeof *out);
-        else if (!matrix_read_floats(table, (uint32_t)token, 1, out, error))
+    for (uint32_t row = 0; row < run->rows; row++)
+        if (!source_read(&cpu->program, op, cpu->step, row, value_row(cpu, op->out, row), error))
             return false;
-    }
     return true;
 }
 
@@ -84,6 +77,13 @@ static void route(Cpu *cpu, const RouteOp *op, const float *x, uint32_t width, u
     for (uint32_t i = 0; i < count; i++) picks[i].weight /= total;
 }
 
+static void normalise(Cpu *cpu, const NormOp *op, const float *x, float *out) {
+    if (op->centred) use_slot(cpu, SLOT_CENTRE)->centre(x, op->group, out);
+    use_slot(cpu, SLOT_NORM)
+        ->norm(op->centred ? out : x, op->group, (float)op->group, op->epsilon, op->weight, out);
+    if (op->bias) use_slot(cpu, SLOT_SCALE)->scale(out, op->group, &(ScaleOp){1, .bias = op->bias}, out);
+}
+
 typedef struct Row {
     Cpu *cpu;
     uint32_t number, worker;
@@ -107,10 +107,10 @@ static void run_op(Row row, const Op *op) {
     float *out = row_of(row, op->out);
     switch (op->kind) {
     case OP_NORM:
-        for (size_t at = 0, group = op->norm.group; at < width; at += group)
-            use_slot(cpu, SLOT_NORM)
-                ->norm(x + at, group, (float)group, op->norm.epsilon, op->norm.weight, out + at);
+        for (size_t at = 0; at < width; at += op->norm.group) normalise(cpu, &op->norm, x + at, out + at);
         break;
+    case OP_SCALE: use_slot(cpu, SLOT_SCALE)->scale(x, width, &op->scale, out); break;
+    case OP_ACTIVATE: use_slot(cpu, SLOT_ACTIVATE)->activate(x, op->activation, width, out); break;
     case OP_ADD: use_slot(cpu, SLOT_ADD)->add(x, row_of(row, op->in[1]), 1, width, out); break;
     case OP_GATE: {
         bool single = value_width(&cpu->program, op->in[1]) == 1;

@@ -31,7 +31,7 @@ static bool next_piece(const Cpu *cpu, StateKind kind, Piece *piece) {
 
 uint64_t cpu_state_bytes(const Device *device, StateKind kind) {
     const Cpu *cpu = (const Cpu *)device;
-    return kind == STATE_RECURRENT ? cpu->slot_bytes : cpu->pages.bytes / cpu->config.pages;
+    return kind == STATE_RECURRENT ? cpu->slot_bytes : cpu->pages.bytes / MAX(cpu->config.pages, 1);
 }
 
 bool cpu_copy_state(Device *device, StateKind kind, uint32_t to, uint32_t from, Error *error) {

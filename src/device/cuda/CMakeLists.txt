@@ -5,7 +5,7 @@ endif()
 enable_language(CUDA)
 
 add_library(weir-cuda MODULE
-    batch.c card.c compile.c device.c fusion.c pool.c rounds.c status.c uploader.c
+    batch.c card.c compile.c device.c fusion.c pool.c rounds.c status.c support.c uploader.c
     kernels/attention.cu kernels/choice.cu kernels/delta_prefill.cu kernels/experts_decode.cu
     kernels/experts_prefill.cu kernels/gather.cu kernels/gemm.cu kernels/gpu.cu kernels/matvec.cu kernels/recurrent.cu
     kernels/rowwise.cu kernels/weights.cu)

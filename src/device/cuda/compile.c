@@ -6,6 +6,7 @@
 
 #include "device/cuda/fusion.h"
 #include "device/cuda/status.h"
+#include "device/cuda/support.h"
 #include "program/layout.h"
 
 enum { ALIGNMENT = 256, MOST_SCRATCH_BUFFERS = 5 /* of one instruction */ };
@@ -373,7 +374,7 @@ static void size_routes(Compiled *c, const Program *p, uint32_t rows) {
 static bool measure_with(Binder *b, Arena *temporary, Error *error) {
     Compiled *c = b->compiled;
     const Program *p = b->program;
-    if (!check_formats(p, error)) return false;
+    if (!cuda_supports(p, error) || !check_formats(p, error)) return false;
     size_routes(c, p, b->config->max_rows);
     b->fused = fuse_program(p, temporary, &c->instruction_count);
     b->buffers =

@@ -69,7 +69,7 @@ static RunStatus launch_instruction(Cuda *c, const Instruction *in, MissingExper
     case OP_EXPERTS: return pool_launch(&c->pool, in, rows, gpu, missing);
     case OP_SELECT: launch_select(gpu, &in->rowwise, batch); break;
     case OP_TOP: launch_top(gpu, &in->choice, rows.total); break;
-    case OP_KIND_COUNT: break;
+    default: break; /* cuda_supports has refused it */
     }
     return RUN_DONE;
 }

@@ -4,6 +4,7 @@
 #include "base/system.h"
 #include "device/reference/ops.h"
 #include "device/reference/reference.h"
+#include "program/sources.h"
 
 typedef struct Product {
     const Reference *reference;
@@ -88,7 +89,7 @@ static float *recurrent_state(const Reference *r, uint32_t state, uint32_t slot,
     return start;
 }
 
-static void run_stateful_row(Reference *r, const Op *op, const StepSequence *sequence, uint32_t i) {
+static void run_sequence_row(Reference *r, const Op *op, const StepSequence *sequence, uint32_t i) {
     uint32_t row = sequence->first_row + i, index = sequence->index + i;
     const float *x = row_of(r, op->in[0], row), *y = row_of(r, op->in[1], row),
                 *z = row_of(r, op->in[2], row);
@@ -97,6 +98,11 @@ static void run_stateful_row(Reference *r, const Op *op, const StepSequence *seq
         uint32_t state = op->attention.state;
         PagedCache cache = {&r->program->states[state], (float *)r->states[state].bytes, sequence->pages};
         reference_attention(&op->attention, cache, index, x, y, z, r->scores, out);
+    } else if (op->kind == OP_BIDIRECTIONAL) {
+        KeysAndValues all = {row_of(r, op->in[1], sequence->first_row),
+                             row_of(r, op->in[2], sequence->first_row), sequence->rows,
+                             value_width(r->program, op->in[1]), value_width(r->program, op->in[2])};
+        reference_bidirectional(&op->bidirectional, all, x, r->scores, out);
     } else if (op->kind == OP_CONV) {
         reference_conv(&op->conv, recurrent_state(r, op->conv.state, sequence->slot, index), x,
                        value_width(r->program, op->out), out);
@@ -113,9 +119,12 @@ static bool run_plain_row(Reference *r, const Op *op, uint32_t row, Error *error
     void *out = row_of(r, op->out, row);
     switch (op->kind) {
     case OP_EMBED:
-        if (step->tokens[row] >= 0)
-            return matrix_read_floats(&op->embed.table, step->tokens[row], 1, out, error);
-        memcpy(out, step->embeddings + (size_t)(-1 - step->tokens[row]) * width, width * sizeof(float));
+    case OP_INPUT:
+    case OP_LOOKUP: return source_read(r->program, op, step, row, out, error);
+    case OP_SCALE: reference_scale(&op->scale, x, width, out); break;
+    case OP_ACTIVATE:
+        for (uint32_t i = 0; i < width; i++)
+            ((float *)out)[i] = (float)reference_activate(op->activation, x[i]);
         break;
     case OP_NORM: reference_norm(&op->norm, x, width, out); break;
     case OP_ADD:
@@ -147,11 +156,12 @@ static RunStatus run_op(Reference *r, const Op *op, MissingExperts *missing, Err
                            row_of(r, op->in[0], 0), row_of(r, op->out, 0), rows});
         return RUN_DONE;
     case OP_ATTENTION:
+    case OP_BIDIRECTIONAL:
     case OP_CONV:
     case OP_DELTA:
         for (uint32_t s = 0; s < step->sequence_count; s++)
             for (uint32_t i = 0; i < step->sequences[s].rows; i++)
-                run_stateful_row(r, op, &step->sequences[s], i);
+                run_sequence_row(r, op, &step->sequences[s], i);
         return RUN_DONE;
     default:
         for (uint32_t row = 0; row < rows; row++)
@@ -280,7 +290,7 @@ static bool allocate_scratch(Reference *r) {
     }
     r->weights = ARENA_NEW(&r->arena, void *, p->op_count);
     r->decoded = ARENA_NEW(&r->arena, float, (size_t)r->config.threads * r->widest);
-    r->scores = ARENA_NEW(&r->arena, double, r->config.max_context);
+    r->scores = ARENA_NEW(&r->arena, double, MAX(r->config.max_context, r->config.max_rows));
     r->gate = ARENA_NEW(&r->arena, float, r->widest);
     r->up = ARENA_NEW(&r->arena, float, r->widest);
     r->pick_done = ARENA_NEW(&r->arena, bool, (size_t)r->config.max_rows *MAX_PICKS);

@@ -22,18 +22,40 @@ static double softplus(double x) {
 }
 
 void reference_norm(const NormOp *op, const float *x, uint32_t width, float *out) {
-    for (uint32_t start = 0; start < width; start += op->group) {
-        double rms = sqrt(reference_dot(x + start, x + start, op->group) / op->group + op->epsilon);
-        for (uint32_t i = 0; i < op->group; i++) out[start + i] = (float)(x[start + i] / rms * op->weight[i]);
+    for (uint32_t start = 0; start < width; start += op->group, x += op->group, out += op->group) {
+        double mean = 0, variance = 0;
+        for (uint32_t i = 0; op->centred && i < op->group; i++) mean += (double)x[i] / op->group;
+        for (uint32_t i = 0; i < op->group; i++) variance += (x[i] - mean) * (x[i] - mean) / op->group;
+        double rms = sqrt(variance + op->epsilon);
+        for (uint32_t i = 0; i < op->group; i++)
+            out[i] = (float)((x[i] - mean) / rms * (op->weight ? op->weight[i] : 1) +
+                             (op->bias ? op->bias[i] : 0));
+    }
+}
+
+void reference_scale(const ScaleOp *op, const float *x, uint32_t width, float *out) {
+    for (uint32_t i = 0; i < width; i++)
+        out[i] = (float)((double)x[i] * op->factor * (op->weight ? op->weight[i] : 1) +
+                         (op->bias ? op->bias[i] : 0));
+}
+
+double reference_activate(Activation activation, double x) {
+    switch (activation) {
+    case ACTIVATION_SILU: return x * sigmoid(x);
+    case ACTIVATION_SIGMOID: return sigmoid(x);
+    case ACTIVATION_GELU: return x * (1 + erf(x * M_SQRT1_2)) / 2;
+    case ACTIVATION_GELU_TANH: return x * (1 + tanh(sqrt(M_2_PI) * (x + 0.044715 * x * x * x))) / 2;
+    case ACTIVATION_GELU_SIGMOID: return x * sigmoid(1.702 * x);
+    case ACTIVATION_RELU_SQUARED: return x < 0 ? 0 : x * x;
+    case ACTIVATION_TANH: return tanh(x);
+    default: return x;
     }
 }
 
 void reference_gate(Activation activation, const float *x, const float *gate, uint32_t gate_width,
                     uint32_t width, float *out) {
-    for (uint32_t i = 0; i < width; i++) {
-        double g = gate[gate_width == 1 ? 0 : i];
-        out[i] = (float)(x[i] * (activation == ACTIVATION_SILU ? g * sigmoid(g) : sigmoid(g)));
-    }
+    for (uint32_t i = 0; i < width; i++)
+        out[i] = (float)(x[i] * reference_activate(activation, gate[gate_width == 1 ? 0 : i]));
 }
 
 void reference_rope(const RopeOp *op, Position position, const float *x, uint32_t width, float *out) {
@@ -80,6 +102,26 @@ void reference_attention(const AttentionOp *op, PagedCache cache, uint32_t index
                 for (size_t i = 0; i < count; i++) sums[i] += scores[t] * value[first + i];
             }
             for (size_t i = 0; i < count; i++) out[head * value_width + first + i] = (float)(sums[i] / total);
+        }
+    }
+}
+
+void reference_bidirectional(const BidirectionalOp *op, KeysAndValues all, const float *q, double *scores,
+                             float *out) {
+    size_t key_width = all.key_floats / op->kv_heads, value_width = all.value_floats / op->kv_heads;
+    for (size_t head = 0; head < op->heads; head++) {
+        size_t kv_head = head / (op->heads / op->kv_heads);
+        const float *keys = all.keys + kv_head * key_width, *values = all.values + kv_head * value_width;
+        double highest = -INFINITY, total = 0;
+        for (size_t t = 0; t < all.rows; t++) {
+            scores[t] = op->scale * reference_dot(q + head * key_width, keys + t * all.key_floats, key_width);
+            highest = fmax(highest, scores[t]);
+        }
+        for (size_t t = 0; t < all.rows; t++) total += scores[t] = exp(scores[t] - highest);
+        for (size_t i = 0; i < value_width; i++) {
+            double sum = 0;
+            for (size_t t = 0; t < all.rows; t++) sum += scores[t] * values[t * all.value_floats + i];
+            out[head * value_width + i] = (float)(sum / total);
         }
     }
 }

@@ -7,6 +7,8 @@
 double reference_dot(const float *a, const float *b, size_t count);
 
 void reference_norm(const NormOp *op, const float *x, uint32_t width, float *out);
+void reference_scale(const ScaleOp *op, const float *x, uint32_t width, float *out);
+double reference_activate(Activation activation, double x);
 void reference_gate(Activation activation, const float *x, const float *gate, uint32_t gate_width,
                     uint32_t width, float *out);
 void reference_rope(const RopeOp *op, Position position, const float *x, uint32_t width, float *out);
@@ -26,3 +28,13 @@ typedef struct PagedCache {
 /* `scores` has room for index + 1 values. */
 void reference_attention(const AttentionOp *op, PagedCache cache, uint32_t index, const float *q,
                          const float *k, const float *v, double *scores, float *out);
+
+/* Those of a whole sequence. */
+typedef struct KeysAndValues {
+    const float *keys, *values;
+    uint32_t rows, key_floats, value_floats; /* the last two for each row */
+} KeysAndValues;
+
+/* `scores` has room for all.rows values. */
+void reference_bidirectional(const BidirectionalOp *op, KeysAndValues all, const float *q, double *scores,
+                             float *out);

@@ -23,7 +23,7 @@ typedef struct Reference {
 
     float *decoded; /* [thread][widest]: one weight row */
     uint32_t widest;
-    double *scores;        /* [max_context] */
+    double *scores;        /* one for each key that a query may see */
     float *gate, *up;      /* [widest] */
     Region expert_outputs; /* [row][pick][width], kept while the op is pending */
     bool *pick_done;       /* [row][pick] */

@@ -65,7 +65,7 @@ static bool open_readers(Pager *p, Error *error) {
 static uint64_t model_mark(const Program *program) {
     uint64_t mark = program->op_count;
     for (const Op *op = program->ops; op < program->ops + program->op_count; op++)
-        if (op->kind == OP_NORM)
+        if (op->kind == OP_NORM && op->norm.weight)
             mark = mark * 31 + str_hash((Str){(const char *)op->norm.weight, op->norm.group * sizeof(float)});
     return mark;
 }

@@ -18,9 +18,60 @@ INLINE Floats vf_exp(Floats x) {
     return vf_mul(power, vf_from_bits(vi_shift_left(vf_to_bits(biased), 23)));
 }
 
+/* x sigmoid(slope y) */
+INLINE Floats vf_times_sigmoid(Floats x, Floats y, float slope) {
+    return vf_div(x, vf_add(vf_set(1), vf_exp(vf_mul(y, vf_set(-slope)))));
+}
+
+/* max(x, 0) - |x| erfc(|x| / sqrt 2) / 2, with erfc to 1.5e-7 by Abramowitz and Stegun's formula 7.1.26. */
+INLINE Floats vf_gelu(Floats x) {
+    static const float terms[] = {-1.453152027f, 1.421413741f, -0.284496736f, 0.254829592f};
+    Floats size = vf_max(vf_sub(vf_set(0), x), x), sum = vf_set(1.061405429f);
+    Floats t = vf_div(vf_set(1), vf_fma(size, vf_set(0.3275911f * (float)M_SQRT1_2), vf_set(1)));
+    UNROLL for (size_t i = 0; i < COUNT_OF(terms); i++) sum = vf_fma(sum, t, vf_set(terms[i]));
+    Floats tail = vf_mul(vf_mul(sum, t), vf_exp(vf_mul(vf_mul(x, x), vf_set(-0.5f))));
+    return vf_fma(vf_mul(size, vf_set(-0.5f)), tail, vf_max(vf_set(0), x));
+}
+
 INLINE Floats vf_activate(Floats x, Activation activation) {
-    Floats one = vf_set(1);
-    return vf_div(activation == ACTIVATION_SILU ? x : one, vf_add(one, vf_exp(vf_sub(vf_set(0), x))));
+    Floats one = vf_set(1), positive = vf_max(vf_set(0), x);
+    switch (activation) {
+    case ACTIVATION_SILU: return vf_times_sigmoid(x, x, 1);
+    case ACTIVATION_SIGMOID: return vf_times_sigmoid(one, x, 1);
+    case ACTIVATION_GELU: return vf_gelu(x);
+    case ACTIVATION_GELU_TANH:
+        return vf_times_sigmoid(x, vf_mul(x, vf_fma(vf_mul(x, x), vf_set(0.044715f), one)),
+                                (float)(M_2_SQRTPI * M_SQRT2));
+    case ACTIVATION_GELU_SIGMOID: return vf_times_sigmoid(x, x, 1.702f);
+    case ACTIVATION_RELU_SQUARED: return vf_mul(positive, positive);
+    case ACTIVATION_TANH: return vf_sub(vf_times_sigmoid(vf_set(2), x, 2), one);
+    default: return x;
+    }
+}
+
+static void activate(const float *x, Activation activation, size_t count, float *out) {
+    for (size_t i = 0; i < count; i += LANES) vf_store(out + i, vf_activate(vf_load(x + i), activation));
+}
+
+static void centre(const float *x, size_t count, float *out) {
+    size_t whole = count / LANES * LANES, rest = count - whole;
+    Floats tail = vf_load_part(x + whole, rest), sums = tail;
+    for (size_t i = 0; i < whole; i += LANES) sums = vf_add(sums, vf_load(x + i));
+    Floats mean = vf_set(vf_sum(sums) / (float)count);
+    for (size_t i = 0; i < whole; i += LANES) vf_store(out + i, vf_sub(vf_load(x + i), mean));
+    if (rest) vf_store_part(out + whole, rest, vf_sub(tail, mean));
+}
+
+static void scale_row(const float *x, size_t count, const ScaleOp *op, float *out) {
+    size_t whole = count / LANES * LANES;
+    ScaleOp by = *op;
+    for (size_t i = 0; i < whole; i += LANES) {
+        Floats y = vf_mul(vf_load(x + i), vf_set(by.factor));
+        if (by.weight) y = vf_mul(y, vf_load(by.weight + i));
+        vf_store(out + i, by.bias ? vf_add(y, vf_load(by.bias + i)) : y);
+    }
+    for (size_t i = whole; i < count; i++)
+        out[i] = x[i] * by.factor * (by.weight ? by.weight[i] : 1) + (by.bias ? by.bias[i] : 0);
 }
 
 static void norm(const float *x, size_t count, float divisor, float epsilon, const float *weight,

@@ -1,0 +1,64 @@
+#include "device/cuda/support.h"
+
+/* Each case spells out all its op's parameters, so a new one does not compile until it is judged here. */
+#pragma GCC diagnostic error "-Wmissing-field-initializers"
+#define JUDGED(Type, ...)                                                                                    \
+    (void)(Type) {                                                                                           \
+        __VA_ARGS__                                                                                          \
+    }
+
+static const char *activation_lacked(Activation activation) {
+    return activation == ACTIVATION_SILU || activation == ACTIVATION_SIGMOID ? NULL
+                                                                             : activation_name(activation);
+}
+
+/* What the kernels lack of `op`, or NULL. */
+static const char *lacked(const Op *op) {
+    switch (op->kind) {
+    case OP_EMBED: JUDGED(EmbedOp, op->embed.table); return NULL;
+    case OP_NORM: {
+        NormOp n = op->norm;
+        JUDGED(NormOp, n.group, n.epsilon, n.weight, n.bias, n.centred);
+        return n.centred || n.bias ? "LayerNorm" : !n.weight ? "a norm without weights" : NULL;
+    }
+    case OP_PROJECT: JUDGED(ProjectOp, op->project.matrix, op->project.bias); return NULL;
+    case OP_GATE: JUDGED(GateOp, op->gate.activation); return activation_lacked(op->gate.activation);
+    case OP_ROPE: {
+        RopeOp r = op->rope;
+        JUDGED(RopeOp, r.head_width, r.pairs, r.adjacent, r.magnitude, r.frequency, r.axis);
+        return NULL;
+    }
+    case OP_ATTENTION: {
+        AttentionOp a = op->attention;
+        JUDGED(AttentionOp, a.state, a.heads, a.scale);
+        return NULL;
+    }
+    case OP_CONV: {
+        ConvOp c = op->conv;
+        JUDGED(ConvOp, c.state, c.taps, c.weight);
+        return NULL;
+    }
+    case OP_DELTA: {
+        DeltaOp d = op->delta;
+        JUDGED(DeltaOp, d.state, d.k_heads, d.v_heads, d.key_width, d.value_width, d.tiled, d.epsilon, d.rate,
+               d.bias);
+        return NULL;
+    }
+    case OP_ROUTE: JUDGED(RouteOp, op->route.rescale); return NULL;
+    case OP_EXPERTS: JUDGED(ExpertsOp, op->experts.bank); return NULL;
+    case OP_ADD:
+    case OP_SELECT:
+    case OP_TOP: return NULL;
+    default: return op_name(op->kind);
+    }
+}
+
+bool cuda_supports(const Program *program, Error *error) {
+    for (const Op *op = program->ops; op < program->ops + program->op_count; op++) {
+        const char *what = lacked(op);
+        if (!what) continue;
+        error_set(error, ERROR_UNSUPPORTED, "there is no CUDA kernel for %s", what);
+        return fail_remedy(error, "Use --device cpu.");
+    }
+    return true;
+}
