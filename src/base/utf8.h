@@ -3,7 +3,11 @@
 
 #include "base/str.h"
 
-enum { UTF8_INVALID = -1, UTF8_INCOMPLETE = -2, UTF8_REPLACEMENT = 0xFFFD };
+enum { UTF8_INVALID = -1, UTF8_INCOMPLETE = -2, UTF8_REPLACEMENT = 0xFFFD, UTF8_MAX_BYTES = 4 };
+
+static inline bool utf8_is_continuation(char byte) {
+    return (byte & 0xC0) == 0x80;
+}
 
 /* Reads the character at `*at`, which is inside `s`, and moves past it. UTF8_INVALID skips the longest start
  * of a character (at least one byte); UTF8_INCOMPLETE means that `s` ended inside one. */

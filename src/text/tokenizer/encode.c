@@ -12,6 +12,7 @@ typedef struct Encoder {
     Span *part_plain; /* those in the part in hand, counted from its start */
     PipelineScratch pipeline;
     BpeScratch bpe;
+    UnigramScratch unigram;
 } Encoder;
 
 static bool copy_spans(Encoder *encoder, Str text, const Span *plain, size_t count, Error *error) {
@@ -49,7 +50,14 @@ static size_t clip_spans(Encoder *encoder, Span part) {
 static bool encode_word(void *context, Str word, Error *error) {
     Encoder *encoder = context;
     const Tokenizer *tokenizer = encoder->tokenizer;
-    return bpe_encode(&tokenizer->bpe, &tokenizer->vocabulary, &encoder->bpe, word, encoder->out, error);
+    const Vocabulary *vocabulary = &tokenizer->vocabulary;
+    TokenList *out = encoder->out;
+    switch (tokenizer->model) {
+    case WORDS_WORDPIECE: return wordpiece_encode(&tokenizer->wordpiece, vocabulary, word, out, error);
+    case WORDS_UNIGRAM:
+        return unigram_encode(&tokenizer->unigram, vocabulary, &encoder->unigram, word, out, error);
+    default: return bpe_encode(&tokenizer->bpe, vocabulary, &encoder->bpe, word, out, error);
+    }
 }
 
 static bool encode_part(Encoder *encoder, Str whole, Span part, Error *error) {
@@ -95,5 +103,6 @@ bool tokenizer_encode(const Tokenizer *tokenizer, Str text, const Span *plain, s
     mem_free(encoder.plain);
     pipeline_scratch_free(&encoder.pipeline);
     bpe_scratch_free(&encoder.bpe);
+    unigram_scratch_free(&encoder.unigram);
     return ok;
 }

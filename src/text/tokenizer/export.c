@@ -147,6 +147,11 @@ static bool put_rules(Exporter *exporter, const Pipeline *implied, BpeOptions im
     return ok;
 }
 
+static bool refuse_kind(Error *error) {
+    return fail(error, ERROR_UNSUPPORTED,
+                "Weir writes only byte-level and SentencePiece-style BPE tokenizers");
+}
+
 static bool put_byte_level(Exporter *exporter, Pipeline *implied, Error *error) {
     const Tokenizer *tokenizer = exporter->tokenizer;
     const Preset *preset = preset_closest(&tokenizer->pipeline, tokenizer->bpe.options.ignore_merges);
@@ -161,9 +166,7 @@ static bool put_sentencepiece(Exporter *exporter, Pipeline *implied, Error *erro
     const TokenizerInfo *info = &exporter->tokenizer->info;
     const Pipeline *pipeline = &exporter->tokenizer->pipeline;
     bool prefix = pipeline_has(pipeline, STAGE_PREPEND);
-    if (!str_is(pipeline_space_mark(pipeline), SPACE_MARK))
-        return fail(error, ERROR_UNSUPPORTED,
-                    "GGUF holds only byte-level and SentencePiece-style BPE tokenizers");
+    if (!str_is(pipeline_space_mark(pipeline), SPACE_MARK)) return refuse_kind(error);
     gguf_put_string(exporter->header, GGUF_KEY("model"), STR("llama"));
     gguf_put_string(exporter->header, GGUF_KEY("pre"), STR("default"));
     gguf_put_bool(exporter->header, GGUF_KEY("add_space_prefix"), prefix);
@@ -180,7 +183,7 @@ bool tokenizer_export(const Checkpoint *folder, uint32_t vocabulary_rows, GgufHe
     bool ok = (tokenizer_size(tokenizer) <= vocabulary_rows && vocabulary_rows <= VOCABULARY_LIMIT) ||
               fail(error, ERROR_BAD_MODEL, "the tokenizer's %u tokens do not suit the model's %u embeddings",
                    tokenizer_size(tokenizer), vocabulary_rows);
-    ok = ok &&
+    ok = ok && (tokenizer->model == WORDS_BPE || refuse_kind(error)) &&
          (pipeline_has(&tokenizer->pipeline, STAGE_BYTES) ? put_byte_level(&exporter, &implied, error)
                                                           : put_sentencepiece(&exporter, &implied, error));
     ok = ok && put_tokens(&exporter, error) && put_merges(&exporter, error) &&

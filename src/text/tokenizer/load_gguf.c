@@ -145,6 +145,75 @@ static bool read_sentencepiece(Tokenizer *tokenizer, const Json *settings, Error
     return preset_build_sentencepiece(info->strips_first_space, &tokenizer->pipeline, error);
 }
 
+static bool read_wordpiece(Tokenizer *tokenizer, const Json *settings, Error *error) {
+    Vocabulary *vocabulary = &tokenizer->vocabulary;
+    TokenizerInfo *info = &tokenizer->info;
+    *info = (TokenizerInfo){.unk = 100,
+                            .bos = 101,
+                            .closing = 102,
+                            .eos = NO_TOKEN,
+                            .pad = 0,
+                            .add_bos = true,
+                            .strips_first_space = true};
+    BertRules rules = {true, true, .lowercase = true};
+    if (!read_id(vocabulary, settings, GGUF_KEY("cls_token_id"), &info->bos, error) ||
+        !read_id(vocabulary, settings, GGUF_KEY("seperator_token_id"), &info->closing, error) ||
+        !read_special_ids(tokenizer, settings, error) ||
+        !field_bool(settings, GGUF_KEY("normalizer.lowercase"), &rules.lowercase, error))
+        return false;
+    if (info->unk == NO_TOKEN) return fail(error, ERROR_BAD_MODEL, "there is no token for unknown words");
+    tokenizer->model = WORDS_WORDPIECE;
+    tokenizer->wordpiece = (WordPiece){SPACE_MARK, "", WORDPIECE_USUAL_LONGEST, info->unk};
+    rules.strip_accents = rules.lowercase;
+    bool ok = field_bool(settings, GGUF_KEY("normalizer.strip_accents"), &rules.strip_accents, error) &&
+              pipeline_add_bert_normalizer(&tokenizer->pipeline, rules, error);
+    tokenizer->pipeline.normalizer_count = tokenizer->pipeline.count;
+    return ok && pipeline_add_bert_splitter(&tokenizer->pipeline, error);
+}
+
+static bool read_character_map(Pipeline *pipeline, const Json *settings, Error *error) {
+    const Json *bytes;
+    if (!field_container(settings, GGUF_KEY("precompiled_charsmap"), JSON_ARRAY, &bytes, error)) return false;
+    if (json_length(bytes) == 0) return true;
+    Buffer map = {0};
+    for (size_t i = 0; i < json_length(bytes); i++)
+        buffer_add_byte(&map, (char)json_int(json_at(bytes, i), 0));
+    bool ok = (!map.failed || fail_memory(error)) &&
+              pipeline_add(pipeline, (Stage){STAGE_MAP, .text = buffer_str(&map)}, error);
+    pipeline->normalizer_count = pipeline->count;
+    buffer_free(&map);
+    return ok;
+}
+
+static bool read_unigram(Tokenizer *tokenizer, const Json *settings, Error *error) {
+    TokenizerInfo *info = &tokenizer->info;
+    Pipeline *pipeline = &tokenizer->pipeline;
+    const Json *scores;
+    bool squeeze = false;
+    info->eos = 1;
+    info->unk = 2;
+    info->strips_first_space = true;
+    tokenizer->model = WORDS_UNIGRAM;
+    return read_special_ids(tokenizer, settings, error) &&
+           read_column(settings, GGUF_KEY("scores"), tokenizer->vocabulary.count, &scores, error) &&
+           unigram_read(&tokenizer->unigram, &tokenizer->vocabulary, scores, info->unk, error) &&
+           field_bool(settings, GGUF_KEY("add_space_prefix"), &info->strips_first_space, error) &&
+           field_bool(settings, GGUF_KEY("remove_extra_whitespaces"), &squeeze, error) &&
+           read_character_map(pipeline, settings, error) &&
+           (!squeeze ||
+            pipeline_add(pipeline, (Stage){STAGE_SPLIT, SPLIT_REMOVED, STR(SPACES_PATTERN)}, error)) &&
+           pipeline_add_metaspace(pipeline, STR(SPACE_MARK),
+                                  info->strips_first_space ? PREPEND_IF_MISSING : -1, true, error);
+}
+
+static bool read_model(Tokenizer *tokenizer, Str model, const Json *settings, const Log *log, Error *error) {
+    if (str_is(model, "gpt2")) return read_byte_level(tokenizer, settings, log, error);
+    if (str_is(model, "llama")) return read_sentencepiece(tokenizer, settings, error);
+    if (str_is(model, "bert")) return read_wordpiece(tokenizer, settings, error);
+    if (str_is(model, "t5")) return read_unigram(tokenizer, settings, error);
+    return component_refuse("tokenizer model", model, error);
+}
+
 bool load_gguf(Tokenizer *tokenizer, const Json *settings, const Log *log, Error *error) {
     Str model = STR("none");
     if ((json_get(settings, GGUF_KEY("model")) || json_get(settings, GGUF_KEY("tokens"))) &&
@@ -152,12 +221,15 @@ bool load_gguf(Tokenizer *tokenizer, const Json *settings, const Log *log, Error
         return false;
     if (str_is(model, "none") || str_is(model, "no_vocab"))
         return fail(error, ERROR_NOT_FOUND, "the file has no vocabulary");
-    bool byte_level = str_is(model, "gpt2");
-    if (!byte_level && !str_is(model, "llama")) return component_refuse("tokenizer model", model, error);
 
-    return read_tokens(&tokenizer->vocabulary, settings, error) &&
-           read_flags(&tokenizer->vocabulary, settings, error) &&
-           (byte_level ? read_byte_level(tokenizer, settings, log, error)
-                       : read_sentencepiece(tokenizer, settings, error)) &&
-           field_bool(settings, GGUF_KEY("add_bos_token"), &tokenizer->info.add_bos, error);
+    TokenizerInfo *info = &tokenizer->info;
+    bool add_eos = str_is(model, "t5");
+    if (!read_tokens(&tokenizer->vocabulary, settings, error) ||
+        !read_flags(&tokenizer->vocabulary, settings, error) ||
+        !read_model(tokenizer, model, settings, log, error) ||
+        !field_bool(settings, GGUF_KEY("add_bos_token"), &info->add_bos, error) ||
+        !field_bool(settings, GGUF_KEY("add_eos_token"), &add_eos, error))
+        return false;
+    if (tokenizer->model != WORDS_WORDPIECE) info->closing = add_eos ? info->eos : NO_TOKEN;
+    return true;
 }

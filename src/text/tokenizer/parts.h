@@ -3,6 +3,8 @@
 
 #include "text/tokenizer/added.h"
 #include "text/tokenizer/bpe.h"
+#include "text/tokenizer/unigram.h"
+#include "text/tokenizer/wordpiece.h"
 
 #define GGUF_KEY(name) "tokenizer.ggml." name
 #define GGUF_PADDING_FORMAT "[PAD%d]"
@@ -11,15 +13,19 @@
 #define GGUF_RULES_KEY "tokenizer.weir.rules"
 #define GGUF_FLAGS_KEY "tokenizer.weir.token_flags"
 
-/* Text passes through the members from `raw_added` to `bpe`, which is the only one to know the kind of model.
- */
+typedef enum WordModel { WORDS_BPE, WORDS_WORDPIECE, WORDS_UNIGRAM } WordModel;
+
+/* Text passes through the members from `raw_added` on, and ends in the one that `model` names. */
 struct Tokenizer {
     TokenizerInfo info;
     Vocabulary vocabulary;
     AddedSet raw_added;
     Pipeline pipeline;
     AddedSet normalized_added;
+    WordModel model;
     Bpe bpe;
+    WordPiece wordpiece;
+    Unigram unigram;
 };
 
 /* Each loader sets `info`, the tokens, the pipeline and the model; tokenizer_open derives the rest. */

@@ -3,9 +3,13 @@
 #include "base/size.h"
 #include "base/utf8.h"
 #include "text/tokenizer/byte_level.h"
+#include "text/tokenizer/character_map.h"
+
+static bool check_text(Str s, Error *error) {
+    return utf8_valid_size(s) == s.size || fail(error, ERROR_BAD_MODEL, "a pattern is not valid UTF-8");
+}
 
 static bool keep_string(Pipeline *pipeline, Str *s, Error *error) {
-    if (utf8_valid_size(*s) != s->size) return fail(error, ERROR_BAD_MODEL, "a pattern is not valid UTF-8");
     s->data = arena_copy(&pipeline->arena, s->size ? s->data : "", s->size);
     return s->data || fail_memory(error);
 }
@@ -13,9 +17,11 @@ static bool keep_string(Pipeline *pipeline, Str *s, Error *error) {
 bool pipeline_add(Pipeline *pipeline, Stage stage, Error *error) {
     if (pipeline->count == PIPELINE_MAX_STAGES)
         return fail(error, ERROR_UNSUPPORTED, "there are too many normalizers and pre-tokenizers");
-    if (!keep_string(pipeline, &stage.pattern, error) || !keep_string(pipeline, &stage.text, error))
+    if (!check_text(stage.pattern, error) ||
+        !(stage.kind == STAGE_MAP ? character_map_check : check_text)(stage.text, error) ||
+        !keep_string(pipeline, &stage.pattern, error) || !keep_string(pipeline, &stage.text, error))
         return false;
-    if (stage.kind == STAGE_REPLACE || stage.kind == STAGE_SPLIT) {
+    if (stage.kind == STAGE_REPLACE || stage.kind == STAGE_FRAME || stage.kind == STAGE_SPLIT) {
         stage.regex = regex_compile(stage.pattern, stage.literal, error);
         if (!stage.regex) return false;
     }
@@ -112,6 +118,27 @@ static void convert(Rewriter *rewriter, UnicodeForm form, Buffer *converted) {
     if (converted->failed) rewriter->out->failed = true;
 }
 
+static bool map_range(Rewriter *rewriter, Str map, Span range) {
+    Str replacement = character_map_find(map, str_slice(rewriter->text, range.begin, range.end));
+    if (replacement.data) rewrite(rewriter, range, replacement);
+    return replacement.data != NULL;
+}
+
+/* As the `tokenizers` library does it: a short grapheme cluster is looked up whole, and a match of its start
+ * replaces all of it. Failing that, each character is. */
+static void map_characters(Rewriter *rewriter, Str map) {
+    enum { LONGEST_CLUSTER = 5 };
+    Str text = rewriter->text;
+    for (size_t begin = 0, end; begin < text.size; begin = end) {
+        end = unicode_grapheme_end(text, begin);
+        if (end - begin <= LONGEST_CLUSTER && map_range(rewriter, map, (Span){begin, end})) continue;
+        for (size_t next = begin; begin < end; begin = next) {
+            utf8_next(text, &next);
+            map_range(rewriter, map, (Span){begin, next});
+        }
+    }
+}
+
 static void strip(Rewriter *rewriter, int sides) {
     Str text = rewriter->text;
     if (sides & STRIP_LEFT) rewrite(rewriter, (Span){0, unicode_space_end(text, 0)}, STR(""));
@@ -135,11 +162,15 @@ static bool apply(const Stage *stage, PipelineScratch *scratch, Rewriter *rewrit
     case STAGE_PREPEND:
         if (should_prepend(stage, text, at_start)) rewrite(rewriter, (Span){0, 0}, stage->text);
         break;
+    case STAGE_MAP: map_characters(rewriter, stage->text); break;
     case STAGE_REPLACE:
+    case STAGE_FRAME:
         for (Span match = {STR_NOT_FOUND};;) {
             if (!next_match(stage, scratch, text, &match, error)) return false;
             if (match.begin == STR_NOT_FOUND) break;
-            rewrite(rewriter, match, stage->text);
+            bool framed = stage->kind == STAGE_FRAME;
+            if (framed) rewrite(rewriter, (Span){match.begin, match.begin}, stage->text);
+            rewrite(rewriter, framed ? (Span){match.end, match.end} : match, stage->text);
         }
         break;
     default: /* STAGE_BYTES, which is no normalizer and so has no spans to move */

@@ -8,6 +8,7 @@
 /* SentencePiece's visible space, U+2581. */
 #define SPACE_MARK "▁"
 #define GPT2_PATTERN "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
+#define SPACES_PATTERN "\\s+"
 
 enum { PIPELINE_MAX_STAGES = 32 };
 
@@ -16,6 +17,8 @@ typedef enum StageKind {
     STAGE_STRIP,   /* white space from the StripSide ends */
     STAGE_PREPEND, /* `text`, by a PrependRule */
     STAGE_REPLACE, /* `pattern` with `text` */
+    STAGE_FRAME,   /* `pattern` with `text` on both sides */
+    STAGE_MAP,     /* by the character map in `text` */
     STAGE_SPLIT,   /* at `pattern`, by a SplitRule */
     STAGE_BYTES    /* respell in the byte-level alphabet */
 } StageKind;
@@ -52,6 +55,15 @@ typedef struct Pipeline {
 bool pipeline_add(Pipeline *pipeline, Stage stage, Error *error);
 /* Reads the "normalizer" and "pre_tokenizer" members of tokenizer.json. */
 bool pipeline_read(Pipeline *pipeline, const Json *root, Error *error);
+/* The same for the components that a GGUF implies. */
+typedef struct BertRules {
+    bool clean, space_ideographs, strip_accents, lowercase;
+} BertRules;
+
+bool pipeline_add_bert_normalizer(Pipeline *pipeline, BertRules rules, Error *error);
+bool pipeline_add_bert_splitter(Pipeline *pipeline, Error *error);
+/* Spaces become `mark`. `prepend` is a PrependRule, or -1; with `split`, each mark starts a word. */
+bool pipeline_add_metaspace(Pipeline *pipeline, Str mark, int prepend, bool split, Error *error);
 void pipeline_free(Pipeline *pipeline);
 
 bool pipeline_has(const Pipeline *pipeline, StageKind kind);

@@ -1,7 +1,10 @@
 /* The normalizers and pre-tokenizers of tokenizer.json, as stages. */
+#include "base/base64.h"
 #include "base/size.h"
 #include "text/tokenizer/fields.h"
 #include "text/tokenizer/pipeline.h"
+
+#define PUNCTUATION_PATTERN "[\\p{P}$+<=>^`|~]"
 
 /* The position of `name`, or -1. */
 static int index_of(Str name, const char *const *names, size_t count) {
@@ -28,7 +31,53 @@ static bool read_behavior(const Json *component, Stage *stage, Error *error) {
     return stage->rule >= 0 || component_refuse("split behavior", name, error);
 }
 
+bool pipeline_add_bert_normalizer(Pipeline *pipeline, BertRules rules, Error *error) {
+    const struct {
+        bool wanted;
+        Stage stage;
+    } steps[] = {
+        {rules.clean, {STAGE_REPLACE, 0, STR("(?![\\t\\n\\r])[\\p{Cc}\\p{Cf}\\p{Co}\\uFFFD]")}},
+        {rules.clean, {STAGE_REPLACE, 0, STR("[^\\S ]"), STR(" ")}},
+        {rules.space_ideographs,
+         {STAGE_FRAME, 0,
+          STR("[\\u3400-\\u4DBF\\u4E00-\\u9FFF\\uF900-\\uFAFF\\x{20000}-\\x{2A6DF}\\x{2A700}-\\x{2B81F}"
+              "\\x{2B920}-\\x{2CEAF}\\x{2F800}-\\x{2FA1F}]"),
+          STR(" ")}},
+        {rules.strip_accents, {STAGE_CONVERT, FORM_NFD}},
+        {rules.strip_accents, {STAGE_REPLACE, 0, STR("\\p{Mn}")}},
+        {rules.lowercase, {STAGE_CONVERT, FORM_LOWERCASE}},
+    };
+    for (size_t i = 0; i < COUNT_OF(steps); i++)
+        if (steps[i].wanted && !pipeline_add(pipeline, steps[i].stage, error)) return false;
+    return true;
+}
+
+static bool read_bert_normalizer(Pipeline *pipeline, const Json *component, Error *error) {
+    BertRules rules = {true, true, .lowercase = true};
+    if (!field_bool(component, "clean_text", &rules.clean, error) ||
+        !field_bool(component, "handle_chinese_chars", &rules.space_ideographs, error) ||
+        !field_bool(component, "lowercase", &rules.lowercase, error))
+        return false;
+    rules.strip_accents = rules.lowercase;
+    return field_bool(component, "strip_accents", &rules.strip_accents, error) &&
+           pipeline_add_bert_normalizer(pipeline, rules, error);
+}
+
+static bool read_precompiled(Pipeline *pipeline, const Json *component, Error *error) {
+    Str text;
+    Buffer map = {0};
+    bool ok =
+        field_string(component, "precompiled_charsmap", &text, error) &&
+        (base64_decode(text, &map) || fail(error, ERROR_BAD_MODEL, "the character map is not base64")) &&
+        (!map.failed || fail_memory(error)) &&
+        pipeline_add(pipeline, (Stage){STAGE_MAP, .text = buffer_str(&map)}, error);
+    buffer_free(&map);
+    return ok;
+}
+
 static bool read_normalizer(void *pipeline, Str type, const Json *component, Error *error) {
+    if (str_is(type, "BertNormalizer")) return read_bert_normalizer(pipeline, component, error);
+    if (str_is(type, "Precompiled")) return read_precompiled(pipeline, component, error);
     static const char *const forms[] = {[FORM_NFC] = "NFC",
                                         [FORM_NFD] = "NFD",
                                         [FORM_NFKC] = "NFKC",
@@ -47,6 +96,8 @@ static bool read_normalizer(void *pipeline, Str type, const Json *component, Err
         ok = field_bool(component, "strip_left", &left, error) &&
              field_bool(component, "strip_right", &right, error);
         stage = (Stage){STAGE_STRIP, (left ? STRIP_LEFT : 0) | (right ? STRIP_RIGHT : 0)};
+    } else if (str_is(type, "StripAccents")) {
+        stage = (Stage){STAGE_REPLACE, 0, STR("\\p{M}")};
     } else if (stage.rule < 0) {
         ok = component_refuse("normalizer", type, error);
     }
@@ -62,6 +113,13 @@ static bool read_byte_level(Pipeline *pipeline, const Json *component, Error *er
            (!split ||
             pipeline_add(pipeline, (Stage){STAGE_SPLIT, SPLIT_ISOLATED, STR(GPT2_PATTERN)}, error)) &&
            pipeline_add(pipeline, (Stage){STAGE_BYTES}, error);
+}
+
+bool pipeline_add_metaspace(Pipeline *pipeline, Str mark, int prepend, bool split, Error *error) {
+    return pipeline_add(pipeline, (Stage){STAGE_REPLACE, 0, STR(" "), mark, .literal = true}, error) &&
+           (prepend < 0 || pipeline_add(pipeline, (Stage){STAGE_PREPEND, prepend, .text = mark}, error)) &&
+           (!split ||
+            pipeline_add(pipeline, (Stage){STAGE_SPLIT, SPLIT_WITH_NEXT, mark, .literal = true}, error));
 }
 
 static bool read_metaspace(Pipeline *pipeline, const Json *component, Error *error) {
@@ -80,15 +138,18 @@ static bool read_metaspace(Pipeline *pipeline, const Json *component, Error *err
         prefix = false;
     else if (!str_is(scheme, "always"))
         return component_refuse("prepend scheme", scheme, error);
-    return pipeline_add(pipeline, (Stage){STAGE_REPLACE, 0, STR(" "), mark, .literal = true}, error) &&
-           (!prefix || pipeline_add(pipeline, (Stage){STAGE_PREPEND, rule, .text = mark}, error)) &&
-           (!split ||
-            pipeline_add(pipeline, (Stage){STAGE_SPLIT, SPLIT_WITH_NEXT, mark, .literal = true}, error));
+    return pipeline_add_metaspace(pipeline, mark, prefix ? (int)rule : -1, split, error);
+}
+
+bool pipeline_add_bert_splitter(Pipeline *pipeline, Error *error) {
+    return pipeline_add(pipeline, (Stage){STAGE_SPLIT, SPLIT_REMOVED, STR(SPACES_PATTERN)}, error) &&
+           pipeline_add(pipeline, (Stage){STAGE_SPLIT, SPLIT_ISOLATED, STR(PUNCTUATION_PATTERN)}, error);
 }
 
 static bool read_pre_tokenizer(void *pipeline, Str type, const Json *component, Error *error) {
     if (str_is(type, "ByteLevel")) return read_byte_level(pipeline, component, error);
     if (str_is(type, "Metaspace")) return read_metaspace(pipeline, component, error);
+    if (str_is(type, "BertPreTokenizer")) return pipeline_add_bert_splitter(pipeline, error);
     Stage stage = {STAGE_SPLIT, SPLIT_ISOLATED};
     bool ok = true;
     if (str_is(type, "Split")) {
@@ -99,10 +160,10 @@ static bool read_pre_tokenizer(void *pipeline, Str type, const Json *component, 
         ok = field_bool(component, "individual_digits", &individual, error);
         stage.pattern = individual ? STR("\\p{N}") : STR("\\p{N}+");
     } else if (str_is(type, "Punctuation")) {
-        stage.pattern = STR("[\\p{P}$+<=>^`|~]");
+        stage.pattern = STR(PUNCTUATION_PATTERN);
         ok = read_behavior(component, &stage, error);
     } else if (str_is(type, "WhitespaceSplit")) {
-        stage = (Stage){STAGE_SPLIT, SPLIT_REMOVED, STR("\\s+")};
+        stage = (Stage){STAGE_SPLIT, SPLIT_REMOVED, STR(SPACES_PATTERN)};
     } else if (str_is(type, "Whitespace")) {
         stage = (Stage){STAGE_SPLIT, SPLIT_REMOVED, STR("[\\w\\u200C\\u200D]+|[^\\w\\u200C\\u200D\\s]+"),
                         .invert = true};

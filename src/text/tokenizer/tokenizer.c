@@ -32,8 +32,11 @@ static bool finish(Tokenizer *tokenizer, Error *error) {
     if (tokenizer->info.bos == NO_TOKEN) tokenizer->info.add_bos = false;
     mark_ends(tokenizer);
     bpe_finish(&tokenizer->bpe, vocabulary);
-    return vocabulary_decode(vocabulary, pipeline_has(pipeline, STAGE_BYTES), pipeline_space_mark(pipeline),
-                             error) &&
+    SpellingStyle style = {pipeline_has(pipeline, STAGE_BYTES), pipeline_space_mark(pipeline)};
+    if (tokenizer->model == WORDS_WORDPIECE)
+        style = (SpellingStyle){false, str_from(tokenizer->wordpiece.first_mark),
+                                str_from(tokenizer->wordpiece.later_mark)};
+    return vocabulary_decode(vocabulary, style, error) &&
            added_set_build(&tokenizer->raw_added, vocabulary, pipeline, false, error) &&
            added_set_build(&tokenizer->normalized_added, vocabulary, pipeline, true, error);
 }
@@ -42,7 +45,7 @@ Tokenizer *tokenizer_open(const Checkpoint *checkpoint, const Log *log, Error *e
     Tokenizer *tokenizer = mem_alloc(1, sizeof *tokenizer);
     bool ok = tokenizer || fail_memory(error);
     if (ok) {
-        tokenizer->info = (TokenizerInfo){NO_TOKEN, NO_TOKEN, NO_TOKEN, NO_TOKEN};
+        tokenizer->info = (TokenizerInfo){NO_TOKEN, NO_TOKEN, NO_TOKEN, NO_TOKEN, .closing = NO_TOKEN};
         tokenizer->bpe.options.unknown = NO_TOKEN;
         ok = checkpoint->kind == CHECKPOINT_GGUF ? load_gguf(tokenizer, checkpoint->settings, log, error)
                                                  : load_folder(tokenizer, checkpoint, log, error);
@@ -60,6 +63,7 @@ void tokenizer_close(Tokenizer *tokenizer) {
     pipeline_free(&tokenizer->pipeline);
     added_set_free(&tokenizer->normalized_added);
     bpe_free(&tokenizer->bpe);
+    unigram_free(&tokenizer->unigram);
     mem_free(tokenizer);
 }
 

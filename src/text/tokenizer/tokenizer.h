@@ -22,6 +22,7 @@ typedef struct TokenizerInfo {
     int32_t bos, eos, pad, unk; /* -1 if there is none */
     bool add_bos;               /* a text without a chat template starts with `bos` */
     bool strips_first_space;    /* encoding puts a space before a text, so decoding a whole text drops one */
+    int32_t closing;            /* what an encoder's input ends with, or -1 */
 } TokenizerInfo;
 
 typedef struct Tokenizer Tokenizer;

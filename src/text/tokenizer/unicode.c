@@ -133,7 +133,7 @@ static bool is_word(int32_t c) {
 /* Reads the character that ends at `*at`, and moves to its start. */
 static int32_t previous(Str text, size_t *at) {
     do --*at;
-    while ((text.data[*at] & 0xC0) == 0x80);
+    while (utf8_is_continuation(text.data[*at]));
     size_t start = *at;
     return utf8_next(text, &start);
 }
@@ -145,6 +145,16 @@ size_t unicode_space_end(Str text, size_t at) {
 
 size_t unicode_space_start(Str text, size_t at, size_t floor) {
     for (size_t next = at; next > floor && is_space(previous(text, &next));) at = next;
+    return at;
+}
+
+size_t unicode_grapheme_end(Str text, size_t at) {
+    int32_t state = 0, before = utf8_next(text, &at);
+    for (size_t next = at; next < text.size; at = next) {
+        int32_t c = utf8_next(text, &next);
+        if (utf8proc_grapheme_break_stateful(before, c, &state)) break;
+        before = c;
+    }
     return at;
 }
 

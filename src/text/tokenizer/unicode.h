@@ -14,6 +14,9 @@ void unicode_convert(Str text, UnicodeForm form, Buffer *out);
 size_t unicode_space_end(Str text, size_t at);
 size_t unicode_space_start(Str text, size_t at, size_t floor);
 
+/* Where the grapheme cluster that starts at `at` ends. */
+size_t unicode_grapheme_end(Str text, size_t at);
+
 /* Whether a character of a word (a letter, mark, digit or connector) starts or ends at `at`. */
 bool unicode_word_after(Str text, size_t at);
 bool unicode_word_before(Str text, size_t at);

@@ -99,7 +99,13 @@ static void add_with_spaces(Str spelling, Str space_mark, Buffer *out) {
     buffer_add(out, str_slice(spelling, at, spelling.size));
 }
 
-bool vocabulary_decode(Vocabulary *vocabulary, bool byte_level, Str space_mark, Error *error) {
+static void add_joined(Str spelling, Str join_mark, Buffer *out) {
+    bool joins = str_starts(spelling, join_mark);
+    if (!joins) buffer_add_byte(out, ' ');
+    buffer_add(out, str_slice(spelling, joins ? join_mark.size : 0, spelling.size));
+}
+
+bool vocabulary_decode(Vocabulary *vocabulary, SpellingStyle style, Error *error) {
     Buffer *pieces = &vocabulary->pieces;
     for (int32_t id = 0; vocabulary_has(vocabulary, id); id++) {
         Token *token = &vocabulary->tokens[id];
@@ -107,11 +113,13 @@ bool vocabulary_decode(Vocabulary *vocabulary, bool byte_level, Str space_mark, 
         token->piece_at = (uint32_t)pieces->size;
         if (token_is_control(token))
             buffer_add(pieces, spelling);
-        else if (!byte_level || token_is_added(token) || !byte_level_decode(spelling, pieces))
-            add_with_spaces(spelling, space_mark, pieces);
+        else if (style.join_mark.size && token->kind == TOKEN_NORMAL)
+            add_joined(spelling, style.join_mark, pieces);
+        else if (!style.byte_level || token_is_added(token) || !byte_level_decode(spelling, pieces))
+            add_with_spaces(spelling, style.space_mark, pieces);
         token->piece_size = (uint16_t)(pieces->size - token->piece_at);
     }
-    for (int byte = 0; byte <= UINT8_MAX && !byte_level; byte++) {
+    for (int byte = 0; byte <= UINT8_MAX && !style.byte_level; byte++) {
         int32_t id = vocabulary_find_byte(vocabulary, (uint8_t)byte);
         if (id == NO_TOKEN) continue;
         Token *token = &vocabulary->tokens[id];

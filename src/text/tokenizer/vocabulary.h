@@ -44,9 +44,15 @@ typedef struct Vocabulary {
 bool vocabulary_reserve(Vocabulary *vocabulary, size_t count, Error *error);
 /* Ids may come in any order, and those left out are padding. A repeated id or spelling is ERROR_BAD_MODEL. */
 bool vocabulary_add(Vocabulary *vocabulary, int64_t id, Str spelling, int64_t kind, Error *error);
-/* Works out the pieces, once all tokens are in. `space_mark` is what spellings have for a space, if anything.
- */
-bool vocabulary_decode(Vocabulary *vocabulary, bool byte_level, Str space_mark, Error *error);
+
+typedef struct SpellingStyle {
+    bool byte_level;
+    Str space_mark; /* what stands for a space, if anything */
+    Str join_mark;  /* if there is one, a spelling that does not start with it has a space before it */
+} SpellingStyle;
+
+/* Works out the pieces, once all tokens are in. */
+bool vocabulary_decode(Vocabulary *vocabulary, SpellingStyle style, Error *error);
 void vocabulary_free(Vocabulary *vocabulary);
 
 int32_t vocabulary_find(const Vocabulary *vocabulary, Str spelling);
@@ -65,6 +71,12 @@ static inline Str vocabulary_spelling(const Vocabulary *vocabulary, int32_t id) 
 
 static inline bool token_is_control(const Token *token) {
     return token->kind == TOKEN_CONTROL || token->kind == TOKEN_UNKNOWN;
+}
+
+/* The parts of a word never make a control token. */
+static inline int32_t vocabulary_find_ordinary(const Vocabulary *vocabulary, Str spelling) {
+    int32_t id = vocabulary_find(vocabulary, spelling);
+    return id != NO_TOKEN && token_is_control(&vocabulary->tokens[id]) ? NO_TOKEN : id;
 }
 
 /* Added tokens are cut out of a text before it is split into words. */

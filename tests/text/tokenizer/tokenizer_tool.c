@@ -38,9 +38,10 @@ static bool encode(const Tokenizer *tokenizer, Error *error) {
 
 static bool describe(const Tokenizer *tokenizer) {
     const TokenizerInfo *info = tokenizer_info(tokenizer);
-    printf(
-        "{\"bos\":%d,\"eos\":%d,\"pad\":%d,\"unk\":%d,\"add_bos\":%d,\"strips_first_space\":%d,\"tokens\":[",
-        info->bos, info->eos, info->pad, info->unk, info->add_bos, info->strips_first_space);
+    printf("{\"bos\":%d,\"eos\":%d,\"pad\":%d,\"unk\":%d,\"closing\":%d,"
+           "\"add_bos\":%d,\"strips_first_space\":%d,\"tokens\":[",
+           info->bos, info->eos, info->pad, info->unk, info->closing, info->add_bos,
+           info->strips_first_space);
     for (int32_t id = 0; id < (int32_t)tokenizer_size(tokenizer); id++) {
         Str piece = tokenizer_piece(tokenizer, id);
         printf("%s[\"", id ? "," : "");
