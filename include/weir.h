@@ -211,6 +211,7 @@ typedef struct weir_model_info {
     int32_t reasoning_open_token, reasoning_close_token; /* -1 unless each is one token */
     /* Where weights live: the room for them in each memory, and what is read from disk when needed. */
     uint64_t vram_weight_bytes, ram_weight_bytes, disk_weight_bytes;
+    uint32_t embedding_width; /* of an encoder, which opens no sessions; 0 for a model that generates */
 } weir_model_info;
 
 WEIR_API const weir_model_info *weir_model_get_info(const weir_model *model);
@@ -464,6 +465,22 @@ WEIR_API void weir_session_reset(weir_session *session);
  * each. */
 WEIR_API weir_status weir_session_feed(weir_session *session, const int32_t *tokens, size_t count,
                                        float *logits);
+
+/* ---- Embeddings ---- */
+
+typedef struct weir_embed_options {
+    size_t size;
+    uint32_t dimensions;        /* keeps the start of each vector, before it is normalised; embedding_width */
+    bool truncate;              /* cuts a text to max_context tokens, rather than refusing it */
+    weir_progress_fn *progress; /* in texts */
+    void *user;
+} weir_embed_options;
+
+/* Writes `dimensions` floats for each text, pooled and normalised as the model's files say. It checks every
+ * text before it computes any, and is fastest when given many. `tokens`, unless NULL, gets the number read.
+ */
+WEIR_API weir_status weir_embed(weir_model *model, const weir_text *texts, size_t count,
+                                const weir_embed_options *options, float *vectors, uint64_t *tokens);
 
 /* ---- Tools ---- */
 

@@ -18,6 +18,7 @@ int command_pull(const Call *call);
 int command_list(const Call *call);
 int command_rm(const Call *call);
 int command_convert(const Call *call);
+int command_embed(const Call *call);
 int command_tokenize(const Call *call);
 int command_logits(const Call *call);
 int command_perplexity(const Call *call);

@@ -16,7 +16,8 @@ static int (*const handlers[COMMAND_COUNT])(const Call *) = {
     [COMMAND_LIST] = command_list,         [COMMAND_RM] = command_rm,
     [COMMAND_CONVERT] = command_convert,   [COMMAND_TOKENIZE] = command_tokenize,
     [COMMAND_LOGITS] = command_logits,     [COMMAND_PERPLEXITY] = command_perplexity,
-    [COMMAND_BENCH] = command_bench,       [COMMAND_OPTIONS] = command_options,
+    [COMMAND_EMBED] = command_embed,       [COMMAND_BENCH] = command_bench,
+    [COMMAND_OPTIONS] = command_options,
 };
 
 static int dispatch(int argc, char **argv) {

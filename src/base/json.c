@@ -97,6 +97,19 @@ void json_write_number(Buffer *out, double value) {
         buffer_printf(out, "%.*s.%s", exponent + 1, digits, digits + exponent + 1);
 }
 
+void json_write_floats(Buffer *out, const float *values, size_t count) {
+    buffer_add_byte(out, '[');
+    for (size_t i = 0; i < count; i++) {
+        char text[32] = "null";
+        if (isfinite(values[i])) snprintf(text, sizeof text, "%.9g", values[i]);
+        char *point = strchr(text, ','); /* in some locales */
+        if (point) *point = '.';
+        if (i) buffer_add_byte(out, ',');
+        buffer_add(out, str_from(text));
+    }
+    buffer_add_byte(out, ']');
+}
+
 void json_write(Buffer *out, const Json *value) {
     switch (value ? value->type : JSON_NULL) {
     case JSON_NULL: buffer_add(out, STR("null")); break;

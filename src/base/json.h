@@ -59,6 +59,8 @@ static inline bool json_is(const Json *value, JsonType type) {
 void json_write_string(Buffer *out, Str s);
 /* Writes the shortest text that reads back as `value`, as Python's repr does; null if it is not finite. */
 void json_write_number(Buffer *out, double value);
+/* An array, with the nine digits that any float reads back from. */
+void json_write_floats(Buffer *out, const float *values, size_t count);
 void json_write(Buffer *out, const Json *value);
 
 /* strtod, whatever the locale. Returns false unless all of `text` is a number. */

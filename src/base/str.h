@@ -31,7 +31,7 @@ static inline bool str_equal(Str a, Str b) {
 }
 
 static inline bool str_is(Str s, const char *text) {
-    return str_equal(s, str_from(text));
+    return s.data ? str_equal(s, str_from(text)) : !text || !text[0];
 }
 
 static inline bool str_starts(Str s, Str prefix) {

@@ -29,6 +29,7 @@ static void describe(weir_model *m) {
     info->device_name = m->plan.machine.description;
     info->layers = m->model.layers;
     info->width = m->model.width;
+    info->embedding_width = m->model.pooling ? m->model.width : 0;
     info->vocabulary = m->model.vocabulary;
     info->trained_context = m->model.context;
     info->max_context = m->plan.config.max_context;
@@ -49,7 +50,8 @@ static bool open_device(weir_model *m, const weir_model_options *o, Error *error
         return false;
     m->device = pager_device(m->pager);
     describe(m);
-    return scheduler_open(m, error) && prefix_cache_open(m, o->prefix_cache_file, error);
+    return scheduler_open(m, error) &&
+           (m->model.pooling || prefix_cache_open(m, o->prefix_cache_file, error));
 }
 
 static bool open_model(weir_model *m, const char *name, const weir_model_options *o, Error *error) {

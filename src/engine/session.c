@@ -10,12 +10,19 @@ void weir_session_close(weir_session *session) {
     mem_free(session);
 }
 
+static bool check_generates(const weir_model *m, Error *error) {
+    if (!m->model.pooling) return true;
+    error_set(error, ERROR_UNSUPPORTED, "this is an embedding model, which writes no text");
+    return fail_remedy(error, "Use weir embed or /v1/embeddings, or choose a chat model.");
+}
+
 static weir_session *session_new(weir_model *m, Error *error) {
     uint32_t slot;
     if (!m->device) {
         error_set(error, ERROR_INVALID_ARGUMENT, "the model was opened for its tokenizer only");
         return NULL;
     }
+    if (!check_generates(m, error)) return NULL;
     weir_session *s = mem_alloc(1, sizeof *s);
     if (s ? !roster_take_slot(m, &slot, error) : !fail_memory(error)) {
         mem_free(s);
@@ -120,8 +127,9 @@ weir_status weir_check_reply(const weir_model *model, const weir_conversation *c
                              const weir_generate_options *options, size_t *prompt_tokens) {
     Error error;
     Prompt prompt = {0};
-    bool ok = !conversation || (voice_prompt(&model->voice, conversation, &prompt, &error) &&
-                                check_prompt(model, &prompt, &error));
+    bool ok = check_generates(model, &error) &&
+              (!conversation || (voice_prompt(&model->voice, conversation, &prompt, &error) &&
+                                 check_prompt(model, &prompt, &error)));
     Generation *generation =
         ok ? generation_open(&model->voice, conversation, &prompt, options, &error) : NULL;
     *prompt_tokens = prompt.tokens.count;

@@ -17,6 +17,9 @@ static const char *const settings_files[] = {
     "added_tokens.json",
     "chat_template.jinja",
     "chat_template.json",
+    "modules.json",
+    "sentence_bert_config.json",
+    "1_Pooling/config.json",
 };
 /* Wanted only where there is no tokenizer.json. */
 static const char *const older_tokenizer_files[] = {"tokenizer.model", "vocab.json", "merges.txt"};

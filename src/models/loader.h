@@ -15,6 +15,7 @@ struct Loader {
     bool outline;          /* reads no tensor data */
     const Json *config;    /* the text model's settings */
     const char *hf_prefix; /* of the text model's tensors */
+    const char *hf_layers; /* what follows it, before a layer's number */
     bool in_layer;         /* tensor names are those of builder.layer */
     bool *used;            /* [tensor] */
     uint32_t blocks;       /* layers read so far */
@@ -72,6 +73,9 @@ typedef struct Linear {
 /* Later names are this layer's; returns false once loading has failed, to end a loop over layers. */
 bool loader_enter_layer(Loader *loader, uint32_t layer);
 void loader_leave_layers(Loader *loader);
+
+/* Leaves unread, without complaint, any tensors whose names hold `part`. */
+void loader_pass_over(Loader *loader, const char *part);
 
 /* The matrix's number of outputs, or 0 if the checkpoint lacks it. */
 uint32_t matrix_outputs(Loader *loader, Weight weight);

@@ -6,11 +6,11 @@
 #include "base/size.h"
 #include "models/loader.h"
 
-extern const Family hunyuan_dense_family, llama_family, olmoe_family, qwen2_family, qwen3_family,
+extern const Family bert_family, hunyuan_dense_family, llama_family, olmoe_family, qwen2_family, qwen3_family,
     qwen3moe_family, qwen35_family, qwen35moe_family;
 static const Family *const families[] = {
-    &hunyuan_dense_family, &llama_family,    &olmoe_family,  &qwen2_family,
-    &qwen3_family,         &qwen3moe_family, &qwen35_family, &qwen35moe_family,
+    &bert_family,  &hunyuan_dense_family, &llama_family,  &olmoe_family,     &qwen2_family,
+    &qwen3_family, &qwen3moe_family,      &qwen35_family, &qwen35moe_family,
 };
 
 static bool family_is(const Family *family, bool gguf, Str name) {
@@ -105,6 +105,7 @@ static bool load(const Checkpoint *checkpoint, Export *export, bool outline, Mod
                      .gguf = checkpoint->kind == CHECKPOINT_GGUF,
                      .config = text_config ? text_config : checkpoint->settings,
                      .hf_prefix = find_hf_prefix(checkpoint),
+                     .hf_layers = "layers",
                      .outline = outline,
                      .export = export};
     *model = (Model){0};

@@ -21,6 +21,9 @@ typedef struct Family {
     SamplingAdvice sampling;
 } Family;
 
+/* Which rows of a text make its embedding. */
+typedef enum Pooling { POOLING_NONE, POOLING_MEAN, POOLING_FIRST, POOLING_LAST } Pooling;
+
 struct Model {
     const Family *family;
     Program program; /* reads from the checkpoint, which must outlive it */
@@ -30,6 +33,10 @@ struct Model {
     ValueId hidden;     /* after the last norm */
     ValueId logits;     /* [vocabulary] */
     ValueId candidates; /* the highest logits, as picks */
+
+    /* An encoder keeps no state and gives no logits, and its `hidden` has every row. */
+    Pooling pooling; /* none for a model that generates */
+    bool unit_length;
 };
 
 /* Checks every setting and tensor shape, and reads the small vectors but no matrix. Given `export`, it also

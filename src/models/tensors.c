@@ -22,6 +22,11 @@ void loader_leave_layers(Loader *loader) {
     loader->builder.layer = loader->blocks;
 }
 
+void loader_pass_over(Loader *loader, const char *part) {
+    for (size_t i = 0; i < loader->checkpoint->tensor_count; i++)
+        loader->used[i] |= strstr(loader->checkpoint->tensors[i].name.data, part) != NULL;
+}
+
 static Name gguf_name(const Loader *loader, const char *stem, const char *suffix) {
     Name name;
     if (loader->in_layer)
@@ -36,8 +41,8 @@ static Name stored_name(const Loader *loader, Weight weight, const char *suffix)
     Name name;
     const char *stem = weight.hf ? weight.hf : "";
     if (loader->in_layer)
-        snprintf(name.text, sizeof name.text, "%slayers.%u.%s%s", loader->hf_prefix, loader->builder.layer,
-                 stem, suffix);
+        snprintf(name.text, sizeof name.text, "%s%s.%u.%s%s", loader->hf_prefix, loader->hf_layers,
+                 loader->builder.layer, stem, suffix);
     else /* the head stands outside the model proper */
         snprintf(name.text, sizeof name.text, "%s%s%s", weight.role == ROLE_HEAD ? "" : loader->hf_prefix,
                  stem, suffix);

@@ -75,7 +75,7 @@ void cache_close(Cache *cache);
 
 /* The pages that sequences may pin together. One more is kept for copying a page that is shared in part. */
 static inline uint32_t cache_page_limit(const Cache *cache) {
-    return cache->config.pages - 1;
+    return cache->config.pages ? cache->config.pages - 1 : 0;
 }
 
 typedef struct Match {

@@ -11,6 +11,7 @@ enum {
     LEAST_SNAPSHOTS = 2,
     CPU_CHUNK = 512,
     GPU_CHUNK = 4096,
+    SHORT_TEXT = 8, /* tokens; an encoder's step has room for as many of these as fill it */
     /* Where weights are paged, memory is speed. These parts of the budget are all that the defaults take. */
     CONTEXT_SHARE = 8,
     SCRATCH_SHARE = 4,
@@ -84,6 +85,11 @@ static void configure(const Layout *l, Limits limits) {
         .spills = l->home == TIER_VRAM && !is_resident(plan->route),
         .readers = is_resident(plan->route) ? 0 : MIN(MAX(threads, FEWEST_READERS), MOST_READERS),
     };
+    if (!l->survey->model->pooling) return;
+    /* An encoder reads each text whole, and remembers nothing. */
+    plan->config.max_rows = plan->prefill_chunk = MAX(limits.chunk, limits.context);
+    plan->config.max_sequences = (uint32_t)ceil_div(plan->config.max_rows, SHORT_TEXT);
+    plan->config.max_selected = plan->config.pages = plan->config.slots = 1;
 }
 
 /* The first config that is measured has the longest context, so its scratch serves for the shorter ones. */
@@ -104,7 +110,7 @@ static uint64_t process_bytes(const Layout *l) {
     uint64_t logit_rows = l->options->max_logit_rows ? c->max_selected : 1; /* the caller's copy */
     return CODE_BYTES + l->survey->gpu.info.host_bytes + l->program->arena.total +
            vocabulary * (TOKEN_BYTES + logit_rows * sizeof(float)) +
-           (uint64_t)c->max_sequences * SESSION_BYTES +
+           (uint64_t)MAX(l->options->max_sessions, 1) * SESSION_BYTES +
            (uint64_t)l->program->bank_count * widest_bank(l->program) * EXPERT_NOTE_BYTES;
 }
 
@@ -228,7 +234,7 @@ static void finish(const Layout *l) {
     const weir_model_options *o = l->options;
     Plan *plan = l->plan;
     uint64_t *cache = &plan->bytes[TIER_RAM][PART_PREFIX_CACHE];
-    if (!o->host_context && !plan->streamed_bytes)
+    if (!o->host_context && !plan->streamed_bytes && !l->survey->model->pooling)
         *cache = MIN(spare(l, TIER_RAM) / (o->ram ? 1 : 4), MOST_HOST_CONTEXT);
     plan->host_context = *cache;
     plan->ram_bytes = tier_bytes(plan, TIER_RAM);
