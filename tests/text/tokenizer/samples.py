@@ -1,6 +1,7 @@
 """Seeded texts, and small tokenizers trained on them in the style of each family."""
 
 import functools
+import io
 import json
 import random
 import struct
@@ -12,6 +13,8 @@ decoders, normalizers, pre = tokenizers.decoders, tokenizers.normalizers, tokeni
 
 CONTROLS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
 SENTENCEPIECE_CONTROLS = ["<unk>", "<s>", "</s>"]
+BERT_CONTROLS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+ROBERTA_CONTROLS = ["<s>", "<pad>", "</s>", "<unk>"]
 BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]
 
 WORDS = [
@@ -142,6 +145,52 @@ def make_tokenizer(style, **options):
     tokenizer.normalizer, tokenizer.pre_tokenizer, tokenizer.decoder = normalizer, pre_tokenizer, decoder
     tokenizer.add_special_tokens(controls)
     tokenizer.add_tokens([tokenizers.AddedToken("<think>", normalized=False)])
+    return tokenizer
+
+
+def wordpiece(**rules):
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordPiece(unk_token="[UNK]"))
+    tokenizer.normalizer = normalizers.BertNormalizer(**rules)
+    tokenizer.pre_tokenizer = pre.BertPreTokenizer()
+    tokenizer.decoder = tokenizers.decoders.WordPiece(cleanup=False)
+    trainer = tokenizers.trainers.WordPieceTrainer(
+        vocab_size=330, special_tokens=BERT_CONTROLS, show_progress=False
+    )
+    tokenizer.train_from_iterator(make_texts(1, 300), trainer)
+    tokenizer.post_processor = tokenizers.processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
+    return tokenizer
+
+
+@functools.cache
+def trained_unigram():
+    """SentencePiece's pieces and scores, and its usual character map."""
+    sentencepiece = pytest.importorskip("sentencepiece")
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto
+
+    written = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(make_texts(1, 300)),
+        model_writer=written,
+        vocab_size=180,
+        minloglevel=2,
+    )
+    model = ModelProto.FromString(written.getvalue())
+    return [(piece.piece, piece.score) for piece in model.pieces], model.normalizer_spec.precompiled_charsmap
+
+
+def unigram(squeeze=True):
+    pieces, character_map = trained_unigram()
+    # Sums of these are exact, so ties are broken by the rule and not by rounding.
+    pieces = [(name, 0) for name in ROBERTA_CONTROLS] + [
+        (name, round(score * 4) / 4) for name, score in pieces[3:]
+    ]
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.Unigram(pieces, 3))
+    tokenizer.add_special_tokens(ROBERTA_CONTROLS)
+    tokenizer.normalizer = normalizers.Precompiled(character_map)
+    tokenizer.pre_tokenizer = pre.Sequence([pre.WhitespaceSplit()] * squeeze + [pre.Metaspace()])
+    tokenizer.post_processor = tokenizers.processors.TemplateProcessing(
+        "<s> $A </s>", special_tokens=[("<s>", 0), ("</s>", 2)]
+    )
     return tokenizer
 
 

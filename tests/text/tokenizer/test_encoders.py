@@ -1,62 +1,25 @@
 """WordPiece and Unigram, against the `tokenizers` library."""
 
 import base64
-import functools
-import io
 import json
 import random
 import struct
 import unicodedata
 
 import pytest
-from text.tokenizer.samples import assert_ids, hard_texts, normalizers, pre, tokenizers
+from text.tokenizer.samples import (
+    BERT_CONTROLS,
+    assert_ids,
+    hard_texts,
+    normalizers,
+    trained_unigram,
+    unigram,
+    wordpiece,
+)
 
 from text.tokenizer import samples
 
-BERT_CONTROLS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 EXTRAS = [*BERT_CONTROLS, "##s", "the" * 33, "the" * 34, "\r\n", "\uf900", "ｶﾞ", "a\u0301\u0301"]
-
-
-def wordpiece(**rules):
-    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordPiece(unk_token="[UNK]"))
-    tokenizer.normalizer = normalizers.BertNormalizer(**rules)
-    tokenizer.pre_tokenizer = pre.BertPreTokenizer()
-    tokenizer.decoder = tokenizers.decoders.WordPiece(cleanup=False)
-    trainer = tokenizers.trainers.WordPieceTrainer(vocab_size=330, special_tokens=BERT_CONTROLS)
-    tokenizer.train_from_iterator(samples.make_texts(1, 300), trainer)
-    tokenizer.post_processor = tokenizers.processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
-    return tokenizer
-
-
-@functools.cache
-def trained_unigram():
-    """SentencePiece's pieces and scores, and its usual character map."""
-    sentencepiece = pytest.importorskip("sentencepiece")
-    from sentencepiece.sentencepiece_model_pb2 import ModelProto
-
-    written = io.BytesIO()
-    sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter(samples.make_texts(1, 300)),
-        model_writer=written,
-        vocab_size=180,
-        minloglevel=2,
-    )
-    model = ModelProto.FromString(written.getvalue())
-    return [(piece.piece, piece.score) for piece in model.pieces], model.normalizer_spec.precompiled_charsmap
-
-
-def unigram(squeeze=True):
-    pieces, character_map = trained_unigram()
-    # Sums of these are exact, so ties are broken by the rule and not by rounding.
-    pieces = [(piece, round(score * 4) / 4) for piece, score in pieces]
-    tokenizer = tokenizers.Tokenizer(tokenizers.models.Unigram(pieces, 0))
-    tokenizer.add_special_tokens(samples.SENTENCEPIECE_CONTROLS)
-    tokenizer.normalizer = normalizers.Precompiled(character_map)
-    tokenizer.pre_tokenizer = pre.Sequence([pre.WhitespaceSplit()] * squeeze + [pre.Metaspace()])
-    tokenizer.post_processor = tokenizers.processors.TemplateProcessing(
-        "<s> $A </s>", special_tokens=[("<s>", 1), ("</s>", 2)]
-    )
-    return tokenizer
 
 
 @pytest.mark.parametrize(
@@ -103,8 +66,8 @@ def test_unigram(tool, tmp_path, squeeze):
         "model": "t5",
         "tokens": list(tokens),
         "scores": list(scores),
-        "token_type": [2, 3, 3] + [1] * (len(tokens) - 3),
-        "unknown_token_id": 0,
+        "token_type": [3, 3, 3, 2] + [1] * (len(tokens) - 4),
+        "unknown_token_id": 3,
         "eos_token_id": 2,
         "remove_extra_whitespaces": squeeze,
         "precompiled_charsmap": list(trained_unigram()[1]),
