@@ -9,8 +9,8 @@ set(WEIR_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,und
 include(cmake/settings.cmake)
 
 # From the bottom up.
-set(layers base quant checkpoint program tier device device/cpu state models text/tokenizer text/jinja text
-           decode/draft decode/grammar decode hub engine protocol)
+set(layers base quant checkpoint program tier device device/cpu state models media text/tokenizer text/jinja
+           text decode/draft decode/grammar decode hub engine protocol)
 if(WEIR_CUDA)
     list(APPEND layers device/cuda)
 endif()

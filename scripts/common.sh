@@ -30,7 +30,8 @@ build_tree() {
     local tree=$1 log
     shift
     install_packages build-essential ca-certificates cmake ninja-build pkg-config \
-        libcurl4-openssl-dev libedit-dev libmicrohttpd-dev libpcre2-dev libssl-dev libutf8proc-dev
+        libcurl4-openssl-dev libedit-dev libmicrohttpd-dev libpcre2-dev libssl-dev libutf8proc-dev \
+        libgif-dev libjpeg-dev libpng-dev libwebp-dev
     log=$(cmake -S "$root" -B "$tree" -G Ninja "$@" 2>&1) || { say "$log"; return 1; }
     cmake --build "$tree" </dev/null >&2
 }
@@ -38,7 +39,7 @@ build_tree() {
 # Puts the implementations that the tests compare against, and the Python linters, first on PATH. They live
 # in the user's cache. conda-forge has them all; PyPI lacks llama.cpp, whose tests are then skipped.
 use_test_tools() {
-    local libraries=(transformers==5.17.0 gguf jinja2 numpy protobuf pytest sentencepiece)
+    local libraries=(transformers==5.17.0 gguf jinja2 numpy pillow protobuf pytest sentencepiece torchvision)
     local from_pypi=(anthropic jsonschema ollama openai pydantic pytest-xdist ruff==0.17.8 mypy==2.5.0)
     local tools=${XDG_CACHE_HOME:-$HOME/.cache}/weir/test-tools
     local wanted="${libraries[*]} ${from_pypi[*]}"

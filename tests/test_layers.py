@@ -5,7 +5,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 # From the bottom up.
-LAYERS = "base quant checkpoint program tier device state models text decode hub engine".split()  # noqa: SIM905
+LAYERS = "base quant checkpoint program tier device state models media text decode hub engine".split()  # noqa: SIM905
 
 
 def sources(folder):

@@ -1,0 +1,1 @@
+weir_test_tool(media_tool USES weir_media)

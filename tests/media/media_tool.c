@@ -1,0 +1,48 @@
+/* Answers each request on standard input, which is a line "VERB WIDTH HEIGHT NEW_WIDTH NEW_HEIGHT SIZE" and
+ * that many bytes, with "WIDTH HEIGHT" and the pixels, or with "! CODE: message". */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "media/digest.h"
+#include "media/image.h"
+
+static bool decode(Str file, Image *image, Error *error) {
+    ImageHeader header;
+    if (!image_read_header(file, &header, error)) return false;
+    if (header.decode_bytes > 64 << 20) return fail(error, ERROR_BUDGET_TOO_SMALL, "too large for a test");
+    if (!image_decode(file, image, error)) return false;
+    if (header.width != image->width || header.height != image->height) abort();
+    return true;
+}
+
+static void answer(char verb, const unsigned long *numbers, char *bytes) {
+    Error error;
+    Image image = {0};
+    if (verb == 'h') {
+        Digest digest = digest_of(bytes, numbers[4]);
+        printf("! ");
+        for (int i = 0; i < DIGEST_WORDS; i++) printf("%08x", digest.words[i]);
+        printf("\n");
+    } else if (verb == 'd' ? decode((Str){bytes, numbers[4]}, &image, &error)
+                           : image_resize(&(Image){numbers[0], numbers[1], (uint8_t *)bytes}, numbers[2],
+                                          numbers[3], &image, &error)) {
+        printf("%u %u\n", image.width, image.height);
+        fwrite(image.rgb, 1, image_bytes(&image), stdout);
+    } else {
+        printf("! %s: %s\n", error_name(error.code), error.message);
+    }
+    image_free(&image);
+}
+
+int main(void) {
+    for (char line[128]; fgets(line, sizeof line, stdin); fflush(stdout)) {
+        unsigned long numbers[5];
+        char *at = line + strcspn(line, " ");
+        for (int i = 0; i < 5; i++) numbers[i] = strtoul(at, &at, 10);
+        char *bytes = mem_alloc(numbers[4], 1);
+        if (!bytes || fread(bytes, 1, numbers[4], stdin) != numbers[4]) abort();
+        answer(line[0], numbers, bytes);
+        mem_free(bytes);
+    }
+    return 0;
+}

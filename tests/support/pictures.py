@@ -1,0 +1,27 @@
+"""Images for tests, made by Pillow."""
+
+import base64
+import io
+
+import numpy as np
+from PIL import Image
+
+
+def picture(width, height, seed=0, mode="RGB"):
+    """Smooth blobs, which survive compression and differ under every flip and turn."""
+    blobs = np.random.default_rng(seed).integers(0, 256, (5, 6, len(mode)), np.uint8)
+    bands = [Image.fromarray(blobs[..., i]).resize((width, height), Image.BICUBIC) for i in range(len(mode))]
+    return Image.merge(mode, bands)
+
+
+def noise(width, height, seed=0):
+    return Image.fromarray(np.random.default_rng(seed).integers(0, 256, (height, width, 3), np.uint8))
+
+
+def saved(image, kind="PNG", **options):
+    image.save(file := io.BytesIO(), kind, **options)
+    return file.getvalue()
+
+
+def data_url(file, kind="image/png"):
+    return f"data:{kind};base64,{base64.b64encode(file).decode()}"
