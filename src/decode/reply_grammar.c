@@ -28,7 +28,7 @@ static Rule little_space(Writer *w) {
 }
 
 /* Text in which the model's control tokens may stand for themselves. */
-static Rule markup(Writer *w, Str text) {
+static Rule tagged_text(Writer *w, Str text) {
     TokenList tokens = {0};
     Error ignored;
     w->failed |= text.size && !tokenizer_encode(w->tokenizer, text, NULL, 0, &tokens, &ignored);
@@ -45,7 +45,37 @@ static Rule markup(Writer *w, Str text) {
     return GRAMMAR_SEQUENCE(w->b, rule, grammar_literal(w->b, text));
 }
 
-/* ---- Arguments as keys and bare values ---- */
+static Rule filled(Writer *w, Str spelling, Str name) {
+    size_t size = markup_text_size(spelling);
+    Rule text = tagged_text(w, str_slice(spelling, 0, size));
+    if (size == spelling.size) return text;
+    Rule hole = spelling.data[size] == *MARKUP_NAME ? grammar_literal(w->b, name)
+                                                    : grammar_regex(w->b, STR("[-0-9A-Z_a-z]{1,48}"));
+    return GRAMMAR_SEQUENCE(w->b, text, hole, filled(w, str_slice(spelling, size + 1, spelling.size), name));
+}
+
+static Rule markup_naming(Writer *w, Str marker, Str name) {
+    Rule rule = RULE_NOTHING;
+    Str spelling;
+    for (size_t at = 0; markup_next_spelling(markup_usual(marker), &at, &spelling);)
+        rule = GRAMMAR_CHOICE(w->b, rule, filled(w, spelling, name));
+    return rule;
+}
+
+static Rule markup(Writer *w, Str marker) {
+    return markup_naming(w, marker, STR(""));
+}
+
+static SchemaOptions argument_options(Writer *w, const Json *root) {
+    const CallFormat *f = w->demands->calls;
+    return (SchemaOptions){root,
+                           .lenient = true,
+                           .any_order = true,
+                           str_trim(f->after_value),
+                           {f->notation == NOTATION_PYTHON, f->quote, markup(w, f->quote)}};
+}
+
+/* ---- Arguments one by one: keys with bare values, or Python's keywords ---- */
 
 typedef struct Property {
     Str name;
@@ -80,17 +110,37 @@ static void collect_properties(void *context, const Json *schema, bool certain) 
     }
 }
 
+static bool is_python(const Writer *w) {
+    return w->demands->calls->notation == NOTATION_PYTHON;
+}
+
+static Rule after_key(Writer *w, unsigned types) {
+    enum { STRINGS = ADMITS_STRING | ADMITS_SOME_STRINGS };
+    const CallFormat *f = w->demands->calls;
+    if (!f->after_string_key.size) return markup(w, f->after_key);
+    return GRAMMAR_CHOICE(w->b, types & STRINGS ? markup(w, f->after_string_key) : RULE_NOTHING,
+                          types & ~STRINGS ? markup(w, f->after_key) : RULE_NOTHING);
+}
+
 static Rule pair(Writer *w, Rule key, const Json *schema, const Json *root) {
     const CallFormat *f = w->demands->calls;
-    Str tag = str_trim(f->after_value);
-    Rule value = schema ? grammar_schema(w->b, schema, (SchemaOptions){root, true, true, .bare_until = tag})
-                        : grammar_text_without(w->b, tag);
-    return GRAMMAR_SEQUENCE(w->b, markup(w, f->before_key), key, markup(w, f->after_key), value,
-                            markup(w, f->after_value));
+    SchemaOptions options = argument_options(w, root);
+    Rule value = schema || is_python(w) ? grammar_schema(w->b, schema, options)
+                                        : grammar_text_without(w->b, options.bare_until);
+    if (is_python(w)) return GRAMMAR_SEQUENCE(w->b, key, grammar_literal(w->b, STR("=")), value);
+    return GRAMMAR_SEQUENCE(w->b, markup(w, f->before_key), key, after_key(w, schema_types(schema, root)),
+                            value, markup(w, f->after_value));
+}
+
+static Rule between_pairs(Writer *w) {
+    return is_python(w) ? grammar_regex(w->b, STR(", ?")) : RULE_EMPTY;
 }
 
 static Rule any_pairs(Writer *w, const Json *schema, const Json *root) {
-    return any_number(w, pair(w, grammar_regex(w->b, STR("[^<>\"\\s][^<>\"\\n]{0,63}")), schema, root));
+    Str key = is_python(w) ? STR("[-\\w]{1,64}") : STR("[^<>\"\\s\\x00][^<>\"\\n\\x00]{0,63}");
+    Rule one = pair(w, grammar_regex(w->b, key), schema, root);
+    return optional(
+        w, GRAMMAR_SEQUENCE(w->b, one, any_number(w, GRAMMAR_SEQUENCE(w->b, between_pairs(w), one))));
 }
 
 static Rule pairs(Writer *w, const Json *schema) {
@@ -107,7 +157,7 @@ static Rule pairs(Writer *w, const Json *schema) {
     }
     mem_free(all);
     const Json *others = json_get(schema, "additionalProperties");
-    if (count) return grammar_any_order(w->b, members, count, RULE_EMPTY);
+    if (count) return grammar_any_order(w->b, members, count, between_pairs(w));
     return json_bool(others, others || !json_get(schema, "properties")) ? any_pairs(w, others, schema)
                                                                         : RULE_EMPTY;
 }
@@ -123,28 +173,35 @@ static Rule object(Writer *w, const Json *schema) {
     for (size_t i = 0; i < schema->count; i++)
         if (!str_is(schema->members[i].key, "type")) members[typed.count++] = schema->members[i];
     members[typed.count++] = (JsonMember){STR("type"), {JSON_STRING, sizeof "object" - 1, .text = "object"}};
-    return grammar_schema(w->b, &typed, (SchemaOptions){schema, .lenient = true, .any_order = true});
+    return grammar_schema(w->b, &typed, argument_options(w, schema));
 }
 
 static Rule arguments(Writer *w, const Tool *tool) {
-    bool bare = w->demands->calls->before_key.size;
     bool enforced = w->reach == REACH_ALL || (w->reach == REACH_STRICT && tool->strict);
-    if (!tool->parameters) return bare ? RULE_EMPTY : grammar_literal(w->b, STR("{}"));
-    if (!enforced) return bare ? any_pairs(w, NULL, NULL) : grammar_json_object(w->b);
-    return bare ? pairs(w, tool->parameters) : object(w, tool->parameters);
+    if (!w->demands->calls->before_key.size && !is_python(w))
+        return !tool->parameters ? grammar_literal(w->b, STR("{}"))
+                                 : object(w, enforced ? tool->parameters : &(Json){JSON_OBJECT});
+    Rule all = !tool->parameters ? RULE_EMPTY
+               : enforced        ? pairs(w, tool->parameters)
+                                 : any_pairs(w, NULL, NULL);
+    if (!is_python(w)) return all;
+    return GRAMMAR_SEQUENCE(w->b, grammar_literal(w->b, STR("(")), all, grammar_literal(w->b, STR(")")));
 }
 
 static Rule call(Writer *w) {
     const Demands *d = w->demands;
-    Rule *tools = ARENA_NEW(&w->arena, Rule, d->tool_count), after_name = markup(w, d->calls->after_name);
+    const CallFormat *f = d->calls;
+    Rule *tools = ARENA_NEW(&w->arena, Rule, d->tool_count), after_name = markup(w, f->after_name);
+    bool heads_differ = str_find(f->before_name, STR(MARKUP_NAME), 0) != STR_NOT_FOUND;
     size_t count = 0;
     w->failed |= !tools;
-    for (size_t i = 0; tools && i < d->tool_count; i++)
-        if (!d->tool_name.size || str_equal(d->tools[i].name, d->tool_name))
-            tools[count++] = GRAMMAR_SEQUENCE(w->b, grammar_literal(w->b, d->tools[i].name), after_name,
-                                              arguments(w, &d->tools[i]));
-    return GRAMMAR_SEQUENCE(w->b, markup(w, d->calls->before_name), grammar_choice(w->b, tools, count),
-                            markup(w, d->calls->end));
+    for (const Tool *tool = d->tools; tools && tool < d->tools + d->tool_count; tool++)
+        if (!d->tool_name.size || str_equal(tool->name, d->tool_name))
+            tools[count++] = GRAMMAR_SEQUENCE(
+                w->b, heads_differ ? markup_naming(w, f->before_name, tool->name) : RULE_EMPTY,
+                grammar_literal(w->b, tool->name), after_name, arguments(w, tool));
+    return GRAMMAR_SEQUENCE(w->b, heads_differ ? RULE_EMPTY : markup(w, f->before_name),
+                            grammar_choice(w->b, tools, count), markup(w, f->end));
 }
 
 /* One or more, but only one of a tool that was asked for by name. */
@@ -172,6 +229,29 @@ static bool may_call(const Demands *d) {
     return d->tool_count && d->calls && d->choice != TOOLS_NONE;
 }
 
+/* A pattern may start or end with white space, so there the framing is fixed. */
+static Rule gap(Writer *w, Str usual) {
+    return w->demands->output == OUTPUT_REGEX ? grammar_literal(w->b, usual) : little_space(w);
+}
+
+static bool has_answer_tags(const Demands *d) {
+    return d->reasoning && d->reasoning->answer_open.size;
+}
+
+static Rule answer_open(Writer *w) {
+    const Demands *d = w->demands;
+    if (!has_answer_tags(d) || d->start == START_ANSWER) return RULE_EMPTY;
+    Rule open = markup(w, d->reasoning->answer_open);
+    return has_messages(d->reasoning) ? open : optional(w, GRAMMAR_SEQUENCE(w->b, open, gap(w, STR(""))));
+}
+
+/* The last message has none. */
+static Rule answer_close(Writer *w) {
+    const ReasoningFormat *f = w->demands->reasoning;
+    if (!has_answer_tags(w->demands) || has_messages(f)) return RULE_EMPTY;
+    return optional(w, GRAMMAR_SEQUENCE(w->b, gap(w, STR("")), markup(w, f->answer_close), gap(w, STR(""))));
+}
+
 static Rule text_and_calls(Writer *w) {
     const Demands *d = w->demands;
     if (!d->calls->open.size) { /* an answer is a call if it starts as an object */
@@ -179,29 +259,61 @@ static Rule text_and_calls(Writer *w) {
         return may_call(d) ? GRAMMAR_CHOICE(w->b, text, only_calls(w)) : text;
     }
     Rule text = grammar_text_without(w->b, call_format_opener(d->calls));
-    return may_call(d) ? GRAMMAR_SEQUENCE(w->b, text, any_number(w, GRAMMAR_SEQUENCE(w->b, block(w), text)))
-                       : text;
+    if (!may_call(d)) return text;
+    return GRAMMAR_SEQUENCE(w->b, text,
+                            any_number(w, GRAMMAR_SEQUENCE(w->b, answer_close(w), block(w), text)));
+}
+
+/* Messages of text, and then perhaps calls. */
+static Rule messages(Writer *w) {
+    const Demands *d = w->demands;
+    const ReasoningFormat *f = d->reasoning;
+    Rule text = grammar_text_without(w->b, f->answer_close);
+    Rule next = GRAMMAR_SEQUENCE(w->b, markup(w, f->answer_close), markup(w, f->next_message));
+    Rule texts =
+        GRAMMAR_SEQUENCE(w->b, answer_open(w), text,
+                         any_number(w, GRAMMAR_SEQUENCE(w->b, next, markup(w, f->answer_open), text)));
+    if (!may_call(d)) return GRAMMAR_SEQUENCE(w->b, texts, optional(w, markup(w, f->answer_close)));
+    Rule calls = only_calls(w);
+    Rule rest =
+        GRAMMAR_CHOICE(w->b, RULE_EMPTY, markup(w, f->answer_close), GRAMMAR_SEQUENCE(w->b, next, calls));
+    return GRAMMAR_CHOICE(w->b, GRAMMAR_SEQUENCE(w->b, texts, rest),
+                          d->start == START_ANSWER ? RULE_NOTHING : calls);
+}
+
+static Rule framed(Writer *w, Rule rule) {
+    return GRAMMAR_SEQUENCE(w->b, answer_open(w), rule, answer_close(w));
+}
+
+/* In place of the answer. */
+static Rule calling_answer(Writer *w) {
+    const Demands *d = w->demands;
+    if (!has_messages(d->reasoning)) return framed(w, only_calls(w));
+    if (d->start != START_ANSWER) return only_calls(w);
+    return GRAMMAR_SEQUENCE(w->b, markup(w, d->reasoning->answer_close),
+                            markup(w, d->reasoning->next_message), only_calls(w));
 }
 
 static Rule answer(Writer *w, const Json *schema) {
     const Demands *d = w->demands;
-    if (d->choice == TOOLS_REQUIRED) return only_calls(w);
-    if (d->output == OUTPUT_TEXT) return text_and_calls(w);
+    if (d->choice == TOOLS_REQUIRED) return calling_answer(w);
+    if (d->output == OUTPUT_TEXT)
+        return has_messages(d->reasoning) ? messages(w) : framed(w, text_and_calls(w));
     Rule output = d->output == OUTPUT_JSON     ? grammar_json_object(w->b)
                   : d->output == OUTPUT_SCHEMA ? grammar_schema(w->b, schema, (SchemaOptions){0})
                                                : grammar_regex(w->b, d->constraint);
-    return may_call(d) ? GRAMMAR_CHOICE(w->b, output, only_calls(w)) : output;
+    return GRAMMAR_CHOICE(w->b, framed(w, output), may_call(d) ? calling_answer(w) : RULE_NOTHING);
 }
 
 static Rule after_reasoning(Writer *w, Rule rule) {
     const Demands *d = w->demands;
-    if (!d->reasoning || d->start == START_ANSWER) return rule;
-    /* A pattern may start with white space, so there the framing is fixed. */
-    Rule gap = d->output == OUTPUT_REGEX ? grammar_literal(w->b, d->reasoning->after_close) : little_space(w);
-    Rule rest = GRAMMAR_SEQUENCE(w->b, grammar_text_without(w->b, d->reasoning->close),
-                                 markup(w, d->reasoning->close), gap, rule);
+    const ReasoningFormat *f = d->reasoning;
+    if (!f || d->start == START_ANSWER || d->start == START_NO_REASONING) return rule;
+    Rule rest = GRAMMAR_SEQUENCE(w->b, grammar_text_without(w->b, f->close), markup(w, f->close),
+                                 has_messages(f) ? markup(w, f->next_message) : gap(w, f->after_close), rule);
     if (d->start != START_OPEN) return rest;
-    return GRAMMAR_CHOICE(w->b, rule, GRAMMAR_SEQUENCE(w->b, markup(w, d->reasoning->open), rest));
+    Rule space = has_messages(f) ? RULE_EMPTY : gap(w, STR(""));
+    return GRAMMAR_CHOICE(w->b, rule, GRAMMAR_SEQUENCE(w->b, space, markup(w, f->open), rest));
 }
 
 bool demands_constrain(const Demands *d) {

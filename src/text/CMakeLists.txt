@@ -1,5 +1,6 @@
 weir_layer(text
     SOURCES chat.c conversation.c fit.c probe.c render.c
-            reply/arguments.c reply/call.c reply/events.c reply/format.c reply/json_scan.c reply/reply.c
+            reply/arguments.c reply/call.c reply/events.c reply/format.c reply/json_scan.c reply/markup.c
+            reply/notation.c reply/reply.c
             reply/signature.c
     USES weir_jinja weir_tokenizer)

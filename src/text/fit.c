@@ -190,7 +190,7 @@ static bool has_calls_to_show(const Fitter *f) {
 
 static void write_call(Fitter *f, Buffer *out, Str name, const Json *arguments) {
     if (out->size) buffer_add_byte(out, '\n');
-    call_write_start(out, f->format, name, arguments);
+    call_write_start(out, f->format, STR("0"), name, arguments);
     call_write_end(out, f->format);
 }
 
@@ -223,7 +223,8 @@ static const ToolCall *call_answered(Fitter *f, const Message *result) {
 
 static void add_result(Fitter *f, const Message *m, bool follows_result) {
     bool expected = last_is(f, ROLE_TOOL) || (f->count && f->turns[f->count - 1].call_count);
-    if (f->fit & FIT_PLAIN_CALLS || (f->fit & FIT_PLAIN_ORPHANS && !expected)) {
+    bool plain = f->fit & FIT_PLAIN_CALLS && !(f->fit & FIT_OWN_RESULTS);
+    if (plain || (f->fit & FIT_PLAIN_ORPHANS && !expected)) {
         Turn *turn = open_turn(f, ROLE_USER, follows_result || f->fit & FIT_ALTERNATE);
         take_notes(f, turn);
         buffer_add(&turn->text, turn->text.size ? STR("\n" RESULT_OPEN "\n") : STR(RESULT_OPEN "\n"));

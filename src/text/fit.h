@@ -27,7 +27,8 @@ typedef enum Fit {
     FIT_NULL_CONTENT = 1 << 14,      /* beside calls, for no text */
     FIT_LATE_SYSTEM = 1 << 15,       /* one that has no neighbour to join stays a system turn */
     FIT_SYSTEM_NEEDS_USER = 1 << 16, /* FIT_NO_SYSTEM, unless the last message is the user's */
-    FIT_TOOLS_NEED_USER = 1 << 17    /* FIT_USER_FIRST, if there are tools */
+    FIT_TOOLS_NEED_USER = 1 << 17,   /* FIT_USER_FIRST, if there are tools */
+    FIT_OWN_RESULTS = 1 << 18        /* results keep their role under FIT_PLAIN_CALLS */
 } Fit;
 
 /* Ends the text of a message that is to be continued, as in transformers. */

@@ -58,11 +58,14 @@ static void probe_system(Probe *p) {
         p->chat->fit |= FIT_LATE_SYSTEM;
 }
 
-static void drop_space(Buffer *text) {
-    size_t kept = 0;
-    for (size_t i = 0; i < text->size; i++)
-        if (!strchr(" \t\r\n", text->data[i])) text->data[kept++] = text->data[i];
-    buffer_truncate(text, kept);
+static bool shows_markup(const Probe *p, Str marker, bool exactly) {
+    Str text = buffer_str(&p->rendered.text);
+    for (size_t at = 0; at < text.size; at++) {
+        if (text.data[at] != marker.data[0]) continue;
+        Cursor c = cursor_on(str_slice(text, at, text.size), ENDING_CUT);
+        if (exactly ? cursor_take_exactly(&c, marker) : cursor_take(&c, marker)) return true;
+    }
+    return false;
 }
 
 /* The row that writes the call as the template has, or failing that as it has but for white space. */
@@ -73,13 +76,21 @@ static const CallFormat *format_shown(Probe *p) {
     for (size_t i = 0; i < 2 * call_format_count && !found; i++) {
         const CallFormat *format = &call_formats[i % call_format_count];
         buffer_truncate(&call, 0);
-        call_write_start(&call, format, STR("probe_call"), &(Json){JSON_OBJECT, 1, .members = &member});
-        if (i == call_format_count) drop_space(&p->rendered.text);
-        if (i >= call_format_count) drop_space(&call);
-        if (!call.failed && shows(p, call.data)) found = format;
+        call_write_start(&call, format, STR(MARKUP_ID), STR("probe_call"),
+                         &(Json){JSON_OBJECT, 1, .members = &member});
+        if (call.failed) break;
+        if (format->notation == NOTATION_PYTHON)
+            buffer_truncate(&call, strcspn(call.data, "\"")); /* or a ' */
+        if (shows_markup(p, str_trim(buffer_str(&call)), i < call_format_count)) found = format;
     }
     buffer_free(&call);
     return found;
+}
+
+static const CallFormat *format_mentioned(const Probe *p) {
+    for (size_t i = 0; i < call_format_count; i++)
+        if (call_formats[i].mention.size && shows(p, call_formats[i].mention.data)) return &call_formats[i];
+    return NULL;
 }
 
 static bool probe_calls(Probe *p, Tool *tool) {
@@ -114,19 +125,28 @@ static void probe_histories(Probe *p, Tool *tool) {
     require_if_dropped(p, &(Conversation){&result, 1, 0, tool, 1}, "probe_call", FIT_TOOLS_NEED_USER);
 }
 
+static bool shows_results(Probe *p, Tool *tool) {
+    Message messages[] = {{ROLE_USER, STR("probe_user")},
+                          {ROLE_ASSISTANT, STR("probe_answer")},
+                          {ROLE_TOOL, STR("probe_result")}};
+    try_template(p, FIT_OWN_RESULTS, &(Conversation){messages, COUNT_OF(messages), 0, tool, 1});
+    return shows(p, "probe_result");
+}
+
 static void probe_tools(Probe *p, Tool *tool) {
     Chat *chat = p->chat;
     Message question = {ROLE_USER, STR("probe_user")};
     try_template(p, 0, &(Conversation){&question, 1, 0, tool, 1});
     bool shows_tools = shows(p, "probe_call");
-    bool asks_for_plain_form =
-        str_find(buffer_str(&p->rendered.text), call_format_opener(call_formats), 0) != STR_NOT_FOUND;
+    const CallFormat *mentioned = format_mentioned(p);
     bool shows_calls = probe_calls(p, tool);
-    chat->has_tools = shows_tools && (shows_calls ? chat->calls != NULL : asks_for_plain_form);
-    if (!shows_tools || (!shows_calls && !asks_for_plain_form)) chat->fit |= FIT_PLAIN_TOOLS;
-    if (!shows_calls || (!shows_tools && !chat->calls)) {
+    chat->has_tools = shows_tools && (shows_calls ? chat->calls : mentioned);
+    if (!shows_tools || (!shows_calls && !mentioned)) chat->fit |= FIT_PLAIN_TOOLS;
+    /* One that needs null content drops the calls beside a text. */
+    if (!shows_calls || (!shows_tools && (!chat->calls || chat->fit & FIT_NULL_CONTENT))) {
         chat->fit |= FIT_PLAIN_CALLS;
-        chat->calls = call_formats;
+        chat->calls = shows_tools && mentioned ? mentioned : call_formats;
+        if (chat->calls != call_formats && shows_results(p, tool)) chat->fit |= FIT_OWN_RESULTS;
     } else {
         probe_histories(p, tool);
     }

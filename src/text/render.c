@@ -10,7 +10,7 @@ static const struct {
                   {"keep_past_thinking", true}, {"clear_thinking", false},
                   {"drop_thinking", false},     {"truncate_history_thinking", false}};
 
-enum { MOST_OWN_VARIABLES = 10 + COUNT_OF(preserving) };
+enum { MOST_OWN_VARIABLES = 11 + COUNT_OF(preserving) };
 
 typedef struct Variables {
     JinjaVariable *list;
@@ -41,8 +41,10 @@ static void set_options(Variables *v, const Rendering *how, const ChatOptions *o
     static const char *const efforts[EFFORT_COUNT] = {NULL, "low", "medium", "high"};
     Effort effort = how->fit & FIT_HIGH_EFFORT && o->effort == EFFORT_MEDIUM ? EFFORT_HIGH : o->effort;
     if (o->thinking) set_flag(v, how->chat->thinking_switch, o->thinking == THINKING_ON);
-    if (effort && !(how->fit & FIT_NO_EFFORT))
+    if (effort && !(how->fit & FIT_NO_EFFORT)) {
         set(v, "reasoning_effort", json_of_text(str_from(efforts[effort])), false);
+        set(v, "reasoning_strength", json_of_text(str_from(efforts[effort])), false);
+    }
     for (size_t i = 0; o->preserve_thinking && i < COUNT_OF(preserving); i++)
         set_flag(v, preserving[i].name, preserving[i].value);
     for (size_t i = 0; o->variables && i < o->variables->count; i++) {

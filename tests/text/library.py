@@ -57,3 +57,12 @@ def run(build, model, requests, *, template=None, tokenizer_only=False):
     info, *replies = (json.loads(line) for line in done.stdout.splitlines())
     assert len(replies) == len(requests)
     return [Reply(reply | {"info": info}) for reply in replies]
+
+
+def parse(build, requests, *arguments):
+    """The reply parser alone. tests/text/reply_tool.c lists what a request may hold."""
+    spelled = [r | {"text": r["text"].encode(errors="surrogateescape").decode("latin-1")} for r in requests]
+    lines = "".join(json.dumps(request) + "\n" for request in spelled)
+    done = subprocess.run([build / "tests/reply_tool", *arguments], input=lines.encode(), capture_output=True)
+    assert done.returncode == 0, done.stderr.decode(errors="replace")[:4000]
+    return [Reply(json.loads(line)) for line in done.stdout.splitlines()]

@@ -3,7 +3,6 @@
 import json
 import os
 import random
-import subprocess
 import time
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from transformers.utils.chat_template_utils import render_jinja_template
 
 from text import library
 
-JSON_FORM, XML_FORM, ROWS = 0, 1, 11
+JSON_FORM, XML_FORM, ROWS = 0, 1, 1000
 PROPERTIES = {
     "s": {"type": "string"},
     "i": {"type": "integer"},
@@ -39,12 +38,7 @@ def parse(build):
             {"row": XML_FORM, "tools": TOOLS} | common | (c if isinstance(c, dict) else {"text": c})
             for c in cases
         ]
-        for request in requests:
-            request["text"] = request["text"].encode(errors="surrogateescape").decode("latin-1")
-        lines = "".join(json.dumps(request) + "\n" for request in requests)
-        done = subprocess.run([build / "tests/reply_tool"], input=lines.encode(), capture_output=True)
-        assert done.returncode == 0, done.stderr.decode(errors="replace")[:4000]
-        return [library.Reply(json.loads(line)) for line in done.stdout.splitlines()]
+        return library.parse(build, requests)
 
     return run
 

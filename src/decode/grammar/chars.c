@@ -103,6 +103,9 @@ static const Form ascii_form = {0, 0x7F, 0, {{7, 0}}};
 static const Form unescaped_forms[] = {
     {' ', '"' - 1, 0, {{7, 0}}}, {'"' + 1, '\\' - 1, 0, {{7, 0}}}, {'\\' + 1, 0x7F, 0, {{7, 0}}},
 };
+static const Form single_quoted_forms[] = {
+    {'\t', '\n', 0, {{7, 0}}}, {' ', '\'' - 1, 0, {{7, 0}}}, {'\'' + 1, '\\' - 1, 0, {{7, 0}}}, {'\\' + 1, 0x7F, 0, {{7, 0}}},
+};
 static const Form wide_forms[] = {
     {0x80, 0x7FF, 0, {{5, 0xC0}, TAIL}},
     {0x800, 0xFFFF, 0, {{4, 0xE0}, TAIL, TAIL}},
@@ -172,13 +175,14 @@ static void spell_forms(GrammarBuilder *builder, Ranges ranges, const Form *form
         words_add(out, spell(builder, ranges, &forms[i], forms[i].digits, forms[i].origin));
 }
 
-static Rule spell_escapes(GrammarBuilder *builder, Ranges ranges) {
+static Rule spell_escapes(GrammarBuilder *builder, Ranges ranges, Spelling spelling) {
     static const char meanings[] = "\"\\/\b\f\n\r\t", letters[] = "\"\\/bfnrt";
     Words ways = {0};
     spell_forms(builder, ranges, escape_forms, COUNT_OF(escape_forms), &ways);
     uint32_t set[8] = {0}, found = 0;
     for (size_t i = 0; meanings[i]; i++)
         if (ranges_contain(ranges, meanings[i])) add_byte(set, letters[i]), found++;
+    if (spelling == SPELLING_PYTHON && ranges_contain(ranges, '\'')) add_byte(set, '\''), found++;
     if (found) words_add(&ways, rule_bytes(builder, set));
     return GRAMMAR_SEQUENCE(builder, grammar_literal(builder, STR("\\")), rule_choice_of(builder, &ways));
 }
@@ -186,12 +190,13 @@ static Rule spell_escapes(GrammarBuilder *builder, Ranges ranges) {
 static Rule spell_all(GrammarBuilder *builder, Ranges ranges, Spelling spelling) {
     Words ways = {0};
     spell_forms(builder, ranges, wide_forms, COUNT_OF(wide_forms), &ways);
-    if (spelling == SPELLING_JSON) {
+    if (spelling == SPELLING_JSON)
         spell_forms(builder, ranges, unescaped_forms, COUNT_OF(unescaped_forms), &ways);
-        words_add(&ways, spell_escapes(builder, ranges));
-    } else {
+    else if (spelling == SPELLING_PYTHON)
+        spell_forms(builder, ranges, single_quoted_forms, COUNT_OF(single_quoted_forms), &ways);
+    else
         spell_forms(builder, ranges, &ascii_form, 1, &ways);
-    }
+    if (spelling != SPELLING_UTF8) words_add(&ways, spell_escapes(builder, ranges, spelling));
     return rule_choice_of(builder, &ways);
 }
 

@@ -7,7 +7,8 @@ enum { LAST_CODE_POINT = 0x10FFFF };
 
 typedef enum Spelling {
     SPELLING_UTF8,
-    SPELLING_JSON /* as in a JSON string, with every escape that stands for the character */
+    SPELLING_JSON,  /* as in a JSON string, with every escape that stands for the character */
+    SPELLING_PYTHON /* the same between single quotes, where tabs and line ends may also be as they are */
 } Spelling;
 
 /* Appends the characters that are not in `ranges`, which it puts in order. */

@@ -49,12 +49,21 @@ typedef struct GrammarMember {
  * More than 64 members keep the order given. No member may match the empty text. */
 Rule grammar_any_order(GrammarBuilder *builder, const GrammarMember *members, size_t count, Rule separator);
 
+/* How values are written, if not as in JSON. */
+typedef struct Dialect {
+    bool python; /* also as Python does: between single quotes, and True, False and None */
+    /* With this, keys are bare, null may be None, and a string lies between two of it with no escapes. */
+    Str quote;
+    Rule quote_rule;
+} Dialect;
+
 typedef struct SchemaOptions {
     const Json *root; /* the document that $ref points into; NULL is the schema itself */
     bool lenient;   /* loosen what is malformed, unsatisfiable, too large or unsupported, and never refuse */
     bool any_order; /* properties may come in any order, not only in the schema's */
     /* If set, the value itself, when it is a string, has no quotes or escapes and does not contain this. */
     Str bare_until;
+    Dialect dialect;
 } SchemaOptions;
 
 /* A JSON value that satisfies `schema`, with no white space round it. A NULL schema takes any value. */

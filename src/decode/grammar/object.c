@@ -16,7 +16,7 @@ typedef struct Object {
 static void add_name(Object *o, const Json *name) {
     Compiler *c = o->compiler;
     if (name->type != JSON_STRING || !builder_ok(c->builder)) return;
-    Rule key = json_constant(c->builder, name);
+    Rule key = json_key(c->builder, json_str(name));
     size_t known = o->seen.count;
     intern(&o->seen, &key, 1);
     if (o->seen.failed || !mem_grow(&o->listed, &o->listed_capacity, known + 1, sizeof *o->listed))
@@ -54,7 +54,7 @@ static void add_names(Object *o) {
 
 /* Has the name match the one entry of patternProperties that is `chosen`, if any, and no other. Returns what
  * its value must then meet. */
-static Conjunction choose_pattern(Object *o, const JsonMember *chosen, Conditions *name) {
+static Conjunction choose_pattern(Object *o, const JsonMember *chosen, Spelling spelling, Conditions *name) {
     Compiler *c = o->compiler;
     Conjunction value = CONJUNCTION_TRUE;
     const Json *part;
@@ -64,7 +64,7 @@ static Conjunction choose_pattern(Object *o, const JsonMember *chosen, Condition
         for (size_t j = 0; patterns && j < patterns->count; j++) {
             const JsonMember *pattern = &patterns->members[j];
             bool matches = chosen && str_equal(pattern->key, chosen->key);
-            conditions_add(name, rule_regex(c->builder, pattern->key, false, SPELLING_JSON), matches);
+            conditions_add(name, rule_regex(c->builder, pattern->key, false, spelling), matches);
             if (matches) schema = &pattern->value;
         }
         value = conjoin(c, value, schema);
@@ -72,26 +72,28 @@ static Conjunction choose_pattern(Object *o, const JsonMember *chosen, Condition
     return value;
 }
 
-static Rule any_listed_name(const Object *o) {
+static Rule any_listed_name(const Object *o, Spelling spelling) {
     GrammarBuilder *b = o->compiler->builder;
     Words names = {0};
     for (size_t i = 0; i < o->seen.count && builder_ok(b); i++)
-        words_add(&names, rule_text(b, o->listed[i], SPELLING_JSON));
+        words_add(&names, rule_text(b, o->listed[i], spelling));
     return rule_choice_of(b, &names);
 }
 
 static void add_extras(Object *o, const JsonMember *pattern, Words *extras) {
     Compiler *c = o->compiler;
     Leaves kinds = leaves_of(c, o->names);
+    Quotings quotings = json_quotings(c->builder, true);
     for (size_t i = 0; i < kinds.count; i++) {
         Facts facts = facts_of(c, kinds.at[i]);
         if (facts.enumerated || !(facts.types & TYPE_STRING)) continue;
-        Conditions name = {0};
-        leaf_add_conditions(c, &facts, SPELLING_JSON, &name);
-        Rule value = value_rule(c, choose_pattern(o, pattern, &name));
-        if (o->seen.count) conditions_add(&name, any_listed_name(o), false);
-        Rule key = json_quoted(c->builder, rule_meeting(c->builder, &name, SPELLING_JSON));
-        words_add(extras, json_pair(c->builder, key, value));
+        for (const Quoting *q = quotings.at; q < quotings.at + quotings.count; q++) {
+            Conditions name = {0};
+            leaf_add_conditions(c, &facts, q->spelling, &name);
+            Rule value = value_rule(c, choose_pattern(o, pattern, q->spelling, &name));
+            if (o->seen.count) conditions_add(&name, any_listed_name(o, q->spelling), false);
+            words_add(extras, json_pair(c->builder, json_quoted(c->builder, *q, &name), value));
+        }
     }
 }
 

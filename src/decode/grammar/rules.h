@@ -84,9 +84,10 @@ static inline bool rule_is(const Grammar *grammar, Rule rule, uint32_t flag) {
 
 struct GrammarBuilder {
     Grammar grammar;
-    Error error;   /* once it is set, every new rule is RULE_NOTHING */
-    uint64_t work; /* roughly, words stored and read */
-    Rule any_json; /* made on first use */
+    Error error;      /* once it is set, every new rule is RULE_NOTHING */
+    uint64_t work;    /* roughly, words stored and read */
+    Dialect dialect;  /* of the schema that is being compiled */
+    Rule any_json[3]; /* for each dialect, made on first use */
 };
 
 static inline bool builder_ok(const GrammarBuilder *builder) {

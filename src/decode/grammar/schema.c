@@ -18,21 +18,21 @@ Rule value_rule(Compiler *c, Conjunction conjunction) {
     return rule_choice_of(c->builder, &calls);
 }
 
-/* A string's contents: bare if there is a delimiter, and otherwise as between quotes. */
-static Rule text_rule(Compiler *c, const Facts *facts, Str delimiter) {
-    Spelling spelling = delimiter.size ? SPELLING_UTF8 : SPELLING_JSON;
+static Rule text_rule(Compiler *c, const Facts *facts, Quoting quoting) {
     Conditions conditions = {0};
-    leaf_add_conditions(c, facts, spelling, &conditions);
-    if (delimiter.size) conditions_forbid(c->builder, &conditions, delimiter);
+    leaf_add_conditions(c, facts, quoting.spelling, &conditions);
     bool was_ok = builder_ok(c->builder);
-    Rule text = rule_meeting(c->builder, &conditions, spelling);
+    Rule text = json_quoted(c->builder, quoting, &conditions);
     if (was_ok && !builder_ok(c->builder))
         error_add_context(&c->builder->error, "a string's \"pattern\", \"format\" and length together");
     return text;
 }
 
 static Rule string_rule(Compiler *c, const Facts *facts) {
-    return json_quoted(c->builder, text_rule(c, facts, STR("")));
+    Quotings quotings = json_quotings(c->builder, false);
+    Words ways = {0};
+    for (size_t i = 0; i < quotings.count; i++) words_add(&ways, text_rule(c, facts, quotings.at[i]));
+    return rule_choice_of(c->builder, &ways);
 }
 
 /* Adds the values of the leaf's enum that are valid and not yet in `taken`, the addresses of those added. */
@@ -100,16 +100,18 @@ static Rule number_rule(Compiler *c, const Facts *facts) {
 }
 
 static Rule enum_rule(Compiler *c, const Facts *facts, Str delimiter) {
-    Words values = {0};
+    Words bare = {0};
+    Buffer values = {0};
     for (size_t i = 0; i < facts->value_count && builder_ok(c->builder); i++) {
         const Json *value = &facts->values[i];
         if (!leaf_admits(c, facts, value)) continue;
         if (value->type != JSON_STRING || !delimiter.size)
-            words_add(&values, json_constant(c->builder, value));
+            buffer_append(&values, (const void *)&value, sizeof value);
         else if (str_find(json_str(value), delimiter, 0) == STR_NOT_FOUND)
-            words_add(&values, grammar_literal(c->builder, json_str(value)));
+            words_add(&bare, grammar_literal(c->builder, json_str(value)));
     }
-    return rule_forked_choice_of(c->builder, &values);
+    words_add(&bare, json_one_of(c->builder, &values));
+    return rule_forked_choice_of(c->builder, &bare);
 }
 
 /* In place of a rule that failed or matches nothing, a lenient compiler takes any value of these types. */
@@ -138,12 +140,19 @@ static Rule leaf_rule(Compiler *c, Conjunction leaf, Str delimiter) {
     for (size_t i = 0; i < COUNT_OF(makers); i++) {
         uint32_t types = facts.written & makers[i].types;
         if (!types) continue;
-        Rule rule = types == TYPE_STRING && delimiter.size ? text_rule(c, &facts, delimiter)
-                                                           : makers[i].rule(c, &facts);
+        Rule rule = types == TYPE_STRING && delimiter.size
+                        ? text_rule(c, &facts, (Quoting){RULE_EMPTY, SPELLING_UTF8, delimiter})
+                        : makers[i].rule(c, &facts);
         words_add(&ways, or_loosened(c, rule, types, delimiter));
     }
     if (facts.written & (TYPE_NULL | TYPE_BOOLEAN))
         words_add(&ways, json_any(c->builder, facts.written & (TYPE_NULL | TYPE_BOOLEAN)));
+    /* Templates print a bare value as Python does, and their models have learnt that. */
+    if (delimiter.size && facts.written & TYPE_NULL)
+        words_add(&ways, grammar_literal(c->builder, STR("None")));
+    if (delimiter.size && facts.written & TYPE_BOOLEAN)
+        words_add_pair(&ways, grammar_literal(c->builder, STR("True")),
+                       grammar_literal(c->builder, STR("False")));
     return rule_choice_of(c->builder, &ways);
 }
 
@@ -181,10 +190,13 @@ static Rule compile(Compiler *c, const Json *schema) {
 Rule grammar_schema(GrammarBuilder *builder, const Json *schema, SchemaOptions options) {
     if (!builder_ok(builder)) return RULE_NOTHING;
     if (!options.root) options.root = schema;
+    builder->dialect = options.dialect;
     Compiler c;
     Rule rule = compiler_open(&c, builder, options) ? compile(&c, schema) : RULE_NOTHING;
     compiler_close(&c);
     /* A tool's arguments stay an object, whatever else is given up. */
     bool is_object = str_is(json_str(json_get(schema, "type")), "object");
-    return or_loosened(&c, rule, is_object ? TYPE_OBJECT : TYPE_ANY, options.bare_until);
+    rule = or_loosened(&c, rule, is_object ? TYPE_OBJECT : TYPE_ANY, options.bare_until);
+    builder->dialect = (Dialect){0};
+    return rule;
 }

@@ -108,10 +108,29 @@ bool conjunction_admits(Compiler *c, Conjunction conjunction, const Json *value)
 /* Refuses a oneOf unless what one branch generates can never be valid for another. */
 void check_one_of(Compiler *c, const Json *branches, Conjunction around);
 
-/* syntax.c: JSON's punctuation. */
+/* syntax.c: JSON's punctuation, in the builder's dialect. */
+
+/* One way to write a string or a key. */
+typedef struct Quoting {
+    Rule quote;
+    Spelling spelling;
+    Str forbidden;
+    bool bare; /* a key without quotes */
+} Quoting;
+
+typedef struct Quotings {
+    Quoting at[2];
+    size_t count;
+} Quotings;
+
+Quotings json_quotings(GrammarBuilder *builder, bool of_keys);
+/* The texts that meet the conditions, which it frees, with their quotes. */
+Rule json_quoted(GrammarBuilder *builder, Quoting quoting, Conditions *conditions);
+/* One of these values. It frees the list, which holds their addresses. */
+Rule json_one_of(GrammarBuilder *builder, Buffer *values);
+Rule json_key(GrammarBuilder *builder, Str name);
 
 Rule json_comma(GrammarBuilder *builder);
-Rule json_quoted(GrammarBuilder *builder, Rule text);
 Rule json_pair(GrammarBuilder *builder, Rule key, Rule value);
 /* `brackets` round `content`, which is never empty, or if `may_be_empty` round nothing. */
 Rule json_enclosed(GrammarBuilder *builder, const char brackets[2], Rule content, bool may_be_empty);

@@ -69,7 +69,7 @@ static Demands demands_of(const Voice *voice, const Conversation *c, const Promp
     d.reasoning = voice_chat(voice, c)->reasoning;
     d.start = prompt->start;
     bool settled = prompt->reasoning_closed || c->options.thinking == THINKING_OFF;
-    if (d.start == START_OPEN && settled && d.output != OUTPUT_TEXT) d.start = START_ANSWER;
+    if (d.start == START_OPEN && settled && d.output != OUTPUT_TEXT) d.start = START_NO_REASONING;
     return d;
 }
 
@@ -181,7 +181,7 @@ static bool is_shown(const Generation *g, int32_t token, Str piece) {
     const Tokenizer *tokenizer = g->voice->tokenizer;
     /* A model whose reasoning was closed for it may not have noticed, and close it again. */
     if (g->reasoning.forced && g->reply.part == REPLY_ANSWER && !g->reply.options.calls_or_text &&
-        str_equal(piece, g->reply.options.reasoning->close))
+        !has_messages(g->reply.options.reasoning) && str_equal(piece, g->reply.options.reasoning->close))
         return false;
     return !tokenizer_is_control(tokenizer, token) || reply_knows_tag(&g->reply, piece);
 }
@@ -193,7 +193,7 @@ static bool read_token(Generation *g, int32_t token, Error *error) {
          was_inside = reply_in_reasoning(reply);
     bool was_opening = reply->part == REPLY_OPENING && !was_inside;
     if (is_shown(g, token, piece) && !reply_add(reply, piece, error)) return false;
-    if (!was_inside && !reply_in_reasoning(reply)) return true;
+    if (!forced && !was_inside && !reply_in_reasoning(reply)) return true;
     if (was_opening) g->reasoning.tokens = g->tokens - 1;
     reasoning_accept(&g->reasoning, token, forced);
     return true;

@@ -9,7 +9,10 @@ typedef struct Reasoning {
     uint64_t budget;
     weir_loop_guard on_loop;
     LoopGuard guard;
+    /* Where a reply has messages, the model may begin to reason again. So after the `tag_size` tokens of the
+     * closing tag come the same again, and then the answer's header. */
     TokenList closing;
+    size_t tag_size;
     size_t forced; /* of the closing tokens */
     bool looping;
     uint32_t overdue; /* tokens since it should have closed */

@@ -2,84 +2,6 @@
 
 #include "base/size.h"
 
-/* No decision waits for more text than this, which keeps the work linear. */
-enum { LOOKAHEAD = 1024 };
-
-/* Tries markup at one place in the text. Once a try has run into the end of a text that may go on, `waiting`
- * is set and all later tries fail. */
-typedef struct Cursor {
-    Str text;
-    size_t at;
-    bool may_grow, is_last;
-    bool waiting;
-    bool cut; /* a try has run into the end of the reply */
-} Cursor;
-
-static Cursor cursor_on(Str text, Ending ending) {
-    bool short_of_limit = text.size < LOOKAHEAD;
-    return (Cursor){{text.data ? text.data : "", MIN(text.size, LOOKAHEAD)},
-                    0,
-                    short_of_limit && !ending,
-                    short_of_limit && ending};
-}
-
-static bool is_space(char c) {
-    return c == ' ' || (c >= '\t' && c <= '\r');
-}
-
-static bool runs_out(Cursor *c, size_t at) {
-    if (at < c->text.size) return false;
-    c->waiting |= c->may_grow;
-    c->cut |= c->is_last;
-    return true;
-}
-
-static bool take_with(Cursor *c, Str marker, bool any_space) {
-    size_t at = c->at;
-    for (size_t i = 0; i < marker.size && !c->waiting; i++) {
-        if (any_space && is_space(marker.data[i])) continue;
-        while (any_space && at < c->text.size && is_space(c->text.data[at])) at++;
-        if (runs_out(c, at) || c->text.data[at++] != marker.data[i]) return false;
-    }
-    if (!c->waiting) c->at = at;
-    return !c->waiting;
-}
-
-/* Takes a marker, whatever white space is before it or in it. An empty one is always there. */
-static bool take(Cursor *c, Str marker) {
-    return take_with(c, marker, true);
-}
-
-/* The same, but an empty one is never there. */
-static bool take_some(Cursor *c, Str marker) {
-    return str_trim(marker).size && take(c, marker);
-}
-
-static bool take_both(Cursor *c, Str first, Str second) {
-    size_t start = c->at;
-    if (take(c, first) && take_some(c, second)) return true;
-    c->at = start;
-    return false;
-}
-
-static bool sees(Cursor *c, Str marker) {
-    size_t start = c->at;
-    bool seen = take_some(c, marker);
-    c->at = start;
-    return seen;
-}
-
-/* Takes text up to one of the bytes in `ends`, and trims it. */
-static bool take_until(Cursor *c, const char *ends, Str *word) {
-    size_t at = c->at;
-    while (at < c->text.size && is_space(c->text.data[at])) at++;
-    while (at < c->text.size && !strchr(ends, c->text.data[at])) at++;
-    if (c->waiting || runs_out(c, at)) return false;
-    *word = str_trim(str_slice(c->text, c->at, at));
-    c->at = at;
-    return word->size > 0;
-}
-
 /* Each state's function returns how much it has used, and waits by using nothing and staying in its state. */
 
 static size_t enter(CallReader *r, CallState state, size_t used) {
@@ -92,12 +14,17 @@ static void give_arguments(CallReader *r) {
     buffer_truncate(&r->arguments.json, 0);
 }
 
+static const Signature *find_signature(const CallReader *r, Str name) {
+    for (size_t i = 0; i < r->signature_count; i++)
+        if (str_equal(r->signatures[i].name, name)) return &r->signatures[i];
+    return NULL;
+}
+
 /* Fails if the name is not one that may be called. */
 static bool begin_call(CallReader *r, Str name) {
-    r->signature = NULL;
-    for (size_t i = 0; i < r->signature_count && !r->signature; i++)
-        if (str_equal(r->signatures[i].name, name)) r->signature = &r->signatures[i];
-    if (!r->signature && !(r->tolerant && r->format->open.size && name.size)) return false;
+    bool marked = r->format->open.size || !r->format->arguments_member; /* or else it may be any JSON */
+    r->signature = find_signature(r, name);
+    if (!r->signature && !(r->tolerant && marked && name.size)) return false;
     r->undeclared |= !r->signature;
     r->call_ended = false;
     r->calls++;
@@ -105,25 +32,51 @@ static bool begin_call(CallReader *r, Str name) {
     return true;
 }
 
+static bool take_after_name(const CallFormat *f, Cursor *c) {
+    if (!cursor_take(c, f->after_name)) return false;
+    if (!f->before_key.size) return cursor_sees(c, f->notation == NOTATION_PYTHON ? STR("(") : STR("{"));
+    return str_trim(f->after_name).size || cursor_sees(c, f->before_key) || cursor_sees(c, f->close);
+}
+
+/* A name may hold what follows one, so it is the shortest that is declared, or else the shortest. */
+static bool take_name(const CallReader *r, Cursor *c, Str *name) {
+    cursor_skip_space(c);
+    size_t start = c->at, after_shortest = 0;
+    for (size_t end = start; !c->waiting && !cursor_runs_out(c, end);) {
+        char last = c->text.data[end++];
+        if (strchr(TOOL_NAME_ENDS, last)) break;
+        c->at = end;
+        if (is_space(last) || !take_after_name(r->format, c)) continue;
+        bool declared = find_signature(r, str_slice(c->text, start, end));
+        if (after_shortest && !declared) continue;
+        *name = str_slice(c->text, start, end);
+        after_shortest = c->at;
+        if (declared) break;
+    }
+    c->at = after_shortest;
+    return after_shortest && !c->waiting;
+}
+
 static size_t read_head(CallReader *r, Str text, Ending ending) {
     const CallFormat *f = r->format;
     Cursor c = cursor_on(text, ending);
-    bool opened = take(&c, r->calls ? f->separator : f->open) || r->tolerant, bare = f->before_key.size;
+    bool opened = cursor_take(&c, r->calls ? f->separator : f->open) || r->tolerant,
+         bare = f->before_key.size;
     size_t body = c.at;
     Str name;
-    if (opened && take(&c, f->before_name) && take_until(&c, TOOL_NAME_ENDS, &name) &&
-        take(&c, f->after_name) && (bare || sees(&c, STR("{"))) &&
-        (str_trim(f->after_name).size || sees(&c, f->before_key) || sees(&c, f->close))) {
+    if (opened && cursor_take(&c, f->before_name) && take_name(r, &c, &name)) {
         if (!begin_call(r, name)) return enter(r, CALL_OVER, 0);
         json_scan_restart(&r->arguments.scan);
+        r->respeller = (Respeller){f, .piece = r->respeller.piece};
         if (bare)
             arguments_open(&r->arguments);
         else
-            take_until(&c, "{", &name);
+            cursor_skip_space(&c);
         return enter(r, bare ? CALL_KEY : CALL_JSON, c.at);
     }
+    r->cut_short = c.cut;
     c.at = r->scanned = body;
-    if (opened && f->arguments_member && sees(&c, STR("{\""))) {
+    if (opened && f->arguments_member && cursor_sees(&c, STR("{\""))) {
         json_scan_restart(&r->arguments.scan);
         buffer_truncate(&r->arguments.bare, 0);
         return enter(r, CALL_OBJECT, 0);
@@ -140,8 +93,8 @@ static bool begin_object_call(CallReader *r, Str json) {
     const Json *unquoted =
         json_is(arguments, JSON_STRING) ? json_parse(&arena, json_str(arguments), &error) : NULL;
     if (unquoted) arguments = unquoted;
-    bool begun =
-        (!arguments || arguments->type == JSON_OBJECT) && begin_call(r, json_str(json_get(call, "name")));
+    const Json *name = json_get(call, json_get(call, "name") ? "name" : "tool_name");
+    bool begun = (!arguments || arguments->type == JSON_OBJECT) && begin_call(r, json_str(name));
     if (begun) json_write_spaced(&r->arguments.json, arguments ? arguments : &(Json){JSON_OBJECT});
     r->failed |= error.code == ERROR_OUT_OF_MEMORY;
     arena_free(&arena);
@@ -160,12 +113,13 @@ static size_t read_object(CallReader *r, Str text, Ending ending) {
 
 static size_t read_json(CallReader *r, Str text, Ending ending) {
     Arguments *a = &r->arguments;
-    size_t used = json_scan(&a->scan, text, &a->json);
+    size_t used = respell(&r->respeller, &a->scan, text, ending, &a->json);
     if (a->scan.state == SCAN_DONE) return enter(r, CALL_TAIL, used);
     if (used || (a->scan.state != SCAN_BAD && !ending)) return used;
 
     Cursor c = cursor_on(text, ending);
-    bool stops_early = sees(&c, r->format->close) || (ending == ENDING_TURN && a->scan.state != SCAN_BAD);
+    bool stops_early =
+        cursor_sees(&c, r->format->close) || (ending == ENDING_TURN && a->scan.state != SCAN_BAD);
     if (c.waiting) return 0;
     if (r->tolerant && stops_early) {
         json_scan_close(&a->scan, &a->json);
@@ -180,7 +134,8 @@ static size_t read_bad_json(CallReader *r, Str text, Ending ending) {
     const CallFormat *f = r->format;
     for (size_t at = 0; at < text.size; at++) {
         Cursor c = cursor_on(str_slice(text, at, text.size), ending);
-        if (!is_space(text.data[at]) && (take_both(&c, f->end, f->close) || take_some(&c, f->close)))
+        if (!is_space(text.data[at]) &&
+            (cursor_take_both(&c, f->end, f->close) || cursor_take_some(&c, f->close)))
             return enter(r, CALL_OVER, at + c.at);
         if (c.waiting) return at;
         buffer_add_byte(&r->arguments.json, text.data[at]);
@@ -188,19 +143,34 @@ static size_t read_bad_json(CallReader *r, Str text, Ending ending) {
     return enter(r, ending ? CALL_OVER : CALL_BAD_JSON, text.size);
 }
 
+/* Takes what follows a key. If that says whether the value is a string, it settles what the schema leaves
+ * open. */
+static bool take_after_key(const CallFormat *f, Cursor *c, unsigned *types) {
+    if (cursor_take_some(c, f->after_string_key)) {
+        if (*types & ADMITS_STRING || *types == ADMITS_UNSTATED) *types = ADMITS_STRING;
+        return true;
+    }
+    if (f->after_string_key.size && *types & ADMITS_STRING)
+        *types = (*types ^ ADMITS_STRING) | ADMITS_SOME_STRINGS;
+    return cursor_take(c, f->after_key);
+}
+
 static size_t read_key(CallReader *r, Str text, Ending ending) {
     const CallFormat *f = r->format;
     Cursor c = cursor_on(text, ending);
     Str key;
-    if (take(&c, f->before_key) && take_until(&c, (char[]){f->after_key.data[0], '\n', 0}, &key) &&
-        take(&c, f->after_key)) {
-        argument_begin(&r->arguments, key, signature_types(r->signature, key));
-        return enter(r, CALL_VALUE_START, c.at);
+    if (cursor_take(&c, f->before_key) &&
+        cursor_take_until(&c, (char[]){f->after_key.data[0], '\n', 0}, &key)) {
+        unsigned types = signature_types(r->signature, key);
+        if (take_after_key(f, &c, &types)) {
+            argument_begin(&r->arguments, key, types);
+            return enter(r, CALL_VALUE_START, c.at);
+        }
     }
     c.at = 0;
     /* A limit that falls before the closing tags have begun may have cut off more arguments. */
     bool unfinished = c.cut;
-    bool closes = sees(&c, f->end) || sees(&c, f->close) ||
+    bool closes = cursor_sees(&c, f->end) || cursor_sees(&c, f->close) ||
                   (r->tolerant && c.cut && (ending == ENDING_TURN || !unfinished));
     if (c.waiting) return 0;
     if (closes) arguments_close(&r->arguments);
@@ -218,8 +188,8 @@ static size_t read_value_start(CallReader *r, Str text, Ending ending) {
 /* Whether the markup that follows a value is next. */
 static bool sees_after_value(const CallFormat *f, Cursor *c) {
     size_t start = c->at;
-    bool seen = take(c, f->before_key) || take_some(c, f->close) || take_both(c, f->end, f->close) ||
-                take_both(c, f->end, f->before_name);
+    bool seen = cursor_take(c, f->before_key) || cursor_take_some(c, f->close) ||
+                cursor_take_both(c, f->end, f->close) || cursor_take_both(c, f->end, f->before_name);
     c->at = start;
     return seen;
 }
@@ -229,14 +199,14 @@ static bool take_value_end(const CallReader *r, Cursor *c, Ending ending) {
     const CallFormat *f = r->format;
     bool newline = c->text.data[0] == '\n';
     c->at = newline && f->after_value.data[0] == '\n';
-    if (take_with(c, str_trim(f->after_value), false)) return sees_after_value(f, c) || c->cut;
+    if (cursor_take_exactly(c, str_trim(f->after_value))) return sees_after_value(f, c) || c->cut;
     if (!r->tolerant) return false;
     if (c->cut && ending == ENDING_TURN) {
         c->at = c->text.size;
         return true;
     }
     c->at = 0;
-    return newline && take_with(c, STR("\n<"), false) && (c->at = 0, sees_after_value(f, c));
+    return newline && cursor_take_exactly(c, STR("\n<")) && (c->at = 0, sees_after_value(f, c));
 }
 
 static size_t read_value(CallReader *r, Str text, Ending ending) {
@@ -262,14 +232,15 @@ static size_t read_tail(CallReader *r, Str text, Ending ending) {
     const CallFormat *f = r->format;
     Cursor c = cursor_on(text, ending);
     Str members;
-    bool more_members =
-        f->arguments_member && !r->call_ended && sees(&c, STR(",")) && take_until(&c, "}", &members);
-    if (take_some(&c, f->end) || more_members) {
+    bool more_members = f->arguments_member && !r->call_ended && cursor_sees(&c, STR(",")) &&
+                        cursor_take_until(&c, "}", &members);
+    if (cursor_take_some(&c, f->end) || more_members) {
         r->call_ended = true;
         return c.at;
     }
-    bool another = take_both(&c, f->separator, f->before_name);
-    bool closed = !another && take(&c, f->close);
+    bool another = f->before_name.size ? cursor_take_both(&c, f->separator, f->before_name)
+                                       : f->shared_block && cursor_sees(&c, f->separator);
+    bool closed = !another && cursor_take(&c, f->close);
     if (c.waiting) return 0;
     r->whole = closed || (another && r->single) || (r->tolerant && !another);
     if (another) return enter(r, r->single ? CALL_OVER : CALL_HEAD, 0);
@@ -279,7 +250,7 @@ static size_t read_tail(CallReader *r, Str text, Ending ending) {
 void call_reader_restart(CallReader *r) {
     r->state = CALL_HEAD;
     r->calls = 0;
-    r->whole = r->undeclared = false;
+    r->whole = r->cut_short = r->undeclared = false;
 }
 
 size_t call_read(CallReader *r, Str text, Ending ending) {
@@ -297,10 +268,12 @@ size_t call_read(CallReader *r, Str text, Ending ending) {
 }
 
 bool call_reader_failed(const CallReader *r) {
-    return r->failed || r->events.records.failed || arguments_failed(&r->arguments);
+    return r->failed || r->respeller.piece.failed || r->events.records.failed ||
+           arguments_failed(&r->arguments);
 }
 
 void call_reader_free(CallReader *r) {
     buffer_free(&r->events.records);
+    buffer_free(&r->respeller.piece);
     arguments_free(&r->arguments);
 }

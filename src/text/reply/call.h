@@ -4,13 +4,7 @@
 
 #include "text/reply/arguments.h"
 #include "text/reply/events.h"
-#include "text/reply/format.h"
-
-typedef enum Ending {
-    ENDING_NONE, /* more text may come */
-    ENDING_CUT,  /* by a limit, or by the user */
-    ENDING_TURN  /* by the model */
-} Ending;
+#include "text/reply/notation.h"
 
 typedef enum CallState {
     CALL_HEAD,
@@ -35,12 +29,14 @@ typedef struct CallReader {
     CallState state;
     size_t calls;    /* that this block has begun. With none at CALL_OVER it was not one, and used no text */
     bool whole;      /* at CALL_OVER: their arguments are complete, and the block was closed */
+    bool cut_short;  /* at CALL_OVER with none: the reply has ended in what might have been one */
     bool undeclared; /* one of them is of a tool that is not declared, which takes `tolerant` */
 
     const Signature *signature;
     bool call_ended, failed;
     size_t scanned; /* in CALL_OBJECT, which uses no text until it is sure */
     Arguments arguments;
+    Respeller respeller;
 } CallReader;
 
 void call_reader_restart(CallReader *reader);

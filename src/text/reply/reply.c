@@ -12,11 +12,26 @@ bool reply_is_settled(const Reply *reply) {
     return reply->bytes.size == 0 && reply->held.size == 0;
 }
 
+static bool contains(Str text, Str part) {
+    return str_find(text, part, 0) != STR_NOT_FOUND;
+}
+
+static bool has_header(const ReplyOptions *o) {
+    return o->reasoning && o->reasoning->answer_open.size;
+}
+
 bool reply_knows_tag(const Reply *reply, Str text) {
     const ReplyOptions *o = &reply->options;
-    if (o->calls && call_format_has(o->calls, text)) return true;
-    if (reply->part == REPLY_OPENING && str_equal(text, o->reasoning->open)) return true;
-    return reply->part < REPLY_CLOSING && str_equal(text, o->reasoning->close);
+    const ReasoningFormat *f = o->reasoning;
+    /* Inside a message, a header's tags mean nothing unless a closing tag is held before them. */
+    bool in_body = (reply->part == REPLY_REASONING || reply->part == REPLY_ANSWER) && !reply->held.size;
+    if (o->calls && call_format_has(o->calls, text) && !(has_messages(f) && in_body)) return true;
+    if (!f) return false;
+    if (reply->part == REPLY_OPENING && contains(f->open, text)) return true;
+    if (reply->part < REPLY_CLOSING ? contains(f->close, text) : str_equal(f->answer_close, text))
+        return true;
+    return !in_body && (contains(f->answer_open, text) || contains(f->next_message, text) ||
+                        (has_messages(f) && contains(f->open, text)));
 }
 
 void reply_free(Reply *r) {
@@ -43,6 +58,12 @@ static bool copy_stops(Reply *r, Error *error) {
     return true;
 }
 
+static ReplyPart first_part(const ReplyOptions *o) {
+    if (!o->reasoning || o->start == START_ANSWER) return REPLY_ANSWER;
+    if (o->start == START_NO_REASONING) return has_header(o) ? REPLY_HEADER : REPLY_ANSWER;
+    return o->start == START_MID_REASONING ? REPLY_REASONING : REPLY_OPENING;
+}
+
 bool reply_start(Reply *r, ReplyOptions o, Error *error) {
     reply_free(r);
     if (!o.calls) o.tool_count = 0;
@@ -50,9 +71,7 @@ bool reply_start(Reply *r, ReplyOptions o, Error *error) {
                              o.tolerant, o.single_call};
     o.tools = NULL;
     r->options = o;
-    r->part = !o.reasoning || o.start == START_ANSWER ? REPLY_ANSWER
-              : o.start == START_MID_REASONING        ? REPLY_REASONING
-                                                      : REPLY_OPENING;
+    r->part = first_part(&o);
     return (r->reader.signatures || fail_memory(error)) && copy_stops(r, error);
 }
 
@@ -124,11 +143,13 @@ static void say(Reply *r, EventKind kind, Str text) {
     size_t start = leading_space(text), end = start + words.size;
     buffer_add(&r->space, str_slice(text, 0, start));
     if (words.size == 0) return;
+    bool *has_said = kind == EVENT_TEXT ? &r->has_text : &r->has_reasoning;
+    if (r->new_paragraph && *has_said) give(r, kind, STR("\n\n"));
     give_space(r, kind);
     give(r, kind, words);
     buffer_add(&r->space, str_slice(text, end, text.size));
-    r->skip_space = r->after_call = false;
-    r->has_text |= kind == EVENT_TEXT;
+    r->skip_space = r->after_call = r->new_paragraph = false;
+    *has_said = true;
     r->after_backtick = words.data[words.size - 1] == '`';
 }
 
@@ -158,12 +179,13 @@ static size_t enter(Reply *r, ReplyPart part, size_t used) {
 static size_t enter_after_tag(Reply *r, ReplyPart part, size_t used) {
     buffer_truncate(&r->space, 0);
     r->skip_space = part == REPLY_REASONING || !r->options.exact_answer;
-    r->after_backtick = false;
+    r->after_backtick = r->not_a_call = false;
+    r->new_paragraph = has_header(&r->options);
     return enter(r, part, used);
 }
 
 static size_t read_opening(Reply *r, Str text, Ending ending) {
-    Str open = r->options.reasoning->open, close = r->options.reasoning->close;
+    Str open = str_trim(r->options.reasoning->open), close = r->options.reasoning->close;
     size_t space = leading_space(text);
     buffer_add(&r->space, str_slice(text, 0, space));
     if (space) return space;
@@ -171,15 +193,15 @@ static size_t read_opening(Reply *r, Str text, Ending ending) {
     /* A model that was told not to think may still close the tag. */
     if (str_starts(text, close)) return enter_after_tag(r, REPLY_CLOSING, close.size);
     if (!ending && (str_starts(open, text) || str_starts(close, text))) return 0;
-    return r->options.start == START_REASONING ? enter_after_tag(r, REPLY_REASONING, 0)
-                                               : enter(r, REPLY_ANSWER, 0);
+    if (r->options.start == START_REASONING) return enter_after_tag(r, REPLY_REASONING, 0);
+    return enter(r, has_header(&r->options) ? REPLY_HEADER : REPLY_ANSWER, 0);
 }
 
 /* Where a call might begin, as find_marker has it. `sure` is whether all of its opener is there. */
 static size_t find_call(const Reply *r, Str text, Ending ending, bool *sure) {
     const CallFormat *f = r->options.calls;
     *sure = false;
-    if (r->options.tool_count == 0 || !f->open.size) return text.size;
+    if (r->options.tool_count == 0 || !f->open.size || has_messages(r->options.reasoning)) return text.size;
     /* Models sometimes leave out the outer tag. */
     bool inner_too = r->options.tolerant && str_starts(f->before_name, STR("<"));
     Str outer = call_format_opener(f), inner = inner_too ? f->before_name : outer;
@@ -260,38 +282,85 @@ static size_t read_stranded(Reply *r, Str text, Ending ending) {
 
 static size_t read_closing(Reply *r, Str text, Ending ending) {
     Str framing = r->options.exact_answer ? r->options.reasoning->after_close : STR("");
-    if (str_starts(text, framing)) return enter(r, REPLY_ANSWER, framing.size);
-    if (!str_starts(framing, text)) return enter(r, REPLY_ANSWER, 0);
-    return ending ? enter(r, REPLY_ANSWER, text.size) : 0;
+    ReplyPart next = has_header(&r->options) ? REPLY_HEADER : REPLY_ANSWER;
+    if (str_starts(text, framing)) return enter(r, next, framing.size);
+    if (!str_starts(framing, text)) return enter(r, next, 0);
+    return ending ? enter(r, next, text.size) : 0;
+}
+
+static size_t begin_calls(Reply *r) {
+    call_reader_restart(&r->reader);
+    return enter(r, REPLY_CALLS, 0);
+}
+
+static size_t read_header(Reply *r, Str text, Ending ending) {
+    const ReasoningFormat *f = r->options.reasoning;
+    Cursor c = cursor_on(text, ending);
+    if (has_messages(f)) {
+        if (cursor_take(&c, f->next_message) || cursor_take(&c, f->close))
+            return enter_after_tag(r, REPLY_HEADER, c.at);
+        if (cursor_take(&c, f->open)) return enter_after_tag(r, REPLY_REASONING, c.at);
+    }
+    bool may_call = has_messages(f) && r->options.tool_count && !r->not_a_call;
+    if (cursor_take(&c, may_call ? markup_usual(f->answer_open) : f->answer_open))
+        return enter_after_tag(r, REPLY_ANSWER, c.at);
+    if (c.waiting) return 0;
+    if (may_call) return begin_calls(r);
+    return enter(r, REPLY_ANSWER, has_messages(f) && c.cut && ending == ENDING_CUT ? text.size : 0);
+}
+
+/* The answer's closing tag is only text unless the reply ends with it, or goes on with more markup. */
+static size_t read_answer_close(Reply *r, Str text, Ending ending) {
+    const ReplyOptions *o = &r->options;
+    Cursor c = cursor_on(text, ending);
+    c.at = o->reasoning->answer_close.size;
+    cursor_skip_space(&c);
+    bool closes = cursor_runs_out(&c, c.at) ||
+                  (!o->calls_or_text && (cursor_sees(&c, o->reasoning->next_message) ||
+                                         (o->tool_count && cursor_sees(&c, o->calls->open))));
+    if (c.waiting) return 0;
+    if (!closes && !c.cut) return pass_over(r, EVENT_TEXT, text);
+    if (o->exact_answer) give_space(r, EVENT_TEXT);
+    return enter_after_tag(r, REPLY_HEADER, o->reasoning->answer_close.size);
 }
 
 static size_t read_answer(Reply *r, Str text, Ending ending) {
     const ReplyOptions *o = &r->options;
     bool only_first = o->tool_count && (o->calls_or_text || !o->calls->open.size);
-    if (o->tool_count == 0 || (only_first && r->has_text)) {
+    bool may_call = o->tool_count && !(only_first && r->has_text) && !has_messages(o->reasoning);
+    if (!may_call && !has_header(o)) {
         size_t start = r->skip_space ? leading_space(text) : 0;
         give_space(r, EVENT_TEXT);
         give(r, EVENT_TEXT, str_slice(text, start, text.size));
         r->skip_space &= start == text.size;
         return text.size;
     }
-    bool sure = text.size > 0;
-    size_t call = only_first ? leading_space(text) : find_call(r, text, ending, &sure);
-    say(r, EVENT_TEXT, str_slice(text, 0, call));
+    bool sure = may_call && text.size > 0;
+    size_t call = !may_call    ? text.size
+                  : only_first ? leading_space(text)
+                               : find_call(r, text, ending, &sure);
+    Str close = has_header(o) ? o->reasoning->answer_close : STR("");
+    Str before_call = str_slice(text, 0, MIN(call + close.size, text.size));
+    size_t tag = close.size ? find_marker(before_call, close, ending) : text.size;
+    say(r, EVENT_TEXT, str_slice(text, 0, MIN(tag, call)));
     if (ending && text.size == 0 && !r->after_call) give_space(r, EVENT_TEXT);
+    if (tag <= call && tag < text.size)
+        return tag || !has_at(text, 0, close) ? tag : read_answer_close(r, text, ending);
     if (!sure || call) return call;
-    if (is_quoted(r)) return pass_over(r, EVENT_TEXT, text);
-    call_reader_restart(&r->reader);
-    return enter(r, REPLY_CALLS, 0);
+    return is_quoted(r) ? pass_over(r, EVENT_TEXT, text) : begin_calls(r);
 }
 
 static size_t read_calls(Reply *r, Str text, Ending ending) {
+    bool messages = has_messages(r->options.reasoning);
     size_t used = call_read(&r->reader, text, ending);
     give_calls(r);
     if (r->reader.state != CALL_OVER) return used;
-    if (r->reader.calls == 0) return enter(r, REPLY_ANSWER, pass_over(r, EVENT_TEXT, text));
+    r->not_a_call = r->reader.calls == 0;
+    if (r->not_a_call && messages)
+        return enter(r, REPLY_HEADER, r->reader.cut_short && ending == ENDING_CUT ? text.size : 0);
+    if (r->not_a_call) return enter(r, REPLY_ANSWER, pass_over(r, EVENT_TEXT, text));
     r->after_backtick = false;
-    return enter(r, r->options.single_call ? REPLY_OVER : REPLY_ANSWER, used);
+    return enter(r, r->options.single_call ? REPLY_OVER : messages ? REPLY_HEADER : REPLY_ANSWER, used);
 }
 
 static void take_whole_characters(Reply *r, Ending ending) {
@@ -303,8 +372,8 @@ static void take_whole_characters(Reply *r, Ending ending) {
 }
 
 static bool advance(Reply *r, Ending ending, Error *error) {
-    static size_t (*const readers[])(Reply *, Str, Ending) = {read_opening, read_reasoning, read_stranded,
-                                                              read_closing, read_answer,    read_calls};
+    static size_t (*const readers[])(Reply *, Str, Ending) = {
+        read_opening, read_reasoning, read_stranded, read_closing, read_header, read_answer, read_calls};
     take_whole_characters(r, ending);
     size_t at = 0;
     while (r->part != REPLY_OVER) {

@@ -7,8 +7,9 @@
 typedef enum ReplyStart {
     START_OPEN,      /* the model may begin to reason */
     START_REASONING, /* the prompt has opened the reasoning */
-    START_ANSWER,
-    START_MID_REASONING /* the prompt has some of it */
+    START_ANSWER,    /* the prompt has some of the answer */
+    START_MID_REASONING,
+    START_NO_REASONING /* the answer comes first, with whatever opens it */
 } ReplyStart;
 
 typedef struct ReplyOptions {
@@ -32,6 +33,7 @@ typedef enum ReplyPart {
     REPLY_REASONING,
     REPLY_STRANDED, /* what looks like calls inside the reasoning. They count if the turn ends with them */
     REPLY_CLOSING,
+    REPLY_HEADER, /* before an answer that has tags of its own, and between messages */
     REPLY_ANSWER,
     REPLY_CALLS,
     REPLY_OVER /* a stop string or the single call has ended it */
@@ -55,7 +57,9 @@ typedef struct Reply {
     Buffer stranded;  /* the text of the calls in REPLY_STRANDED */
     size_t searched;  /* how much of what is held there has no closing tag */
     bool skip_space;  /* the part has shown nothing yet */
-    bool has_text, after_call, after_backtick;
+    bool has_reasoning, has_text, after_call, after_backtick;
+    bool new_paragraph; /* a message has begun, and shown nothing yet */
+    bool not_a_call;    /* the header has been tried as one */
 } Reply;
 
 /* Keeps no pointer to the stop strings or the tools. */

@@ -9,7 +9,7 @@ import pytest
 import tokenizers
 import torch
 import transformers
-from support import scripted
+from support import forms, scripted
 
 from text import library
 
@@ -60,7 +60,7 @@ TEMPLATES = {
     "untagged": written_as('{"name": "{{ name }}", "parameters": {{ all | tojson }}}'),
     "unclosed": written_as("[TOOL_CALLS]{{ name }}[ARGS]{{ all | tojson }}"),
     "list": written_as('[TOOL_CALLS][{"name": "{{ name }}", "arguments": {{ all | tojson }}}]'),
-}
+} | forms.TEMPLATES
 
 
 @pytest.fixture
@@ -86,7 +86,8 @@ def roomy_model(random_model, tmp_path_factory):
     (folder / "config.json").write_text(json.dumps(config))
     (folder / "model.safetensors").symlink_to(random_model / "model.safetensors")
     tokenizer = scripted.byte_tokenizer(tags=[])
-    tokenizer.add_special_tokens([*scripted.TAGS, "[TOOL_CALLS]", "[ARGS]"])
+    tags = {*scripted.TAGS, *forms.TAG.findall("".join(TEMPLATES.values()))} - {"<|start|>", "<|end|>"}
+    tokenizer.add_special_tokens(sorted(tags))
     tokenizer.save(str(folder / "tokenizer.json"))
     (folder / "chat_template.jinja").write_text(scripted.XML_TEMPLATE)
     return folder
@@ -238,3 +239,16 @@ def test_real_model(ask, real_model):
         tokenizers.Tokenizer.from_file(str(real_model / "tokenizer.json")).encode(call.prompt).ids
         == call.prompt_ids
     )
+
+
+def test_a_budget_ends_a_message_of_reasoning(ask, tmp_path):
+    """The second time, Weir also writes the answer's header."""
+    template, thought = (
+        forms.TEMPLATES["recipients"],
+        " to=self<|message|>" + scripted.BREAK + "abcdefghijklmnopqrstuvwxyz",
+    )
+    answers, insists = (f"<|start|>assistant to={who}<|message|>Done." for who in ("user", "self"))
+    for name, after, want in [("answers", answers, "Done."), ("insists", insists, insists)]:
+        model = scripted.say(tmp_path / name, thought, template, after={">": after}, size=2)
+        (reply,) = ask(model, [{"thinking_budget": 14}])
+        assert reply.text == want and reply.reasoning.startswith("abcd") and "z" not in reply.reasoning
