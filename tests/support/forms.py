@@ -9,8 +9,8 @@ def template(thought="", answer="{{ m.content }}", calls="", start="", macros=""
     """`calls` is written once, and may use `each_call`. A turn ends with <|im_end|>."""
     return (
         macros
-        + "{{ tools | tojson }}{% for m in messages %}{{ m.role }}:{% if m.role != 'assistant' %}{{ m.content }}"
-        + "{% else %}{% if m.reasoning_content %}"
+        + "{{ tools | tojson }}{% for m in messages %}{{ m.role }}:"
+        + "{% if m.role != 'assistant' %}{{ m.content }}{% else %}{% if m.reasoning_content %}"
         + thought.replace("THOUGHT", "{{ m.reasoning_content }}")
         + "{% elif "
         + repr(start)
@@ -26,19 +26,18 @@ def template(thought="", answer="{{ m.content }}", calls="", start="", macros=""
     )
 
 
+def unless_last(text):
+    return "{{ '' if loop.last else " + repr(text) + " }}"
+
+
 def each_call(call, between=""):
     head = "{% for c in m.tool_calls %}{% set name, all = c.function.name, c.function.arguments %}"
-    return (
-        head
-        + call.replace("JSON", "{{ all | tojson }}")
-        + "{{ '' if loop.last else %r }}" % between
-        + "{% endfor %}"
-    )
+    return head + call.replace("JSON", "{{ all | tojson }}") + unless_last(between) + "{% endfor %}"
 
 
 def each_pair(pair, between=""):
     pair = pair.replace("BARE", "{{ v if v is string else v | tojson }}")
-    return "{% for k, v in all | items %}" + pair + "{{ '' if loop.last else %r }}" % between + "{% endfor %}"
+    return "{% for k, v in all | items %}" + pair + unless_last(between) + "{% endfor %}"
 
 
 THINK = "<think>THOUGHT</think>"
@@ -84,7 +83,8 @@ TEMPLATES = {
         + each_call(
             '<｜DSML｜invoke name="{{ name }}">\n'
             + each_pair(
-                '<｜DSML｜parameter name="{{ k }}" string="{{ (v is string) | tojson }}">BARE</｜DSML｜parameter>\n'
+                '<｜DSML｜parameter name="{{ k }}" string="{{ (v is string) | tojson }}">'
+                "BARE</｜DSML｜parameter>\n"
             )
             + "</｜DSML｜invoke>\n"
         )
@@ -96,7 +96,8 @@ TEMPLATES = {
         "<|START_TEXT|>{{ m.content }}<|END_TEXT|>",
         "<|START_ACTION|>[\n"
         + each_call(
-            '{{ "    " }}{"tool_call_id": "{{ loop.index0 }}", "tool_name": "{{ name }}", "parameters": JSON}',
+            '{{ "    " }}{"tool_call_id": "{{ loop.index0 }}", '
+            '"tool_name": "{{ name }}", "parameters": JSON}',
             ",\n",
         )
         + NEWLINE

@@ -61,7 +61,7 @@ def reference(template, request):
             request["thinking"] == "on"
         )
     if "effort" in request:
-        variables["reasoning_effort"] = request["effort"]
+        variables["reasoning_effort"] = variables["reasoning_strength"] = request["effort"]
     variables |= (PRESERVING if request.get("preserve_thinking") else {}) | request.get(
         "template_arguments", {}
     )

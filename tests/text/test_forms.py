@@ -14,21 +14,25 @@ from text import library
 
 AUTO, NONE, REQUIRED = range(3)
 REAL = Path(os.environ.get("WEIR_TEMPLATES", "/nowhere"))
-REAL_NAMES = """Apertus-8B-Instruct Apriel-1.6-15b-Thinker-fixed Bielik-11B-v3.0-Instruct Cohere2MoE
-CohereForAI-c4ai-command-r7b-12-2024-tool_use GLM-4.6 GLM-4.7-Flash GigaChat3.1-10B-A1.8B LFM2.5-8B-A1B MiMo-VL
-MiniMax-M1 MiniMax-M2 Mistral-Small-3.2-24B-Instruct-2506 NVIDIA-Nemotron-3-Nano-30B-A3B-BF16
+NAMES = """
+Apertus-8B-Instruct Apriel-1.6-15b-Thinker-fixed Bielik-11B-v3.0-Instruct Cohere2MoE
+CohereForAI-c4ai-command-r7b-12-2024-tool_use GLM-4.6 GLM-4.7-Flash GigaChat3.1-10B-A1.8B LFM2.5-8B-A1B
+MiMo-VL MiniMax-M1 MiniMax-M2 Mistral-Small-3.2-24B-Instruct-2506 NVIDIA-Nemotron-3-Nano-30B-A3B-BF16
 NVIDIA-Nemotron-Nano-v2 NousResearch-Hermes-3-Llama-3.1-8B-tool_use Qwen-Qwen2.5-7B-Instruct Qwen-Qwen3-0.6B
 Qwen3-Coder Qwen3.5-4B Reka-Edge StepFun3.5-Flash deepseek-ai-DeepSeek-R1-Distill-Qwen-32B
-deepseek-ai-DeepSeek-V3.1 deepseek-ai-DeepSeek-V3.2 deepseek-ai-DeepSeek-V4 deepseek-ai-DeepSeek-V4-Flash-0731
-google-gemma-4-31B-it google-gemma-4-31B-it-interleaved ibm-granite-granite-4.0 ibm-granite-granite-4.1
-meetkai-functionary-medium-v3.1 meta-llama-Llama-3.1-8B-Instruct meta-llama-Llama-3.2-3B-Instruct
-meta-llama-Llama-3.3-70B-Instruct mistralai-Ministral-3-14B-Reasoning-2512 mistralai-Mistral-Nemo-Instruct-2407
-moonshotai-Kimi-K2 muse-glimmer openai-gpt-oss-120b poolside-Laguna-S-2.1 poolside-Laguna-XS-2.1 tencent-Hy3
-unsloth-Apriel-1.5 unsloth-mistral-Devstral-Small-2507 upstage-Solar-Open-100B""".split()
+deepseek-ai-DeepSeek-V3.1 deepseek-ai-DeepSeek-V3.2 deepseek-ai-DeepSeek-V4
+deepseek-ai-DeepSeek-V4-Flash-0731 google-gemma-4-31B-it google-gemma-4-31B-it-interleaved
+ibm-granite-granite-4.0 ibm-granite-granite-4.1 meetkai-functionary-medium-v3.1
+meta-llama-Llama-3.1-8B-Instruct meta-llama-Llama-3.2-3B-Instruct meta-llama-Llama-3.3-70B-Instruct
+mistralai-Ministral-3-14B-Reasoning-2512 mistralai-Mistral-Nemo-Instruct-2407 moonshotai-Kimi-K2
+muse-glimmer openai-gpt-oss-120b poolside-Laguna-S-2.1 poolside-Laguna-XS-2.1 tencent-Hy3 unsloth-Apriel-1.5
+unsloth-mistral-Devstral-Small-2507 upstage-Solar-Open-100B
+"""
+REAL_NAMES = NAMES.split()
 TURN_END = re.compile(
-    r"\s*(<\|(im_end|eot|eot_id|eom_id|return|call|calls|END_OF_TURN_TOKEN|end_of_text|message_sep)\|>|<turn\|>"
-    r"|<\|tool_response>|</s>|<｜end▁of▁sentence｜>|<｜hy_eos|\[e~\[|<end_of_sentence>|<SPECIAL_12>|<sep>"
-    r"|</assistant>|<\|end\|>\s*(</s>)?$|$)"
+    r"\s*(<\|(im_end|eot|eot_id|eom_id|return|call|calls|END_OF_TURN_TOKEN|end_of_text|message_sep)\|>"
+    r"|<turn\|>|<\|tool_response>|</s>|<｜end▁of▁sentence｜>|<｜hy_eos|\[e~\[|<end_of_sentence>"
+    r"|<SPECIAL_12>|<sep>|</assistant>|<\|end\|>\s*(</s>)?$|$)"
 )
 PROPERTIES = {
     "s": {"type": "string"},

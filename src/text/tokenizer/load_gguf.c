@@ -133,10 +133,10 @@ static bool read_ranks(Tokenizer *tokenizer, const Json *settings, Error *error)
     return true;
 }
 
-static bool read_sentencepiece(Tokenizer *tokenizer, const Json *settings, Error *error) {
+static bool read_sentencepiece(Tokenizer *tokenizer, const Json *settings, bool space_first, Error *error) {
     TokenizerInfo *info = &tokenizer->info;
     *info = (TokenizerInfo){
-        .unk = 0, .bos = 1, .eos = 2, .pad = NO_TOKEN, .add_bos = true, .strips_first_space = true};
+        .unk = 0, .bos = 1, .eos = 2, .pad = NO_TOKEN, .add_bos = true, .strips_first_space = space_first};
     if (!read_special_ids(tokenizer, settings, error) || !read_ranks(tokenizer, settings, error) ||
         !field_bool(settings, GGUF_KEY("add_space_prefix"), &info->strips_first_space, error))
         return false;
@@ -208,7 +208,8 @@ static bool read_unigram(Tokenizer *tokenizer, const Json *settings, Error *erro
 
 static bool read_model(Tokenizer *tokenizer, Str model, const Json *settings, const Log *log, Error *error) {
     if (str_is(model, "gpt2")) return read_byte_level(tokenizer, settings, log, error);
-    if (str_is(model, "llama")) return read_sentencepiece(tokenizer, settings, error);
+    if (str_is(model, "llama")) return read_sentencepiece(tokenizer, settings, true, error);
+    if (str_is(model, "gemma4")) return read_sentencepiece(tokenizer, settings, false, error);
     if (str_is(model, "bert")) return read_wordpiece(tokenizer, settings, error);
     if (str_is(model, "t5")) return read_unigram(tokenizer, settings, error);
     return component_refuse("tokenizer model", model, error);

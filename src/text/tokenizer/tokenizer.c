@@ -15,9 +15,24 @@ void token_list_free(TokenList *list) {
 
 /* A GGUF often names only one of the tokens that its model ends a reply with. */
 static void mark_ends(Tokenizer *tokenizer) {
-    static const char *const well_known[] = {"<|im_end|>", "<|endoftext|>",        "<|eot_id|>",
-                                             "<|eom_id|>", "<|end_of_text|>",      "<end_of_turn>",
-                                             "<|EOT|>",    "<｜end▁of▁sentence｜>"};
+    static const char *const well_known[] = {"<|im_end|>",
+                                             "<|endoftext|>",
+                                             "<|eot_id|>",
+                                             "<|eom_id|>",
+                                             "<|end_of_text|>",
+                                             "<end_of_turn>",
+                                             "<|EOT|>",
+                                             "<｜end▁of▁sentence｜>",
+                                             "<turn|>",
+                                             "<|tool_response>",
+                                             "<|return|>",
+                                             "<|call|>",
+                                             "<|eot|>",
+                                             "<|calls|>",
+                                             "<|flush|>",
+                                             "<|role_end|>",
+                                             "<|END_OF_TURN_TOKEN|>",
+                                             "[e~["};
     Token *tokens = tokenizer->vocabulary.tokens;
     if (tokenizer->info.eos != NO_TOKEN) tokens[tokenizer->info.eos].flags |= TOKEN_ENDS_REPLY;
     for (size_t i = 0; i < COUNT_OF(well_known); i++) {

@@ -90,6 +90,13 @@ TEKKEN = (
     r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|"
     r"\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|" + SPACE_RULES
 )
+GPT4O = TEKKEN.replace("]+|[^", "]+" + CONTRACTION + "?|[^").replace(
+    r"]*|\p{N}", "]*" + CONTRACTION + r"?|\p{N}{1,3}"
+)
+LING = (
+    r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?+\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]++[\r\n]*|"
+    r"\s*[\r\n]|\s+(?!\S)|\s+"
+)
 
 # By their names in GGUF: the normalizer, the pre-tokenizer and ignore_merges.
 BYTE_LEVEL_STYLES = {
@@ -97,6 +104,10 @@ BYTE_LEVEL_STYLES = {
     "qwen35": (normalizers.NFC(), byte_level(split(QWEN35)), False),
     "llama-bpe": (None, byte_level(split(LLAMA3)), True),
     "tekken": (None, byte_level(split(TEKKEN)), True),
+    "gpt-4o": (None, byte_level(split(GPT4O)), False),
+    "tiny_aya": (None, byte_level(split(r"\d{1,3}(?=(?:\d{3})*\b)"), split(GPT4O)), False),
+    "bailingmoe2": (None, byte_level(split(LING)), False),
+    "laguna": (None, byte_level(split(r"[^\n]+|[\n]+"), split(QWEN2)), False),
     "gpt-2": (None, byte_level(use_regex=True), False),
     "smollm": (None, byte_level(pre.Digits(individual_digits=True), use_regex=True), False),
 }

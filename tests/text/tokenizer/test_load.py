@@ -2,8 +2,10 @@
 
 import io
 import json
+import os
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 from text.tokenizer.samples import (
@@ -51,7 +53,9 @@ def begin_with(tokenizer, token):
     tokenizer.post_processor = tokenizers.processors.TemplateProcessing(f"{token} $A", special_tokens=special)
 
 
-@pytest.mark.parametrize("style", ["qwen2", "qwen35", "llama-bpe", "gpt-2", "smollm", "llama2"])
+@pytest.mark.parametrize(
+    "style", ["qwen2", "qwen35", "llama-bpe", "gpt-2", "smollm", "llama2", "tiny_aya", "bailingmoe2"]
+)
 def test_llama_cpp_reads_the_export(tool, tmp_path, style):
     tokenizer = make_tokenizer(style)
     controls = samples.SENTENCEPIECE_CONTROLS if style == "llama2" else samples.CONTROLS
@@ -60,8 +64,30 @@ def test_llama_cpp_reads_the_export(tool, tmp_path, style):
     model = tool.export(write_folder(tmp_path, tokenizer, tokenizer_config={"eos_token": controls[2]}))
     # llama.cpp neither normalizes nor folds the case of anything but ASCII.
     text = "".join(samples.make_texts(21, 300, [*controls, "<think>", "\u2603"])).replace("ſ", "s")
+    if style == "tiny_aya":  # For such patterns it also tells capitals from small letters in ASCII alone.
+        text = text.encode("ascii", "ignore").decode()
     same = llama_tokenize(model, text) == tokenizer.encode(text).ids
     assert same
+
+
+def test_gemma4_gguf(tool, tmp_path):
+    """SentencePiece's alphabet, ranked by merges, with no space before the text."""
+    tokenizer = make_tokenizer("never")
+    merges = [" ".join(pair) for pair in json.loads(tokenizer.to_str())["model"]["merges"]]
+    settings = samples.gguf_settings("llama2") | {"model": "gemma4", "merges": merges}
+    assert_ids(tool, write_gguf(tmp_path / "model.gguf", settings), hard_texts(24), tokenizer)
+
+
+VOCABULARIES = sorted(Path(os.environ.get("LLAMA_CPP_SOURCE", "/nowhere")).glob("models/ggml-vocab-*.gguf"))
+
+
+@pytest.mark.parametrize("path", VOCABULARIES or [None], ids=lambda path: path and path.stem)
+def test_real_vocabulary(tool, path):
+    if not path or not Path(f"{path}.inp").exists():
+        pytest.skip("LLAMA_CPP_SOURCE does not hold a vocabulary with its expected ids")
+    texts = Path(f"{path}.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
+    want = [list(map(int, line.split())) for line in Path(f"{path}.out").read_text().splitlines()]
+    assert_ids(tool, path, texts, want)
 
 
 def test_llama_cpp_reads_the_real_export(tool, tmp_path, real_model):
