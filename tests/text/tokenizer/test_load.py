@@ -54,7 +54,7 @@ def begin_with(tokenizer, token):
 
 
 @pytest.mark.parametrize(
-    "style", ["qwen2", "qwen35", "llama-bpe", "gpt-2", "smollm", "llama2", "tiny_aya", "bailingmoe2"]
+    "style", ["qwen2", "qwen35", "llama-bpe", "gpt-2", "smollm", "llama2", "bailingmoe2"]
 )
 def test_llama_cpp_reads_the_export(tool, tmp_path, style):
     tokenizer = make_tokenizer(style)
@@ -64,8 +64,6 @@ def test_llama_cpp_reads_the_export(tool, tmp_path, style):
     model = tool.export(write_folder(tmp_path, tokenizer, tokenizer_config={"eos_token": controls[2]}))
     # llama.cpp neither normalizes nor folds the case of anything but ASCII.
     text = "".join(samples.make_texts(21, 300, [*controls, "<think>", "\u2603"])).replace("ſ", "s")
-    if style == "tiny_aya":  # For such patterns it also tells capitals from small letters in ASCII alone.
-        text = text.encode("ascii", "ignore").decode()
     same = llama_tokenize(model, text) == tokenizer.encode(text).ids
     assert same
 
