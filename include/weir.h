@@ -185,6 +185,12 @@ typedef struct weir_model_options {
     uint32_t draft_tokens;       /* in a round, where there is room; chosen each round */
     uint64_t ngram_draft_tokens; /* the most to copy in a round, or WEIR_NONE; as `draft_tokens` */
     uint32_t ngram_min_match;    /* tokens that must match before a copy; 4 */
+
+    /* Images and video. A tower that is not asked for is used only if the text model leaves room for it. */
+    const char *mmproj;        /* its file, or that file's name in the repository; the model's own */
+    uint64_t media_live;       /* bytes of RAM for decoded and encoded images; up to 512 MiB */
+    uint32_t image_max_tokens; /* a larger image is scaled down; 4,096 */
+    bool vision;               /* loads the tower at once, and fails without one */
 } weir_model_options;
 
 /* `name` is a GGUF file (the first, if it is split), a Hugging Face folder, or a name in the store. */
@@ -212,6 +218,7 @@ typedef struct weir_model_info {
     /* Where weights live: the room for them in each memory, and what is read from disk when needed. */
     uint64_t vram_weight_bytes, ram_weight_bytes, disk_weight_bytes;
     uint32_t embedding_width; /* of an encoder, which opens no sessions; 0 for a model that generates */
+    bool has_vision;          /* it takes images and video */
 } weir_model_info;
 
 WEIR_API const weir_model_info *weir_model_get_info(const weir_model *model);
@@ -282,6 +289,23 @@ typedef struct weir_tool {
     bool strict;          /* the arguments keep to it even when the model chooses freely whether to call */
 } weir_tool;
 
+typedef enum weir_media_kind {
+    WEIR_MEDIA_IMAGE, /* a PNG, JPEG, WebP or GIF file */
+    WEIR_MEDIA_RGB,   /* three bytes a pixel, in rows from the top with no padding */
+    WEIR_MEDIA_VIDEO, /* a file, without its sound. Reading it runs ffprobe and ffmpeg */
+    WEIR_MEDIA_PDF    /* its text, and images of the pages that have none. Adding it runs poppler's tools */
+} weir_media_kind;
+
+typedef struct weir_media {
+    size_t size;
+    weir_media_kind kind;
+    const void *data;
+    size_t bytes;
+    uint32_t width, height; /* of WEIR_MEDIA_RGB */
+    const char *name;       /* for error messages */
+    weir_text then;         /* more of the message's text, which follows it */
+} weir_media;
+
 typedef enum weir_thinking { WEIR_THINKING_DEFAULT, WEIR_THINKING_ON, WEIR_THINKING_OFF } weir_thinking;
 typedef enum weir_effort {
     WEIR_EFFORT_DEFAULT,
@@ -305,6 +329,9 @@ WEIR_API void weir_conversation_close(weir_conversation *conversation);
 WEIR_API weir_status weir_conversation_add(weir_conversation *conversation, const weir_message *message);
 /* Adds to the last message, which must be the assistant's. */
 WEIR_API weir_status weir_conversation_add_call(weir_conversation *conversation, const weir_call *call);
+/* Adds to the end of the last message, which must not be the assistant's. A model without `has_vision`
+ * refuses a conversation that has images or video, as WEIR_UNSUPPORTED. */
+WEIR_API weir_status weir_conversation_add_media(weir_conversation *conversation, const weir_media *media);
 WEIR_API weir_status weir_conversation_add_tool(weir_conversation *conversation, const weir_tool *tool);
 /* Keeps the first `count` messages. */
 WEIR_API void weir_conversation_truncate(weir_conversation *conversation, size_t count);
@@ -461,6 +488,9 @@ WEIR_API void weir_session_cancel(weir_session *session);
 
 /* Drops the session's reply and what it has been fed. */
 WEIR_API void weir_session_reset(weir_session *session);
+/* The same, and readies it to be fed what weir_tokenize_chat gives for this conversation: the tokens that
+ * hold its images' places then stand for those. */
+WEIR_API weir_status weir_session_expect(weir_session *session, const weir_conversation *conversation);
 /* Appends tokens to those fed since the last reset or reply, and writes a row of `vocabulary` logits for
  * each. */
 WEIR_API weir_status weir_session_feed(weir_session *session, const int32_t *tokens, size_t count,

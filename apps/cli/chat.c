@@ -100,8 +100,10 @@ static void take_turn(Chat *chat, Str text) {
     Place place = place_of(chat);
     bool is_result = chat->talk->after_results = place.results_due > 0;
     place = (Place){place.messages + 1, place.results_due - is_result};
-    if (!add_message(chat->talk->conversation, is_result ? WEIR_ROLE_TOOL : WEIR_ROLE_USER, text, STR("")) &&
-        (place.results_due || add_reply(chat, &place)) && !add_place(chat, place))
+    int status = chat->count == 1 ? add_first_message(chat->talk, text)
+                                  : add_message(chat->talk->conversation,
+                                                is_result ? WEIR_ROLE_TOOL : WEIR_ROLE_USER, text, STR(""));
+    if (!status && (place.results_due || add_reply(chat, &place)) && !add_place(chat, place))
         report_out_of_memory();
     go_back(chat, chat->count);
 }

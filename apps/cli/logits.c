@@ -59,14 +59,16 @@ static int read_request(const char *path, Request *request) {
     return ok ? EXIT_SUCCESS : report_error(&error);
 }
 
-static int feed_to_file(weir_model *model, const int32_t *tokens, size_t count, size_t rows,
-                        FileWriter *out) {
+static int feed_to_file(weir_model *model, const weir_conversation *conversation, const int32_t *tokens,
+                        size_t count, size_t rows, FileWriter *out) {
     size_t row_bytes = weir_model_get_info(model)->vocabulary * sizeof(float);
     weir_session *session;
     Error error;
     if (weir_session_open(model, &session) != WEIR_OK) return report_library_error();
     float *logits = mem_alloc(MIN(rows, count), row_bytes);
     int status = logits ? EXIT_SUCCESS : report_out_of_memory();
+    if (!status && conversation && weir_session_expect(session, conversation) != WEIR_OK)
+        status = report_library_error();
     for (size_t done = 0; !status && done < count; done += rows) {
         rows = MIN(rows, count - done);
         if (weir_session_feed(session, tokens + done, rows, logits) != WEIR_OK)
@@ -80,8 +82,8 @@ static int feed_to_file(weir_model *model, const int32_t *tokens, size_t count, 
     return status;
 }
 
-static int write_logits(const Call *call, weir_model *model, const int32_t *tokens, size_t count,
-                        size_t rows) {
+static int write_logits(const Call *call, weir_model *model, const weir_conversation *conversation,
+                        const int32_t *tokens, size_t count, size_t rows) {
     const weir_model_info *info = weir_model_get_info(model);
     const char *path = call->settings[OPTION_OUT].text;
     Error error;
@@ -92,7 +94,7 @@ static int write_logits(const Call *call, weir_model *model, const int32_t *toke
     }
     catch_interrupts(NULL); /* so that the unfinished file is removed */
     FileWriter *out = file_writer_open(path, &error);
-    int status = out ? feed_to_file(model, tokens, count, rows, out) : report_error(&error);
+    int status = out ? feed_to_file(model, conversation, tokens, count, rows, out) : report_error(&error);
     if (status) file_writer_abandon(out);
     if (!status && !file_writer_commit(out, &error)) status = report_error(&error);
     if (!status && is_on(call, OPTION_JSON)) {
@@ -120,14 +122,15 @@ int command_logits(const Call *call) {
 
     weir_model_options how = model_options(call);
     how.max_logit_rows = how.prefill_chunk ? how.prefill_chunk : USUAL_ROWS;
+    how.vision |= body.has_images;
     int32_t *rendered = NULL;
     size_t count = listed.size / sizeof(int32_t);
     if (!status) status = open_model(call, how, &model);
     if (!status && request && weir_tokenize_chat(model, body.conversation, &rendered, &count) != WEIR_OK)
         status = report_library_error();
     if (!status)
-        status = write_logits(call, model, request ? rendered : (const int32_t *)listed.data, count,
-                              how.max_logit_rows);
+        status = write_logits(call, model, body.conversation,
+                              request ? rendered : (const int32_t *)listed.data, count, how.max_logit_rows);
     weir_free(rendered);
     weir_model_close(model);
     request_free(&body);

@@ -95,7 +95,7 @@ static int answer_once(const Talk *talk, Str prompt) {
     const Call *call = talk->call;
     bool raw = is_on(call, OPTION_RAW);
     if (!raw && !weir_model_get_info(talk->model)->has_chat_template &&
-        !call->settings[OPTION_SYSTEM].given && !call->settings[OPTION_TOOLS].given) {
+        !call->settings[OPTION_SYSTEM].given && !call->settings[OPTION_TOOLS].given && !count_media(call)) {
         log_line(&console, LOG_WARNING,
                  "this model has no chat template, so it continues the text as with --raw");
         raw = true;
@@ -103,8 +103,7 @@ static int answer_once(const Talk *talk, Str prompt) {
     Answer answer = {0};
     int32_t *tokens = NULL;
     size_t count = 0;
-    int status = raw ? tokenize_plain(talk->model, prompt, &tokens, &count)
-                     : add_message(talk->conversation, WEIR_ROLE_USER, prompt, STR(""));
+    int status = raw ? tokenize_plain(talk->model, prompt, &tokens, &count) : EXIT_SUCCESS;
     if (!status) status = generate(talk, tokens, count, &answer);
     if (answer.last.finish == WEIR_FINISH_CANCELLED) status = EXIT_FAILURE;
     answer_free(&answer);
@@ -117,6 +116,10 @@ int command_run(const Call *call) {
     Buffer prompt = {0};
     Error error;
     int status = read_prompt(call, &prompt, &error) ? prepare(&talk) : report_error(&error);
+    if (!status && !is_on(call, OPTION_RAW)) status = add_first_message(&talk, buffer_str(&prompt));
+    /* For a chat that was only a trial of the files. */
+    if (!status && !prompt.data)
+        weir_conversation_truncate(talk.conversation, call->settings[OPTION_SYSTEM].given);
     if (!status) status = open_model(call, model_options(call), &talk.model);
     if (!status && weir_session_open(talk.model, &talk.session) != WEIR_OK) status = report_library_error();
     if (!status) status = prompt.data ? answer_once(&talk, buffer_str(&prompt)) : chat(&talk);

@@ -31,6 +31,12 @@ void answer_free(Answer *answer);
 int set_thinking(const Talk *talk, weir_thinking thinking);
 int add_message(weir_conversation *conversation, weir_role role, Str text, Str reasoning);
 
+/* media.c */
+
+size_t count_media(const Call *call);
+/* The user's, after the files that the options name. */
+int add_first_message(const Talk *talk, Str text);
+
 /* chat.c */
 
 int chat(Talk *talk);

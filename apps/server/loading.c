@@ -112,6 +112,7 @@ static void note_model(Entry *entry, weir_model *model) {
     card->parameters = info->parameters;
     card->context = info->max_context;
     card->has_tools = info->has_tools;
+    card->has_vision = info->has_vision;
     card->has_reasoning = info->has_reasoning;
     card->ram_bytes = info->ram_bytes;
     card->vram_bytes = info->vram_bytes;

@@ -32,11 +32,16 @@ weir_status preview_fit(const char *source, const weir_model_options *how, Fit *
 }
 
 weir_status preview_card(const char *source, const weir_model_options *how, Card *card) {
-    weir_model_options light = {sizeof light, how->store, how->file, .chat_template = how->chat_template,
+    weir_model_options light = {sizeof light,
+                                how->store,
+                                how->file,
+                                .chat_template = how->chat_template,
+                                .mmproj = how->mmproj,
                                 .tokenizer_only = true};
     weir_model *model;
     weir_status status = weir_model_open(source, &light, &model); /* which also downloads it */
     if (status != WEIR_OK) return status;
+    card->has_vision = weir_model_get_info(model)->has_vision;
     card->has_tools = weir_model_get_info(model)->has_tools;
     card->has_reasoning = weir_model_get_info(model)->has_reasoning;
     weir_model_close(model);

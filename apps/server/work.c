@@ -28,7 +28,7 @@ static bool refuse(const Task *task) {
     const Request *r = task->request;
     weir_status status = weir_last_error()->status;
     const char *field = r->prompt_field;
-    if (status == WEIR_UNSUPPORTED || status == WEIR_INVALID_ARGUMENT)
+    if ((status == WEIR_UNSUPPORTED || status == WEIR_INVALID_ARGUMENT) && !failure_names(field))
         field = r->output_field[0] ? r->output_field : r->tool_count ? "tools" : field;
     return failure_from_library(task->failure, field);
 }

@@ -48,6 +48,8 @@ uint32_t drafting_propose(weir_session *s, uint32_t decoders) {
     uint32_t length = room_for(s, decoders);
     if (!drafting->fixed)
         length = draft_best_length(&drafting->record, grade_of(s->copy), length, sequence->cache->recurrent);
+    const Picture *picture = scene_next_picture(&s->scene, s->copy.from); /* has no tokens to copy */
+    if (picture) length = MIN(length, MAX(picture->begin, s->copy.from) - s->copy.from);
     if (length == 0 || !sequence_mark(sequence)) return 0;
     for (uint32_t i = 0; i < length; i++) /* the source may run into the draft itself, which repeats a loop */
         sequence->tokens[sequence->count + i] = sequence->tokens[s->copy.from + i];

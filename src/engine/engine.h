@@ -8,12 +8,14 @@
 #include "engine/placement/pager.h"
 #include "engine/reply/generation.h"
 #include "engine/turns.h"
+#include "engine/vision/vision.h"
 #include "state/sequence.h"
 
 /* The step in the making. Its arrays are as long as the plan's limits. */
 typedef struct Batch {
     Step step;
     int32_t *tokens;
+    float *embeddings; /* if the model can see */
     Position *positions;
     StepSequence *sequences;
     weir_session **owners; /* of the sequences */
@@ -34,6 +36,7 @@ struct weir_model {
     Checkpoint *checkpoint;
     Model model;
     Voice voice;
+    Vision *vision;
     Plan plan;
 
     pthread_mutex_t brief_lock; /* for these three, which must not wait for a step */
@@ -67,6 +70,7 @@ typedef struct Landmarks {
     uint32_t history;    /* before the assistant's header: the next turn starts with this much */
     uint32_t system_end; /* before the second turn */
     uint32_t parting;    /* where another prompt, cached or waiting, goes a different way */
+    uint32_t media_end;  /* after the last image: another question about it starts with this much */
     int32_t turn_token;  /* the token that starts every turn, or -1 */
 } Landmarks;
 
@@ -75,6 +79,7 @@ struct weir_session {
     bool enrolled; /* steps may touch it. Only its owner's thread uses this */
     weir_session *next_arrival;
     Sequence sequence;
+    Scene scene;
     Generation *generation; /* of the latest reply, unless it has been fed since */
 
     Phase phase;
@@ -119,6 +124,13 @@ void roster_publish_stats(weir_model *model);
 bool prefix_cache_open(weir_model *model, const char *file, Error *error);
 void prefix_cache_close(weir_model *model);
 
+/* prompt.c */
+
+/* The prompt of a reply, or unless `whole` the start that it will have once a user has added any message. The
+ * caller frees `prompt->tokens` and the scene, whatever the outcome. */
+bool model_prompt(const weir_model *model, const weir_conversation *conversation, bool whole, Prompt *prompt,
+                  Scene *scene, Error *error);
+
 /* session.c */
 
 bool session_start(weir_session *session, const Prompt *prompt, const weir_conversation *conversation,
@@ -136,7 +148,7 @@ void session_release(weir_session *session);
 
 /* landmarks.c */
 
-Landmarks landmarks_of(const Voice *voice, const Prompt *prompt);
+Landmarks landmarks_of(const Voice *voice, const Prompt *prompt, const Scene *scene);
 /* How many of its next `rows` tokens a session can compute before it pauses for a snapshot. */
 uint32_t landmarks_rows(const weir_session *session, uint32_t rows);
 /* Takes a snapshot if the session has reached a place for one. */
@@ -149,6 +161,18 @@ bool drafting_open(weir_model *model, const weir_model_options *options, Error *
 uint32_t drafting_propose(weir_session *session, uint32_t decoders);
 /* After each round of decoding, with a draft or without. */
 void drafting_note(weir_session *session, uint32_t accepted, uint32_t drafted);
+
+/* pictures.c */
+
+/* How many of its next `rows` tokens a session can compute before it comes to an image that is not encoded.
+ */
+uint32_t pictures_rows(weir_session *session, uint32_t rows);
+/* Points the step's rows for the session's next tokens at their embeddings, where they are an image's. */
+void pictures_fill(weir_session *session, uint32_t first_row, uint32_t rows);
+/* Encodes a piece of the image that a session has come to. */
+bool pictures_encode(weir_session *session, Error *error);
+/* The session to do that for next, or NULL. */
+weir_session *pictures_next_waiting(weir_model *model);
 
 /* admission.c */
 

@@ -9,9 +9,10 @@ enum {
     INTERVAL = 1024  /* the same for the end of a chunk, or two chunks */
 };
 
-Landmarks landmarks_of(const Voice *voice, const Prompt *prompt) {
+Landmarks landmarks_of(const Voice *voice, const Prompt *prompt, const Scene *scene) {
     const TokenList *list = &prompt->tokens;
     Landmarks marks = {(uint32_t)MIN(prompt->history_tokens, list->count - 1), .turn_token = -1};
+    if (scene->picture_count) marks.media_end = scene->pictures[scene->picture_count - 1].end;
     int32_t next = list->ids[marks.history];
     if (!marks.history || !voice->tokenizer || !tokenizer_is_control(voice->tokenizer, next)) return marks;
     marks.turn_token = next;
@@ -25,7 +26,7 @@ static bool is_landmark(const weir_session *s, uint32_t at, SnapshotRole *role) 
     uint32_t gain = at - s->sequence.saved_at;
     *role = at == marks->history ? SNAPSHOT_TIP : at == marks->system_end ? SNAPSHOT_FORK : SNAPSHOT_PASSING;
     if (at == marks->history) return true;
-    if (at == marks->system_end || at == marks->parting) return gain >= LEAST_GAIN;
+    if (at == marks->system_end || at == marks->parting || at == marks->media_end) return gain >= LEAST_GAIN;
     return at < marks->history && s->sequence.tokens[at] == marks->turn_token &&
            gain >= MAX(TURN_GAIN, s->model->plan.prefill_chunk / 2);
 }

@@ -37,6 +37,7 @@ static void describe(weir_model *m) {
     info->threads = m->plan.config.threads;
     info->ram_bytes = m->plan.ram_bytes;
     info->vram_bytes = m->plan.vram_bytes;
+    info->has_vision = m->vision->optics.source != NULL;
     info->weight_bytes = sizes.dense_bytes + sizes.table_bytes + sizes.expert_bytes;
     info->weight_bytes_per_token = sizes.dense_bytes + sizes.routed_bytes;
     info->vram_weight_bytes = weights_in(&m->plan, TIER_VRAM);
@@ -45,7 +46,8 @@ static void describe(weir_model *m) {
 }
 
 static bool open_device(weir_model *m, const weir_model_options *o, Error *error) {
-    if (!drafting_open(m, o, error) || !plan_make(&m->model, o, &m->plan, error) ||
+    if (!drafting_open(m, o, error) || !plan_make(&m->model, m->vision->optics.bytes, o, &m->plan, error) ||
+        !vision_open(m->vision, m->plan.media_live, o, error) ||
         !(m->pager = pager_open(&m->model, &m->plan, error)))
         return false;
     m->device = pager_device(m->pager);
@@ -54,16 +56,33 @@ static bool open_device(weir_model *m, const weir_model_options *o, Error *error
            (m->model.pooling || prefix_cache_open(m, o->prefix_cache_file, error));
 }
 
+static bool find_vision(weir_model *m, const char *name, const weir_model_options *o, Error *error) {
+    if (!(m->vision = ARENA_NEW(&m->arena, Vision, 1))) return fail_memory(error);
+    return vision_find(m->vision, name, m->checkpoint, &m->model, m->voice.tokenizer, o, error);
+}
+
+/* The outline is enough to count an image's tokens, and the tokenizer serves even without that. */
+static bool open_for_tokens(weir_model *m, const char *name, weir_model_options o, Error *error) {
+    if (!voice_open(&m->voice, m->checkpoint, 0, &o, &m->info, error)) return false;
+    if (!model_outline(m->checkpoint, &m->model, error)) m->model = (Model){0};
+    o.vision = false;
+    o.log = NULL;
+    bool ok = find_vision(m, name, &o, error) &&
+              vision_open(m->vision, o.media_live ? o.media_live : MOST_MEDIA_BYTES, &o, error);
+    m->info.has_vision = ok && m->vision->optics.source;
+    return ok;
+}
+
 static bool open_model(weir_model *m, const char *name, const weir_model_options *o, Error *error) {
     m->log = (Log){o->log, o->user};
     if (!(m->checkpoint = choose_checkpoint(name, o, error))) return false;
     m->info = (weir_model_info){m->checkpoint->path, "", "", ""};
     describe_weights(m->checkpoint, &m->info);
-    if (o->tokenizer_only) return voice_open(&m->voice, m->checkpoint, 0, o, &m->info, error);
+    if (o->tokenizer_only) return open_for_tokens(m, name, *o, error);
     return model_build(m->checkpoint, NULL, &m->model, error) &&
            voice_open(&m->voice, m->checkpoint, m->model.vocabulary, o, &m->info, error) &&
            advice_read(m->checkpoint, m->model.family, &m->log, &m->voice.sampling, error) &&
-           open_device(m, o, error);
+           find_vision(m, name, o, error) && open_device(m, o, error);
 }
 
 weir_status weir_model_open(const char *name, const weir_model_options *options, weir_model **model) {
@@ -88,6 +107,7 @@ void weir_model_close(weir_model *m) {
     if (!m) return;
     prefix_cache_close(m);
     pager_close(m->pager);
+    if (m->vision) vision_close(m->vision);
     voice_close(&m->voice);
     model_free(&m->model);
     checkpoint_close(m->checkpoint);
@@ -128,7 +148,9 @@ weir_status weir_tokenize_chat(const weir_model *model, const weir_conversation 
                                int32_t **tokens, size_t *count) {
     Error error;
     Prompt prompt;
-    bool ok = voice_prompt(&model->voice, conversation, &prompt, &error);
+    Scene scene;
+    bool ok = model_prompt(model, conversation, true, &prompt, &scene, &error);
+    scene_free(&scene);
     return give_tokens(ok, &prompt.tokens, tokens, count, &error);
 }
 

@@ -18,14 +18,19 @@ bool scheduler_open(weir_model *m, Error *error) {
     m->sessions = ARENA_NEW(&m->arena, weir_session *, c->max_sequences);
     m->slot_taken = ARENA_NEW(&m->arena, bool, c->max_sequences);
     m->logits = ARENA_NEW(&m->arena, float, m->model.vocabulary);
-    return (b->tokens && b->positions && b->sequences && b->owners && b->selected && m->sessions &&
-            m->slot_taken && m->logits) ||
+    size_t embeddings = m->info.has_vision ? c->max_rows : 0;
+    b->embeddings = ARENA_NEW(&m->arena, float, embeddings * m->model.width);
+    return (b->tokens && b->embeddings && b->positions && b->sequences && b->owners && b->selected &&
+            m->sessions && m->slot_taken && m->logits) ||
            fail_memory(error);
 }
 
 static void batch_clear(Batch *b) {
-    b->step = (Step){
-        .tokens = b->tokens, .positions = b->positions, .sequences = b->sequences, .selected = b->selected};
+    b->step = (Step){.tokens = b->tokens,
+                     .embeddings = b->embeddings,
+                     .positions = b->positions,
+                     .sequences = b->sequences,
+                     .selected = b->selected};
 }
 
 /* Adds the session's next `rows` tokens, selecting those whose index is `first_wanted` or more. */
@@ -37,11 +42,11 @@ static bool batch_add(Batch *b, weir_session *owner, uint32_t rows, uint32_t fir
     b->sequences[step->sequence_count++] =
         (StepSequence){step->rows, rows, sequence->computed, sequence->slot, sequence->pages};
     for (uint32_t index = sequence->computed; index < sequence->computed + rows; index++, step->rows++) {
-        int32_t position = (int32_t)index;
         b->tokens[step->rows] = sequence->tokens[index];
-        b->positions[step->rows] = (Position){{position, position, position}};
+        b->positions[step->rows] = scene_position(&owner->scene, index);
         if (index >= first_wanted) b->selected[step->selected_count++] = step->rows;
     }
+    pictures_fill(owner, step->rows - rows, rows);
     return true;
 }
 
@@ -125,7 +130,9 @@ static void gather(weir_model *m) {
     weir_session *s;
     while (room > 0 && step->selected_count < m->plan.config.max_selected && (s = next_to_prefill(m))) {
         s->served_at = m->steps;
-        room -= add_rows(m, s, landmarks_rows(s, MIN(s->sequence.count - s->sequence.computed, room)));
+        uint32_t rows =
+            pictures_rows(s, landmarks_rows(s, MIN(s->sequence.count - s->sequence.computed, room)));
+        if (rows) room -= add_rows(m, s, rows);
     }
 }
 
@@ -161,12 +168,8 @@ static bool deliver(weir_model *m, weir_session *s, uint32_t rows, uint32_t *sel
     return true;
 }
 
-void scheduler_step(weir_model *m) {
-    double start = system_seconds();
+static void run_gathered(weir_model *m, double start) {
     Batch *b = &m->batch;
-    admission_update(m);
-    gather(m);
-    if (b->step.rows == 0) return;
     roster_publish_stats(m);
 
     Error error;
@@ -190,6 +193,26 @@ void scheduler_step(weir_model *m) {
     }
 }
 
+/* An image's layers take their turns with the replies as a long prompt's chunks do. */
+static void encode_some(weir_model *m) {
+    double start = system_seconds();
+    weir_session *s = m->decode_credit > 0 ? NULL : pictures_next_waiting(m);
+    Error error;
+    if (!s) return;
+    if (!pictures_encode(s, &error)) session_fail(s, &error);
+    double seconds = system_seconds() - start;
+    s->progress.prefill_seconds += seconds;
+    m->decode_credit = seconds * DECODE_SHARE;
+}
+
+void scheduler_step(weir_model *m) {
+    double start = system_seconds();
+    admission_update(m);
+    gather(m);
+    if (m->batch.step.rows) run_gathered(m, start);
+    encode_some(m);
+}
+
 bool scheduler_score(weir_model *m, weir_session *session, uint32_t first, float *logits, Error *error) {
     Sequence *sequence = &session->sequence;
     Batch *b = &m->batch;
@@ -197,6 +220,12 @@ bool scheduler_score(weir_model *m, weir_session *session, uint32_t first, float
     while (sequence->computed < sequence->count) {
         uint32_t rows = MIN(sequence->count - sequence->computed,
                             MIN(m->plan.prefill_chunk, m->plan.config.max_selected));
+        m->steps++;
+        if (!(rows = pictures_rows(session, rows))) {
+            if (atomic_load(&session->cancelled)) return fail(error, ERROR_CANCELLED, "cancelled");
+            if (!pictures_encode(session, error)) return false;
+            continue;
+        }
         batch_clear(b);
         if (!batch_add(b, session, rows, first, error) || !batch_run(m, error) ||
             (b->step.selected_count &&

@@ -56,6 +56,7 @@ void weir_session_reset(weir_session *s) {
     generation_close(s->generation);
     s->generation = NULL;
     ngrams_close(&s->ngrams);
+    scene_free(&s->scene);
     s->phase = PHASE_IDLE;
     s->sequence.count = 0;
 }
@@ -81,22 +82,24 @@ static bool check_tokens(const weir_model *m, const int32_t *tokens, size_t coun
     return true;
 }
 
-static bool check_prompt(const weir_model *m, const Prompt *prompt, Error *error) {
+static bool check_prompt(const weir_model *m, const Prompt *prompt, const Scene *scene, Error *error) {
     size_t count = prompt->tokens.count;
     if (count == 0) return fail(error, ERROR_INVALID_ARGUMENT, "the prompt is empty");
-    return check_tokens(m, prompt->tokens.ids, count, count + 1, error);
+    return check_tokens(m, prompt->tokens.ids, count, count + 1, error) &&
+           vision_check_scene(m->vision, scene, error);
 }
 
-static bool start(weir_session *s, const Prompt *prompt, const weir_conversation *conversation,
+/* On success it takes the scene, and leaves an empty one. */
+static bool start(weir_session *s, const Prompt *prompt, Scene *scene, const weir_conversation *conversation,
                   const weir_generate_options *options, bool priming, Error *error) {
     weir_model *m = s->model;
     const int32_t *tokens = prompt->tokens.ids;
     size_t count = prompt->tokens.count;
-    if (!check_prompt(m, prompt, error)) return false;
+    if (!check_prompt(m, prompt, scene, error)) return false;
     Generation *generation = generation_open(&m->voice, conversation, prompt, options, error);
     if (!generation) return false;
 
-    Landmarks landmarks = landmarks_of(&m->voice, prompt);
+    Landmarks landmarks = landmarks_of(&m->voice, prompt, scene);
     if (priming) landmarks.history = 0;
 
     weir_session_reset(s);
@@ -106,6 +109,9 @@ static bool start(weir_session *s, const Prompt *prompt, const weir_conversation
     }
     memmove(s->sequence.tokens, tokens, count * sizeof *tokens);
     s->sequence.count = count;
+    scene_write_keys(scene, 0, count, s->sequence.tokens);
+    s->scene = *scene;
+    *scene = (Scene){0};
     s->generation = generation;
     s->phase = PHASE_RUNNING;
     atomic_store(&s->cancelled, false);
@@ -120,41 +126,45 @@ static bool start(weir_session *s, const Prompt *prompt, const weir_conversation
 
 bool session_start(weir_session *s, const Prompt *prompt, const weir_conversation *conversation,
                    const weir_generate_options *options, Error *error) {
-    return start(s, prompt, conversation, options, false, error);
+    return start(s, prompt, &(Scene){0}, conversation, options, false, error);
 }
 
 weir_status weir_check_reply(const weir_model *model, const weir_conversation *conversation,
                              const weir_generate_options *options, size_t *prompt_tokens) {
     Error error;
     Prompt prompt = {0};
+    Scene scene = {0};
     bool ok = check_generates(model, &error) &&
-              (!conversation || (voice_prompt(&model->voice, conversation, &prompt, &error) &&
-                                 check_prompt(model, &prompt, &error)));
+              (!conversation || (model_prompt(model, conversation, true, &prompt, &scene, &error) &&
+                                 check_prompt(model, &prompt, &scene, &error)));
     Generation *generation =
         ok ? generation_open(&model->voice, conversation, &prompt, options, &error) : NULL;
     *prompt_tokens = prompt.tokens.count;
     generation_close(generation);
+    scene_free(&scene);
     token_list_free(&prompt.tokens);
     return api_result(generation != NULL, &error);
 }
 
-weir_status weir_session_prime(weir_session *session, const weir_conversation *conversation) {
+static weir_status start_chat(weir_session *s, const weir_conversation *conversation,
+                              const weir_generate_options *options, bool priming) {
     Error error;
     Prompt prompt;
-    bool ok = voice_prefix(&session->model->voice, conversation, &prompt, &error) &&
-              start(session, &prompt, NULL, NULL, true, &error);
+    Scene scene;
+    bool ok = model_prompt(s->model, conversation, !priming, &prompt, &scene, &error) &&
+              start(s, &prompt, &scene, priming ? NULL : conversation, options, priming, &error);
+    scene_free(&scene);
     token_list_free(&prompt.tokens);
     return api_result(ok, &error);
 }
 
+weir_status weir_session_prime(weir_session *session, const weir_conversation *conversation) {
+    return start_chat(session, conversation, NULL, true);
+}
+
 weir_status weir_session_chat(weir_session *session, const weir_conversation *conversation,
                               const weir_generate_options *options) {
-    Error error;
-    Prompt prompt;
-    bool ok = voice_prompt(&session->model->voice, conversation, &prompt, &error) &&
-              session_start(session, &prompt, conversation, options, &error);
-    token_list_free(&prompt.tokens);
-    return api_result(ok, &error);
+    return start_chat(session, conversation, options, false);
 }
 
 weir_status weir_session_complete(weir_session *session, const int32_t *tokens, size_t count,
@@ -228,20 +238,42 @@ void weir_session_cancel(weir_session *session) {
     atomic_store(&session->cancelled, true);
 }
 
+weir_status weir_session_expect(weir_session *session, const weir_conversation *conversation) {
+    Error error;
+    Prompt prompt;
+    weir_session_reset(session);
+    bool ok = model_prompt(session->model, conversation, true, &prompt, &session->scene, &error) &&
+              vision_check_scene(session->model->vision, &session->scene, &error);
+    if (!ok) scene_free(&session->scene);
+    token_list_free(&prompt.tokens);
+    return api_result(ok, &error);
+}
+
+static bool check_expected(const weir_session *s, uint32_t before, const int32_t *tokens, size_t count,
+                           Error *error) {
+    for (size_t i = 0; !s->generation && i < count && before + i < s->scene.count; i++)
+        if (tokens[i] != s->scene.cells[before + i].token)
+            return fail(error, ERROR_INVALID_ARGUMENT, "token %zu is not that of the expected conversation",
+                        before + i);
+    return true;
+}
+
 weir_status weir_session_feed(weir_session *session, const int32_t *tokens, size_t count, float *logits) {
     Error error;
     Sequence *sequence = &session->sequence;
     uint32_t before = session->generation ? 0 : sequence->count;
-    if (!check_tokens(session->model, tokens, count, before + count, &error))
+    if (!check_tokens(session->model, tokens, count, before + count, &error) ||
+        !check_expected(session, before, tokens, count, &error))
         return api_result(false, &error);
     if (count == 0) return WEIR_OK;
-    if (before == 0) weir_session_reset(session);
+    if (session->generation) weir_session_reset(session);
     if (!session->enrolled) roster_enrol(session);
     atomic_store(&session->cancelled, false);
 
     model_lock(session->model);
     memmove(sequence->tokens + before, tokens, count * sizeof *tokens);
     sequence->count += count;
+    scene_write_keys(&session->scene, before, sequence->count, sequence->tokens);
     bool ok = scheduler_score(session->model, session, before, logits, &error);
     model_unlock(session->model);
     if (!ok) weir_session_reset(session);

@@ -2,6 +2,7 @@
 #include "engine/store.h"
 
 #include "base/file.h"
+#include "models/vision/tower.h"
 
 bool store_config(const weir_store_options *store, HubConfig *config, Error *error) {
     weir_store_options o;
@@ -59,12 +60,29 @@ static weir_status give_path(bool ok, Buffer *found, char **path, const Error *e
     return api_result(ok, error);
 }
 
+/* Only for a model that Weir could show images to, since the file is large. */
+static bool pull_projector(const HubConfig *config, const char *name, const char *model_path, Error *error) {
+    Error ignored; /* the store takes models that cannot be run */
+    Model model = {0};
+    Buffer path = {0};
+    Checkpoint *checkpoint = checkpoint_open(model_path, &ignored);
+    bool wanted = !config->offline && checkpoint && checkpoint->kind == CHECKPOINT_GGUF &&
+                  model_outline(checkpoint, &model, &ignored) && tower_could_serve(&model);
+    bool ok = !wanted || hub_fetch_projector(config, name, model_path, &path, error);
+    buffer_free(&path);
+    model_free(&model);
+    checkpoint_close(checkpoint);
+    return ok;
+}
+
 weir_status weir_store_pull(const weir_store_options *store, const char *name, const char *file,
                             char **path) {
     Error error;
     HubConfig config;
     Buffer found = {0};
-    bool ok = store_config(store, &config, &error) && hub_resolve(&config, name, file, true, &found, &error);
+    bool ok = store_config(store, &config, &error) &&
+              hub_resolve(&config, name, file, true, &found, &error) &&
+              pull_projector(&config, name, found.data, &error);
     return give_path(ok, &found, path, &error);
 }
 

@@ -44,6 +44,13 @@ bool hub_resolve(const HubConfig *config, const char *name, const char *file, bo
 /* The same for any one file of a repository, model or not. A stored one is used without the network. */
 bool hub_fetch(const HubConfig *config, const char *name, const char *file, Buffer *path, Error *error);
 
+/* Both append the path of the mmproj file that goes with the GGUF model at `model_path`, if there is one. The
+ * first looks in the model's folder. The second looks among the files that the store knows its repository to
+ * have, and downloads it if need be. */
+bool hub_projector_beside(const char *model_path, Buffer *path, Error *error);
+bool hub_fetch_projector(const HubConfig *config, const char *name, const char *model_path, Buffer *path,
+                         Error *error);
+
 /* The complete models in the store, sorted by name. */
 bool hub_list(const HubConfig *config, Arena *arena, HubEntry **entries, size_t *count, Error *error);
 

@@ -1,4 +1,6 @@
-weir_layer(media SOURCES digest.c exif.c image.c resize.c USES weir_base m)
+weir_layer(media
+    SOURCES attachment.c child.c clip.c cut.c digest.c exif.c image.c patches.c pdf.c ppm.c resize.c
+    USES weir_base m)
 
 pkg_check_modules(JPEG QUIET IMPORTED_TARGET libjpeg)
 pkg_check_modules(PNG QUIET IMPORTED_TARGET libpng)

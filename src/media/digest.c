@@ -1,7 +1,5 @@
 #include "media/digest.h"
 
-#include <string.h>
-
 enum { BLOCK_BYTES = 64, ROUNDS = 64, LENGTH_BYTES = 8 };
 
 /* The fractions of the first primes' square roots, and of their cube roots. */

@@ -2,8 +2,9 @@
  * something that one of them can arrange. */
 #pragma once
 
-#include <stddef.h>
+#include <stdbool.h>
 #include <stdint.h>
+#include <string.h>
 
 enum { DIGEST_WORDS = 8 };
 
@@ -12,3 +13,7 @@ typedef struct Digest {
 } Digest;
 
 Digest digest_of(const void *bytes, size_t size);
+
+static inline bool digest_equal(const Digest *a, const Digest *b) {
+    return memcmp(a, b, sizeof *a) == 0;
+}

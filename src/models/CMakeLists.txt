@@ -4,3 +4,4 @@ weir_layer(models
             blocks/trunk.c
             bert.c hunyuan.c llama.c olmoe.c qwen2.c qwen3.c qwen35.c
     USES weir_program)
+add_subdirectory(vision)

@@ -23,6 +23,8 @@ static bool family_is(const Family *family, bool gguf, Str name) {
 static bool find_family(Loader *loader, Error *error) {
     const char *key = loader->gguf ? "general.architecture" : "model_type";
     Str name = json_str(json_get(loader->checkpoint->settings, key));
+    /* This one wraps the text model of another family. */
+    if (!loader->gguf && str_starts(name, STR("minicpmv4_"))) name = json_str(json_get(loader->config, key));
     if (!name.data) return fail(error, ERROR_BAD_MODEL, "the setting %s is missing", key);
     Buffer known = {0};
     for (size_t i = 0; i < COUNT_OF(families); i++) {
@@ -70,7 +72,7 @@ static bool stands_aside(const Loader *loader, const Tensor *tensor) {
         return block >= loader->blocks &&
                block < (uint64_t)json_int(setting(loader, (Key){"block_count"}), 0);
     }
-    static const char *const parts[] = {"visual.", "mtp.", "rotary_emb."};
+    static const char *const parts[] = {"visual.", "vision_tower.", "model.merger.", "mtp.", "rotary_emb."};
     for (size_t i = 0; i < COUNT_OF(parts); i++)
         if (strstr(tensor->name.data, parts[i])) return true;
     return false;

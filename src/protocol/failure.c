@@ -2,6 +2,7 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "weir.h"
 
@@ -33,6 +34,12 @@ static unsigned status_for_request(weir_status status) {
     }
 }
 
+bool failure_names(const char *field) {
+    const char *message = weir_last_error()->message;
+    size_t size = strlen(field);
+    return strncmp(message, field, size) == 0 && message[size] && strchr("[:,", message[size]);
+}
+
 bool failure_from_library(Failure *failure, const char *field) {
     if (failure->status) return false;
     const weir_error *error = weir_last_error();
@@ -40,8 +47,9 @@ bool failure_from_library(Failure *failure, const char *field) {
     if (status >= STATUS_SERVER_ERROR)
         return failure_set(failure, status, NULL, "%s. %s", error->message, error->remedy);
     /* The library's remedies speak of flags, which a client does not have. */
-    failure_set(failure, status, error->status == WEIR_CONTEXT_EXCEEDED ? CODE_OVERFLOW : NULL, "%s: %s",
-                field, error->message);
+    bool named = failure_names(field);
+    failure_set(failure, status, error->status == WEIR_CONTEXT_EXCEEDED ? CODE_OVERFLOW : NULL, "%s%s%s",
+                named ? "" : field, named ? "" : ": ", error->message);
     snprintf(failure->field, sizeof failure->field, "%s", field);
     return false;
 }

@@ -37,3 +37,5 @@ bool failure_memory(Failure *failure);
 /* From weir_last_error. An error that the request can cause is a 400 that names `field`, unless that is NULL
  * because the call depended on the server alone. */
 bool failure_from_library(Failure *failure, const char *field);
+/* Whether the library's message starts with that member or one inside it, as those about media do. */
+bool failure_names(const char *field);

@@ -6,18 +6,21 @@ void turn_end(Request *r) {
     Turn *turn = &r->turn;
     if (!turn->open) return;
     turn->open = false;
-    if (turn->text.failed || turn->reasoning.failed || turn->calls.failed) failure_memory(&r->failure);
+    if (turn->text.failed || turn->reasoning.failed || turn->calls.failed || turn->media.failed)
+        failure_memory(&r->failure);
     weir_conversation *conversation = request_conversation(r);
     /* An empty system message is the same as none, which leaves the template's own in place. */
-    if (!conversation || (turn->message.role == WEIR_ROLE_SYSTEM && !turn->text.size)) return;
+    if (!conversation || (turn->message.role == WEIR_ROLE_SYSTEM && !turn->text.size && !turn->media.size))
+        return;
 
-    turn->message.text = text_of_str(buffer_str(&turn->text));
+    turn->message.text = text_of_str(turn_opening_text(turn));
     turn->message.reasoning = text_of_str(buffer_str(&turn->reasoning));
     weir_status status = weir_conversation_add(conversation, &turn->message);
     const weir_call *calls = (const weir_call *)turn->calls.data;
     for (size_t i = 0; status == WEIR_OK && i < turn->calls.size / sizeof *calls; i++)
         status = weir_conversation_add_call(conversation, &calls[i]);
     if (status != WEIR_OK) failure_from_library(&r->failure, r->prompt_field);
+    turn_give_media(r);
     r->message_count++;
 }
 
@@ -29,6 +32,7 @@ void turn_begin(Request *r, weir_role role) {
     buffer_truncate(&turn->text, 0);
     buffer_truncate(&turn->reasoning, 0);
     buffer_truncate(&turn->calls, 0);
+    buffer_truncate(&turn->media, 0);
 }
 
 void turn_continue(Request *r, weir_role role) {
@@ -58,17 +62,6 @@ void turn_add_reasoning(Request *r, Str text) {
     buffer_add(&r->turn.reasoning, text);
 }
 
-static const char *medium_of(Str type) {
-    static const char *const media[][2] = {{"image", "images"},
-                                           {"audio", "audio"},
-                                           {"video", "video"},
-                                           {"file", "files"},
-                                           {"document", "files"}};
-    for (size_t i = 0; i < COUNT_OF(media); i++)
-        if (str_find(type, str_from(media[i][0]), 0) != STR_NOT_FOUND) return media[i][1];
-    return NULL;
-}
-
 void turn_add_part(Request *r, const Field *part) {
     if (json_is(part->value, JSON_STRING)) {
         turn_add_text(r, json_str(part->value));
@@ -88,9 +81,8 @@ void turn_add_part(Request *r, const Field *part) {
         turn_add_reasoning(r, field_text(part, "thinking"));
     else if (str_is(type, "reasoning") || str_is(type, "reasoning_text"))
         turn_add_reasoning(r, field_text(part, "text"));
-    else if (medium_of(type))
-        field_refuse(part, "has the type \"%.*s\", and this server cannot read %s", STR_ARG(type),
-                     medium_of(type));
+    else if (turn_add_media(r, part, type))
+        return;
     else if (r->turn.message.role != WEIR_ROLE_ASSISTANT) /* another server's output must not end a session */
         field_refuse(part, "has the unknown type \"%.*s\"", STR_ARG(type));
 }
@@ -146,8 +138,8 @@ static void read_chat_message(Request *r, const Field *message) {
     turn_begin(r, read_role(message));
     Field content = field_member(message, "content"), calls = field_member(message, "tool_calls"),
           old_call = field_object(message, "function_call");
+    turn_add_images(r, message);
     turn_add_content(r, &content);
-    field_unsupported(message, "images", "this server cannot read images");
     field_unsupported(message, "audio", "this server cannot read audio");
     /* Some clients send the same reasoning under several names. */
     for (size_t i = 0; i < COUNT_OF(reasoning_keys) && !r->turn.reasoning.size; i++)

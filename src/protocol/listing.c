@@ -109,6 +109,7 @@ void ollama_write_show(Buffer *out, const Card *card) {
     wire(out, ",'capabilities':['completion'");
     if (card->has_tools) wire(out, ",'tools'");
     if (card->has_reasoning) wire(out, ",'thinking'");
+    if (card->has_vision) wire(out, ",'vision','pdf'");
     wire(out, "],'modified_at':");
     wire_time(out, card->modified);
     wire(out, "}");

@@ -12,7 +12,7 @@ typedef struct Card {
     char architecture[64], format[16];
     uint64_t parameters;
     uint32_t context; /* the window that requests really get */
-    bool has_tools, has_reasoning;
+    bool has_tools, has_reasoning, has_vision;
 
     bool loaded;
     uint64_t ram_bytes, vram_bytes;

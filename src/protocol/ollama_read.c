@@ -97,12 +97,21 @@ void ollama_read_chat(Request *r, const Field *body) {
 
 void ollama_read_generate(Request *r, const Field *body) {
     Field system = field_member(body, "system"), prompt = field_member(body, r->prompt_field = "prompt");
+    Field images = field_member(body, "images");
     Str text = field_text(body, prompt.key);
     read_settings(r, body);
-    field_unsupported(body, "images", "this server cannot read images");
     field_unsupported(body, "suffix", "put the model's own infill tokens in a raw prompt");
     field_unsupported(body, "template", "start the server with --chat-template, or send a raw prompt");
     field_unsupported(body, "context", "send the history to /api/chat");
+    if (field_flag(body, "raw", false))
+        field_unsupported(body, "images", "a raw prompt has no place for them");
+    if (field_count(&images)) {
+        read_lone_message(r, WEIR_ROLE_SYSTEM, &system);
+        turn_begin(r, WEIR_ROLE_USER);
+        turn_add_images(r, body);
+        turn_add_content(r, &prompt);
+        return;
+    }
     if (!text.size || !(r->prompts = request_alloc(r, 1, sizeof *r->prompts))) {
         r->stream = false;
         return;

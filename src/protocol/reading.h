@@ -34,6 +34,16 @@ void read_lone_message(Request *r, weir_role role, const Field *content);
 /* The `messages` of Chat Completions and Ollama. */
 void read_chat_messages(Request *r, const Field *body);
 
+/* media.c */
+
+/* Returns whether a part of that type is media at all. */
+bool turn_add_media(Request *r, const Field *part, Str type);
+/* Ollama's list, `images`. */
+void turn_add_images(Request *r, const Field *object);
+/* For turn_end: the text before any media, and then adding the rest to the conversation's last message. */
+Str turn_opening_text(const Turn *turn);
+void turn_give_media(Request *r);
+
 /* tools.c */
 
 /* `tools`, `tool_choice` and `parallel_tool_calls`, in the spelling of any protocol. */

@@ -85,6 +85,7 @@ void request_free(Request *r) {
     buffer_free(&r->turn.text);
     buffer_free(&r->turn.reasoning);
     buffer_free(&r->turn.calls);
+    buffer_free(&r->turn.media);
     mem_free(r->tools);
     arena_free(&r->arena);
 }

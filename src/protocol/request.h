@@ -45,6 +45,7 @@ typedef struct Turn {
     weir_message message;
     Buffer text, reasoning;
     Buffer calls; /* of weir_call */
+    Buffer media;
 } Turn;
 
 typedef struct Request {
@@ -57,6 +58,7 @@ typedef struct Request {
     Preferences how;
     /* With both, the prompts are for a model without a chat template. With neither, nothing is generated. */
     weir_conversation *conversation;
+    bool has_images; /* or videos */
     Prompt *prompts;
     size_t prompt_count;
     uint32_t samples; /* replies to each prompt */

@@ -61,6 +61,42 @@ bool conversation_add_call(Conversation *c, ToolCall call, Error *error) {
     return true;
 }
 
+bool conversation_extend(Conversation *c, const MediaPart *parts, size_t count, Str text, Error *error) {
+    if (c->count == 0 || c->messages[c->count - 1].role == ROLE_ASSISTANT)
+        return fail(error, ERROR_INVALID_ARGUMENT,
+                    "only a user's, a tool's or a system message can hold media");
+    Message *m = &c->messages[c->count - 1];
+    size_t before = m->text.size, size = before + text.size;
+    for (size_t i = 0; i < count; i++) size += (parts[i].attachment != NULL) + parts[i].text.size;
+    if (!check_text(text, "the message's text", error)) return false;
+    if (size > INT32_MAX) return fail(error, ERROR_INVALID_ARGUMENT, "the message's text is over 2 GiB");
+    Buffer grown = m->extended;
+    if (!mem_grow(&m->attachments, &m->attachment_capacity, m->attachment_count + count,
+                  sizeof(Attachment *)) ||
+        !buffer_extend(&grown, size - grown.size))
+        return fail_memory(error);
+
+    if (!m->extended.data) memcpy(grown.data, m->text.data, before);
+    buffer_truncate(&grown, before); /* the room stays, so nothing below can fail */
+    for (const MediaPart *part = parts; part < parts + count; part++) {
+        if (part->attachment) {
+            m->attachments[m->attachment_count++] = attachment_hold(part->attachment);
+            buffer_add_byte(&grown, part->attachment->kind == MEDIA_VIDEO ? VIDEO_MARK : IMAGE_MARK);
+        }
+        buffer_add(&grown, part->text);
+    }
+    buffer_add(&grown, text);
+    m->extended = grown;
+    m->text = buffer_str(&grown);
+    return true;
+}
+
+const Attachment *conversation_first_attachment(const Conversation *c) {
+    for (size_t i = 0; i < c->count; i++)
+        if (c->messages[i].attachment_count) return c->messages[i].attachments[0];
+    return NULL;
+}
+
 static bool check_tool_name(Str name, Error *error) {
     bool sound = name.size && name.size <= MAX_TOOL_NAME && str_trim(name).size == name.size;
     for (size_t i = 0; sound && i < name.size; i++) sound = !strchr(TOOL_NAME_ENDS, name.data[i]);
@@ -127,6 +163,9 @@ void conversation_truncate(Conversation *c, size_t count) {
         Message *message = &c->messages[--c->count];
         for (size_t i = 0; i < message->call_count; i++) mem_free(message->calls[i].storage);
         mem_free(message->calls);
+        for (size_t i = 0; i < message->attachment_count; i++) attachment_release(message->attachments[i]);
+        mem_free(message->attachments);
+        buffer_free(&message->extended);
         mem_free(message->storage);
     }
 }

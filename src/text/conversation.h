@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/json.h"
+#include "media/attachment.h"
 
 /* The same values as weir_role, weir_thinking and weir_effort. */
 typedef enum Role { ROLE_SYSTEM, ROLE_USER, ROLE_ASSISTANT, ROLE_TOOL, ROLE_COUNT } Role;
@@ -16,12 +17,19 @@ typedef struct ToolCall {
     char *storage; /* of the texts, once a conversation has copied them */
 } ToolCall;
 
+/* In a message's text, the place of its next attachment. UTF-8 has no use for either byte. */
+#define IMAGE_MARK '\xFF'
+#define VIDEO_MARK '\xFE'
+
 typedef struct Message {
     Role role;
     Str text, reasoning, call_id, name;
     ToolCall *calls;
     size_t call_count, call_capacity;
     char *storage;
+    Attachment **attachments;
+    size_t attachment_count, attachment_capacity;
+    Buffer extended; /* holds `text` once something has been added to it */
 } Message;
 
 typedef struct Tool {
@@ -51,8 +59,15 @@ typedef struct Conversation {
 /* These copy their texts, which must be UTF-8, and change nothing if they fail. */
 bool conversation_add(Conversation *conversation, Message message, Error *error);
 bool conversation_add_call(Conversation *conversation, ToolCall call, Error *error);
+/* Adds the parts to the last message, and then the text. It holds the attachments rather than copying them.
+ */
+bool conversation_extend(Conversation *conversation, const MediaPart *parts, size_t count, Str text,
+                         Error *error);
 bool conversation_add_tool(Conversation *conversation, Tool tool, Str parameters, Error *error);
 bool conversation_configure(Conversation *conversation, ChatOptions options, Str variables, Error *error);
+
+/* NULL if it has none. */
+const Attachment *conversation_first_attachment(const Conversation *conversation);
 
 void conversation_truncate(Conversation *conversation, size_t count);
 void conversation_free(Conversation *conversation);

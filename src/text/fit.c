@@ -113,13 +113,43 @@ static Json call_json(Fitter *f, const ToolCall *call) {
     return wrap_function(f, fit_id(f, call->id), function);
 }
 
+static Json part_json(Fitter *f, const char *type, Str text) {
+    Json part = new_container(f, JSON_OBJECT, 2);
+    put(&part, "type", json_of_text(str_from(type)));
+    put_if_any(&part, "text", text);
+    return part;
+}
+
+static bool is_mark(char byte) {
+    return byte == IMAGE_MARK || byte == VIDEO_MARK;
+}
+
+/* A string, or with attachments a list of parts, whose placeholders the template then writes itself. */
+static Json content_json(Fitter *f, const Buffer *content) {
+    Json whole = copy_text(f, content);
+    Str text = json_str(&whole);
+    size_t marks = 0;
+    for (size_t i = 0; i < text.size; i++) marks += is_mark(text.data[i]);
+    if (marks == 0) return whole;
+    Json parts = new_container(f, JSON_ARRAY, 2 * marks + 1);
+    char *bytes = (char *)text.data;
+    for (size_t start = 0, end = 0; start < text.size; start = ++end) {
+        while (end < text.size && !is_mark(bytes[end])) end++;
+        if (end > start) push(&parts, part_json(f, "text", str_slice(text, start, end)));
+        if (end < text.size)
+            push(&parts, part_json(f, bytes[end] == IMAGE_MARK ? "image" : "video", STR("")));
+        bytes[end] = 0;
+    }
+    return parts;
+}
+
 static Json turn_json(Fitter *f, const Turn *turn) {
     static const char *const roles[ROLE_COUNT] = {"system", "user", "assistant", "tool"};
     static const char *const reasoning_keys[] = {"reasoning_content", "reasoning", "thinking"};
     Json message = new_container(f, JSON_OBJECT, 5 + COUNT_OF(reasoning_keys));
     bool null_content = f->fit & FIT_NULL_CONTENT && turn->call_count && turn->text.size == 0;
     put(&message, "role", json_of_text(str_from(roles[turn->role])));
-    put(&message, "content", null_content ? (Json){JSON_NULL} : copy_text(f, &turn->text));
+    put(&message, "content", null_content ? (Json){JSON_NULL} : content_json(f, &turn->text));
     for (size_t i = 0; i < COUNT_OF(reasoning_keys) && !(f->fit & FIT_NO_REASONING); i++)
         put_if_any(&message, reasoning_keys[i], turn->reasoning);
     if (turn->call_count) {

@@ -25,3 +25,19 @@ def saved(image, kind="PNG", **options):
 
 def data_url(file, kind="image/png"):
     return f"data:{kind};base64,{base64.b64encode(file).decode()}"
+
+
+def part(content):
+    """A text, an image or a file's bytes, as Chat Completions sends it."""
+    if isinstance(content, str):
+        return {"type": "text", "text": content}
+    if isinstance(content, dict):
+        return content
+    return {
+        "type": "image_url",
+        "image_url": {"url": data_url(content if isinstance(content, bytes) else saved(content))},
+    }
+
+
+def says(role, *contents):
+    return {"role": role, "content": [part(content) for content in contents]}

@@ -4,12 +4,13 @@
 #include "engine/placement/choice.h"
 #include "engine/placement/estimate.h"
 #include "engine/placement/words.h"
+#include "engine/vision/optics.h"
 
 static const char *const route_names[ROUTE_COUNT] = {"gpu_resident", "gpu_paged", "gpu_streamed",
                                                      "cpu_resident", "cpu_paged", "cpu_streamed"};
 static const char *const tier_names[TIER_COUNT] = {"vram", "ram", "disk"};
-static const char *const part_names[PART_COUNT] = {"weights",      "experts", "context",
-                                                   "prefix_cache", "scratch", "process"};
+static const char *const part_names[PART_COUNT] = {"weights", "experts", "context", "prefix_cache",
+                                                   "scratch", "process", "vision"};
 static const char *const io_names[] = {"auto", "direct", "buffered"};
 static const char *const refusal_names[REFUSAL_COUNT] = {
     [REFUSAL_BUDGET] = "BUDGET_TOO_SMALL", [REFUSAL_NO_DEVICE] = "NO_DEVICE",
@@ -83,10 +84,10 @@ typedef struct Findings {
     Evidence evidence;
 } Findings;
 
-static bool explain(const Sight *sight, const Model *model, const weir_model_options *o, Findings *f,
-                    Buffer *out, Error *error) {
+static bool explain(const Sight *sight, const Model *model, const Optics *optics, const weir_model_options *o,
+                    Findings *f, Buffer *out, Error *error) {
     const Survey *survey = &f->survey;
-    if (!survey_make(model, o, &f->survey, error)) return false;
+    if (!survey_make(model, optics->bytes, o, &f->survey, error)) return false;
     evidence_gather(survey, sight->stored ? main_file(sight->checkpoint) : NULL, &f->evidence);
     report_open(out, NULL, '{');
     report_subject(out, sight, survey);
@@ -108,13 +109,16 @@ weir_status weir_plan(const char *name, const weir_model_options *options, char 
     weir_model_options o;
     Sight sight = {0};
     Model model = {0};
+    Optics optics = {0};
     Buffer out = {0};
     Findings *findings = mem_alloc(1, sizeof *findings);
     bool ok = (findings || fail_memory(&error)) && api_take_options(&o, sizeof o, options, &error) &&
               sight_open(name, &o, &sight, &error) && (sight.stored || sight_choose(&sight, &o, &error)) &&
               model_outline(sight.checkpoint, &model, &error) &&
-              explain(&sight, &model, &o, findings, &out, &error);
+              (!sight.stored || optics_open(&optics, name, sight.checkpoint, &model, &o, false, &error)) &&
+              explain(&sight, &model, &optics, &o, findings, &out, &error);
     mem_free(findings);
+    optics_close(&optics);
     model_free(&model);
     sight_close(&sight);
     return give_answer(ok, &out, json, &error);

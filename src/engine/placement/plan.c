@@ -46,6 +46,7 @@ static bool check_options(const weir_model_options *o, Error *error) {
                         limits[i].value, limits[i].most);
     if (o->kv_capacity > INT32_MAX || (o->host_context > MOST_AMOUNT && o->host_context != WEIR_NONE))
         return fail(error, ERROR_INVALID_ARGUMENT, "kv_capacity or host_context is out of range");
+    if (o->media_live > MOST_AMOUNT) return fail(error, ERROR_INVALID_ARGUMENT, "media_live is out of range");
     if (o->kv_capacity && o->kv_capacity < o->max_context) {
         error_set(error, ERROR_INVALID_ARGUMENT, "a context of %u tokens does not fit a KV capacity of %u",
                   o->max_context, (uint32_t)o->kv_capacity);
@@ -134,8 +135,9 @@ static void choose(Survey *s) {
     }
 }
 
-bool survey_make(const Model *model, const weir_model_options *options, Survey *s, Error *error) {
-    *s = (Survey){model, options};
+bool survey_make(const Model *model, uint64_t tower_bytes, const weir_model_options *options, Survey *s,
+                 Error *error) {
+    *s = (Survey){model, options, tower_bytes};
     if (!check_options(options, error)) return false;
     open_venues(s);
     set_budgets(s);
@@ -182,10 +184,11 @@ static void log_surprises(const Survey *s, const Log *log) {
              passed ? "too little of the model fits the GPU for it to be faster" : miss->why.message);
 }
 
-bool plan_make(const Model *model, const weir_model_options *o, Plan *plan, Error *error) {
+bool plan_make(const Model *model, uint64_t tower_bytes, const weir_model_options *o, Plan *plan,
+               Error *error) {
     Log log = {o->log, o->user};
     Survey *survey = mem_alloc(1, sizeof *survey);
-    bool ok = (survey || fail_memory(error)) && survey_make(model, o, survey, error) &&
+    bool ok = (survey || fail_memory(error)) && survey_make(model, tower_bytes, o, survey, error) &&
               (survey->chosen || survey_fail(survey, error));
     if (ok) {
         ProgramSizes sizes = program_sizes(&model->program);

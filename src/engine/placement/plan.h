@@ -25,6 +25,7 @@ typedef enum Part {
     PART_PREFIX_CACHE,
     PART_SCRATCH,
     PART_PROCESS, /* code, the tokenizer, sessions and drivers */
+    PART_VISION,  /* the tower, its scratch, and media in flight */
     PART_COUNT
 } Part;
 
@@ -36,6 +37,7 @@ typedef struct Plan {
     bool recurrent;        /* the slots past one for each sequence then hold the prefix cache's snapshots */
     bool decode_always;    /* prompts take the decode kernels too */
     uint64_t host_context; /* the RAM that the prefix cache may take beside the device's */
+    uint64_t media_live;   /* the same for media in flight; 0 if there is no room for a vision tower */
     uint64_t ram_bytes, vram_bytes; /* the most that the open model takes, all told */
 
     Route route;
@@ -52,4 +54,5 @@ static inline bool route_on_gpu(Route route) {
 }
 
 /* Chooses the route, and logs it in one line. The plan borrows `options->kernels` and `expert_state`. */
-bool plan_make(const Model *model, const weir_model_options *options, Plan *plan, Error *error);
+bool plan_make(const Model *model, uint64_t tower_bytes, const weir_model_options *options, Plan *plan,
+               Error *error);

@@ -4,6 +4,7 @@
 #include "engine/placement/records.h"
 #include "engine/placement/survey.h"
 #include "engine/placement/words.h"
+#include "engine/vision/optics.h"
 
 enum {
     USUAL_CONTEXT = 32768,
@@ -15,6 +16,7 @@ enum {
     /* Where weights are paged, memory is speed. These parts of the budget are all that the defaults take. */
     CONTEXT_SHARE = 8,
     SCRATCH_SHARE = 4,
+    MEDIA_SHARE = 8,
     /* Measured: the libraries and the prefix cache's index, then for each token its header entry, piece and
        merge, then a session. */
     CODE_BYTES = 16 << 20,
@@ -114,6 +116,18 @@ static uint64_t process_bytes(const Layout *l) {
            (uint64_t)l->program->bank_count * widest_bank(l->program) * EXPERT_NOTE_BYTES;
 }
 
+static uint64_t media_bytes(const Layout *l) {
+    uint64_t share =
+        MIN(MAX(l->survey->budgets[TIER_RAM] / MEDIA_SHARE, LEAST_MEDIA_BYTES), MOST_MEDIA_BYTES);
+    return l->options->media_live ? l->options->media_live : share;
+}
+
+/* A step's rows may all be an image's. */
+static uint64_t vision_bytes(const Layout *l) {
+    uint64_t rows = (uint64_t)l->plan->config.max_rows * l->survey->model->width * sizeof(float);
+    return l->survey->tower_bytes ? l->survey->tower_bytes + rows + media_bytes(l) : 0;
+}
+
 /* Everything but the weights. */
 static void place_fixed(const Layout *l) {
     Plan *plan = l->plan;
@@ -126,6 +140,7 @@ static void place_fixed(const Layout *l) {
     plan->bytes[l->home][PART_PROCESS] = l->venue->info.own_bytes;
     plan->bytes[TIER_RAM][PART_SCRATCH] += needs->host + c->readers * reader_buffer_bytes(l->program);
     plan->bytes[TIER_RAM][PART_PROCESS] = process_bytes(l);
+    plan->bytes[TIER_RAM][PART_VISION] = optics_wanted(l->options) ? vision_bytes(l) : 0;
     plan->bytes[TIER_RAM][PART_PREFIX_CACHE] = host_context == WEIR_NONE ? 0 : host_context;
 }
 
@@ -233,7 +248,11 @@ static bool fit(const Layout *l, Error *error) {
 static void finish(const Layout *l) {
     const weir_model_options *o = l->options;
     Plan *plan = l->plan;
-    uint64_t *cache = &plan->bytes[TIER_RAM][PART_PREFIX_CACHE];
+    uint64_t *cache = &plan->bytes[TIER_RAM][PART_PREFIX_CACHE],
+             *vision = &plan->bytes[TIER_RAM][PART_VISION];
+    /* A tower that nobody asked for takes nothing from the text model. */
+    if (vision_bytes(l) <= spare(l, TIER_RAM)) *vision = vision_bytes(l);
+    plan->media_live = *vision ? media_bytes(l) : 0;
     if (!o->host_context && !plan->streamed_bytes && !l->survey->model->pooling)
         *cache = MIN(spare(l, TIER_RAM) / (o->ram ? 1 : 4), MOST_HOST_CONTEXT);
     plan->host_context = *cache;

@@ -1,0 +1,32 @@
+#include "engine/fingerprint.h"
+
+#include <sys/stat.h>
+
+#include "base/size.h"
+#include "state/checksum.h"
+
+enum { SAMPLE_BYTES = 256 };
+
+/* Hashing every weight would take minutes. Fine-tunes of one model differ in a sample of each tensor, and an
+ * edit in place changes the file's time. */
+bool checkpoint_fingerprint(const Checkpoint *checkpoint, uint64_t *sum, Error *error) {
+    Buffer settings = {0};
+    json_write(&settings, checkpoint->settings);
+    *sum = checksum(0, settings.data, settings.size);
+    bool ok = !settings.failed || fail_memory(error);
+    buffer_free(&settings);
+    for (size_t i = 0; i < checkpoint->file_count; i++) {
+        struct stat status = {0};
+        (void)stat(checkpoint->files[i]->name, &status);
+        const uint64_t facts[] = {checkpoint->files[i]->size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
+        *sum = checksum(*sum, facts, sizeof facts);
+    }
+    for (const Tensor *t = checkpoint->tensors; ok && t < checkpoint->tensors + checkpoint->tensor_count;
+         t++) {
+        char sample[SAMPLE_BYTES];
+        size_t size = MIN(t->bytes, sizeof sample);
+        ok = file_read(t->file, t->offset + (t->bytes - size) / 2, sample, size, error);
+        if (ok) *sum = checksum(*sum, sample, size);
+    }
+    return ok;
+}

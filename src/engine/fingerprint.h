@@ -1,0 +1,6 @@
+#pragma once
+
+#include "checkpoint/checkpoint.h"
+
+/* Tells one set of weights from another, for state that is kept in a file. */
+bool checkpoint_fingerprint(const Checkpoint *checkpoint, uint64_t *sum, Error *error);

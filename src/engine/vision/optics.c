@@ -1,0 +1,87 @@
+#include "engine/vision/optics.h"
+
+#include "base/size.h"
+#include "base/system.h"
+#include "engine/store.h"
+#include "engine/vision/encoder.h"
+
+enum { MAX_VARIANTS = 16, MOST_IMAGE_TOKENS = 1 << 16 };
+
+/* Leaves `path` empty if there is none. */
+static bool find_projector(const char *name, const char *model_path, const weir_model_options *o,
+                           bool download, Buffer *path, Error *error) {
+    HubConfig config;
+    bool from_hub = store_means_hub(name, o->store);
+    if (o->mmproj && (!from_hub || path_kind(o->mmproj) != PATH_MISSING)) {
+        buffer_add(path, str_from(o->mmproj));
+        return !path->failed || fail_memory(error);
+    }
+    if (!from_hub) return hub_projector_beside(model_path, path, error);
+    if (!store_config(o->store, &config, error)) return false;
+    config.offline |= !download;
+    return o->mmproj ? hub_fetch(&config, name, o->mmproj, path, error)
+                     : hub_fetch_projector(&config, name, model_path, path, error);
+}
+
+static bool open_projector(Optics *optics, const char *name, const char *model_path,
+                           const weir_model_options *o, bool download, Error *error) {
+    Buffer path = {0};
+    bool ok = find_projector(name, model_path, o, download, &path, error);
+    if (ok && path.size) {
+        optics->source = optics->projector = checkpoint_open(path.data, error);
+    } else if (ok) {
+        error_set(error, ERROR_NOT_FOUND, "it has no mmproj file");
+        error_set_remedy(error, "Put the model's mmproj file beside it, or name one with --mmproj.");
+    }
+    buffer_free(&path);
+    return optics->source;
+}
+
+static void choose_device(Optics *optics, const weir_model_options *o) {
+    const char *names[MAX_VARIANTS];
+    optics->api = o->numerics == WEIR_NUMERICS_LOSSLESS ? reference_device() : cpu_device();
+    optics->threads = o->threads ? o->threads : system_cores();
+    for (size_t i = o->kernels ? optics->api->variants(names, MAX_VARIANTS) : 0; i-- > 0;)
+        if (strcmp(names[i], o->kernels) == 0) optics->variant = names[i];
+}
+
+static bool find_tower(Optics *optics, const char *name, const Checkpoint *checkpoint, const Model *model,
+                       const weir_model_options *o, bool download, Error *error) {
+    if (!tower_could_serve(model)) {
+        error_set(error, ERROR_NOT_FOUND, "Weir has no vision tower for the architecture %s",
+                  model->family->architecture);
+        return fail_remedy(error, "Choose a model that can see, such as Qwen3.5 or MiniCPM-V.");
+    }
+    if (checkpoint->kind == CHECKPOINT_HF && !o->mmproj)
+        optics->source = checkpoint;
+    else if (!open_projector(optics, name, checkpoint->path, o, download, error))
+        return false;
+    choose_device(optics, o);
+    return tower_build(optics->source, model, (TowerOptions){o->image_max_tokens, .outline = true},
+                       &optics->outline, error) &&
+           encoder_measure(optics, &optics->bytes, error);
+}
+
+bool optics_open(Optics *optics, const char *name, const Checkpoint *checkpoint, const Model *model,
+                 const weir_model_options *o, bool download, Error *error) {
+    *optics = (Optics){0};
+    if (o->image_max_tokens > MOST_IMAGE_TOKENS)
+        return fail(error, ERROR_INVALID_ARGUMENT, "image_max_tokens is over its limit of %d",
+                    MOST_IMAGE_TOKENS);
+    Error *why = &optics->absence;
+    if (find_tower(optics, name, checkpoint, model, o, download, why)) return true;
+    optics->source = NULL;
+    optics->bytes = 0;
+    error_add_context(why, "this model cannot take images");
+    *error = *why;
+    if (error->code == ERROR_NOT_FOUND && !o->mmproj) error->code = ERROR_UNSUPPORTED;
+    if (optics_wanted(o) || why->code == ERROR_CANCELLED) return false;
+    if (why->code != ERROR_NOT_FOUND) log_line(&(Log){o->log, o->user}, LOG_WARNING, "%s", why->message);
+    why->code = ERROR_UNSUPPORTED;
+    return true;
+}
+
+void optics_close(Optics *optics) {
+    tower_free(&optics->outline);
+    checkpoint_close(optics->projector);
+}

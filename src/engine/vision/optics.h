@@ -1,0 +1,34 @@
+/* Finds the vision tower that goes with a model, and reads its outline. */
+#pragma once
+
+#include "device/device.h"
+#include "models/vision/tower.h"
+#include "weir.h"
+
+/* The bounds on the default for media in flight. The upper is enough for a phone's 48 megapixels. */
+enum { LEAST_MEDIA_BYTES = 16 << 20, MOST_MEDIA_BYTES = 512 << 20 };
+
+typedef struct Optics {
+    const Checkpoint *source; /* the model's own or `projector`; NULL if there is no tower to use */
+    Error absence;            /* why not */
+    Checkpoint *projector;
+    Tower outline;
+
+    /* Where it would run: on the CPU, wherever the text model is. */
+    const DeviceApi *api;
+    const char *variant;
+    uint32_t threads;
+    uint64_t bytes; /* of RAM, for its weights and for encoding the largest image */
+} Optics;
+
+/* Whether the options insist on a tower. Otherwise the text model goes without one that is broken or has no
+ * room. */
+static inline bool optics_wanted(const weir_model_options *options) {
+    return options->vision || options->mmproj;
+}
+
+/* `name` is what the model was asked for by. With `download`, an mmproj file that its repository has and the
+ * store lacks is fetched. Call optics_close even after a failure. */
+bool optics_open(Optics *optics, const char *name, const Checkpoint *checkpoint, const Model *model,
+                 const weir_model_options *options, bool download, Error *error);
+void optics_close(Optics *optics);

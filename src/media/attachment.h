@@ -1,0 +1,45 @@
+/* An image or a video as it was given. It never changes, and the last holder frees it. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "media/digest.h"
+#include "media/image.h"
+
+/* The same values as weir_media_kind. A PDF is taken apart before it becomes attachments. */
+typedef enum MediaKind { MEDIA_IMAGE, MEDIA_RGB, MEDIA_VIDEO, MEDIA_PDF } MediaKind;
+
+typedef struct Attachment {
+    atomic_uint holders;
+    MediaKind kind;
+    char name[160];     /* for messages */
+    ImageHeader header; /* but for a video */
+    Digest digest;
+    size_t size;
+    char bytes[];
+} Attachment;
+
+typedef struct Media {
+    MediaKind kind;
+    Str bytes;
+    uint32_t width, height; /* of MEDIA_RGB */
+    const char *name;
+} Media;
+
+/* Copies the bytes, and checks an image's header. */
+Attachment *attachment_open(Media media, Error *error);
+Attachment *attachment_hold(Attachment *attachment);
+void attachment_release(Attachment *attachment);
+
+static inline Str attachment_bytes(const Attachment *attachment) {
+    return (Str){attachment->bytes, attachment->size};
+}
+
+/* An attachment, unless it is NULL, and then text. */
+typedef struct MediaPart {
+    Attachment *attachment;
+    Str text;
+} MediaPart;
+
+/* The refusal of any media that needs more memory than there is for it. */
+bool fail_media_memory(uint64_t need, uint64_t most, Error *error);

@@ -1,0 +1,121 @@
+/* Sizes must equal the processors' to the pixel, so the arithmetic is in doubles, with ties going to even. */
+#include "media/cut.h"
+
+#include <math.h>
+
+#include "base/size.h"
+
+static uint32_t nearest_multiple(double length, uint32_t unit) {
+    return (uint32_t)nearbyint(length / unit) * unit;
+}
+
+/* Squeezes a view that is too thin to keep both its shape and the limit. */
+static Extent limit_patches(const Tower *t, Extent view) {
+    uint32_t unit = tower_token_pixels(t), most = t->most_patches / (t->token_side * t->token_side);
+    uint32_t *longer = view.width > view.height ? &view.width : &view.height;
+    uint32_t *shorter = view.width > view.height ? &view.height : &view.width;
+    *shorter = MIN(*shorter / unit, most) * unit;
+    *longer = MIN(*longer / unit, most / MAX(*shorter / unit, 1)) * unit;
+    return view;
+}
+
+/* The image's own size in whole tokens, unless that has too many pixels or too few. */
+static Extent grid_view(const Tower *t, Extent size, uint32_t frames) {
+    uint32_t unit = tower_token_pixels(t);
+    double width = size.width, height = size.height, count = MAX(frames, 1);
+    PixelRange range = frames ? t->video.pixels : t->image.pixels;
+    double most = fmin((double)range.most, count * t->most_tokens * unit * unit);
+    double least = fmin((double)range.least, most);
+    if (frames && fmin(width, height) < unit) {
+        double growth = unit / fmin(width, height);
+        width = trunc(width * growth);
+        height = trunc(height * growth);
+    }
+    Extent view = {nearest_multiple(width, unit), nearest_multiple(height, unit)};
+    double pixels = (double)view.width * view.height * (frames > 1 ? nearest_multiple(frames, t->frames) : 1);
+    if (pixels > most) {
+        double excess = sqrt(count * height * width / most);
+        view.width = (uint32_t)fmax(floor(width / excess / unit), 1) * unit;
+        view.height = (uint32_t)fmax(floor(height / excess / unit), 1) * unit;
+    } else if (pixels < least) {
+        double lack = sqrt(least / (count * height * width));
+        view.width = (uint32_t)fmin(ceil(width * lack / unit), t->most_tokens) * unit;
+        view.height = (uint32_t)fmin(ceil(height * lack / unit), t->most_tokens) * unit;
+    }
+    return limit_patches(t, view);
+}
+
+/* The count is within one of the image's area in slices, and the shape is the nearest to the image's. */
+static Extent slice_grid(const Tower *t, const Processing *p, Extent size) {
+    uint32_t side_tokens = MAX(p->slice_side / tower_token_pixels(t), 1);
+    uint32_t affordable = MAX(t->most_tokens / (side_tokens * side_tokens), 1) - 1;
+    uint32_t most = MIN(p->most_slices, affordable);
+    uint64_t area = ceil_div((uint64_t)size.width * size.height, (uint64_t)p->slice_side * p->slice_side);
+    uint32_t ideal = (uint32_t)MIN(area, most);
+    double shape = log((double)size.width / size.height), least_miss = INFINITY;
+    Extent best = {0};
+    if (ideal < 2) return best;
+    for (uint32_t count = MAX(ideal - 1, 2); count <= MIN(ideal + 1, most); count++) {
+        for (uint32_t columns = 1; columns <= count; columns++) {
+            uint32_t rows = count / columns;
+            double miss = count % columns ? INFINITY : fabs(shape - log((double)columns / rows));
+            bool wins_tie = t->style == STYLE_CANVAS && miss == least_miss && rows > best.height;
+            if (miss < least_miss || wins_tie) best = (Extent){columns, rows}, least_miss = miss;
+        }
+    }
+    return best;
+}
+
+static uint32_t at_least_one(double length, uint32_t unit) {
+    return MAX(nearest_multiple(length, unit), unit);
+}
+
+/* About a slice's area, in the shape of `size`. The unit is the same whether there is one merge or two. */
+static Extent slice_view(const Tower *t, const Processing *p, Extent size) {
+    uint32_t unit = 4 * t->patch_side;
+    double shape = (double)size.width / size.height, height = trunc(p->slice_side / sqrt(shape));
+    return limit_patches(t, (Extent){at_least_one(trunc(height * shape), unit), at_least_one(height, unit)});
+}
+
+Cut cut_choose(const Tower *t, Extent size, uint32_t frames) {
+    if (t->style == STYLE_GRID) return (Cut){grid_view(t, size, frames)};
+    const Processing *p = frames ? &t->video : &t->image;
+    Cut cut = {slice_view(t, p, size), .grid = slice_grid(t, p, size)};
+    if (cut.grid.width && cut.grid.height)
+        cut.slice = slice_view(t, p,
+                               (Extent){at_least_one(size.width, cut.grid.width) / cut.grid.width,
+                                        at_least_one(size.height, cut.grid.height) / cut.grid.height});
+    return cut;
+}
+
+Extent cut_view_tokens(const Tower *tower, const Cut *cut, uint32_t view) {
+    Extent pixels = view ? cut->slice : cut->whole;
+    return (Extent){pixels.width / tower_token_pixels(tower), pixels.height / tower_token_pixels(tower)};
+}
+
+uint32_t cut_tokens(const Tower *tower, const Cut *cut) {
+    Extent whole = cut_view_tokens(tower, cut, 0), slice = cut_view_tokens(tower, cut, 1);
+    return whole.width * whole.height + (cut_views(cut) - 1) * slice.width * slice.height;
+}
+
+static Extent sliced_size(const Cut *cut) {
+    return (Extent){cut->slice.width * cut->grid.width, cut->slice.height * cut->grid.height};
+}
+
+uint64_t frame_bytes(const Cut *cut, Extent size) {
+    Extent whole = cut->whole, sliced = sliced_size(cut);
+    uint64_t between = (uint64_t)MAX(whole.width, sliced.width) * size.height;
+    return 3 * ((uint64_t)whole.width * whole.height + (uint64_t)sliced.width * sliced.height + between);
+}
+
+bool frame_open(const Image *image, const Cut *cut, Frame *frame, Error *error) {
+    Extent sliced = sliced_size(cut);
+    *frame = (Frame){0};
+    return image_resize(image, cut->whole.width, cut->whole.height, &frame->whole, error) &&
+           (!sliced.width || image_resize(image, sliced.width, sliced.height, &frame->sliced, error));
+}
+
+void frame_free(Frame *frame) {
+    image_free(&frame->whole);
+    image_free(&frame->sliced);
+}

@@ -1,0 +1,1 @@
+target_sources(weir_models PRIVATE minicpm.c parts.c qwen.c tower.c)
