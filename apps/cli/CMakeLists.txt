@@ -2,7 +2,7 @@ pkg_check_modules(EDIT QUIET IMPORTED_TARGET libedit)
 option(WEIR_LINE_EDITING "Edit chat lines with libedit, if it is there" ON)
 
 add_executable(weir_cli
-    bench.c chat.c console.c describe.c embed.c files.c help.c logits.c main.c media.c options.c parse.c perplexity.c
+    bench.c chat.c config.c console.c describe.c embed.c files.c help.c logits.c main.c media.c options.c parse.c perplexity.c
     plan.c probe.c reply.c run.c serve.c setup.c template.c)
 set_target_properties(weir_cli PROPERTIES OUTPUT_NAME weir)
 target_include_directories(weir_cli PRIVATE ${PROJECT_SOURCE_DIR}/apps)

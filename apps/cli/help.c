@@ -10,18 +10,9 @@ static void print_commands(void) {
          "weir COMMAND --help lists a command's options, and weir --version gives the version.");
 }
 
-static Str default_text(const Option *option) {
-    Str usual = str_from(option->usual);
-    return str_starts(usual, STR("(")) ? str_slice(usual, 1, usual.size - 1) : usual;
-}
-
-static bool has_range(const Option *option) {
-    return option->type == TYPE_INTEGER || option->type == TYPE_NUMBER;
-}
-
 static void print_details(const Option *option) {
     printf("%32s", "");
-    if (has_range(option)) printf("%.10g to %.10g; ", option->low, option->high);
+    if (option_has_range(option)) printf("%.10g to %.10g; ", option->low, option->high);
     printf("for");
     for (int i = 0; i < COMMAND_COUNT; i++)
         if (option->commands >> i & 1) printf(" %s", commands[i].name);
@@ -39,7 +30,7 @@ static void print_options(CommandId command) {
         if (strcmp(group, option->group) != 0) printf("\n%s\n", group = option->group);
         printf("  --%s %-*s %s", option->name, 26 - (int)strlen(option->name),
                option->value ? option->value : "", option->help);
-        if (option->usual) printf(" [%.*s]", STR_ARG(default_text(option)));
+        if (option->usual) printf(" [%.*s]", STR_ARG(option_default(option)));
         puts(option->required_by >> command & 1 ? " (required)" : "");
         if (command == COMMAND_COUNT) print_details(option);
     }
@@ -63,14 +54,34 @@ static void report_commands(Buffer *out, const char *key, unsigned bits) {
     report_close(out, ']');
 }
 
-static void report_option(Buffer *out, const Option *option) {
+static void report_value(Buffer *out, const Option *option, const Setting *setting) {
+    Buffer text = {0};
+    if (option == &options[OPTION_API_KEY])
+        buffer_add(&text, STR("hidden"));
+    else if (option->type == TYPE_FLAG || option->type == TYPE_SWITCH)
+        buffer_printf(&text, "%s", setting->on ? "on" : "off");
+    else if (option->type != TYPE_TEXTS)
+        buffer_add(&text, str_from(setting->text));
+    for (size_t i = 0; i < setting->count; i++)
+        buffer_printf(&text, "%s%s", i ? ", " : "", setting->texts[i]);
+    report_text(out, "value", buffer_str(&text));
+    out->failed |= text.failed;
+    buffer_free(&text);
+}
+
+static void report_option(Buffer *out, const Option *option, const Setting *setting) {
     static const char *const types[] = {"flag",   "switch", "integer", "size",
                                         "number", "choice", "text",    "texts"};
     report_open(out, NULL, '{');
     report_key(out, "name");
     buffer_printf(out, "\"--%s\"", option->name);
+    if (option->alias) {
+        report_key(out, "alias");
+        buffer_printf(out, "\"--%s\"", option->alias);
+    }
+    if (setting && setting->given) report_value(out, option, setting);
     report_text(out, "type", str_from(types[option->type]));
-    if (has_range(option)) {
+    if (option_has_range(option)) {
         report_key(out, "range");
         buffer_printf(out, "[%.15g,%.15g]", option->low, option->high);
     }
@@ -82,7 +93,7 @@ static void report_option(Buffer *out, const Option *option) {
         }
         report_close(out, ']');
     }
-    report_text(out, "default", default_text(option));
+    report_text(out, "default", option_default(option));
     report_text(out, "group", str_from(option->group));
     report_text(out, "help", str_from(option->help));
     report_commands(out, "commands", option->commands);
@@ -97,13 +108,18 @@ static void report_option(Buffer *out, const Option *option) {
     report_close(out, '}');
 }
 
+void options_report(Buffer *out, const Call *call) {
+    report_open(out, NULL, '[');
+    for (int i = 0; i < OPTION_COUNT; i++) report_option(out, &options[i], call ? &call->settings[i] : NULL);
+    report_close(out, ']');
+}
+
 void options_print(bool json) {
     if (!json) {
         print_options(COMMAND_COUNT);
         return;
     }
     Buffer out = {0};
-    report_open(&out, NULL, '[');
-    for (int i = 0; i < OPTION_COUNT; i++) report_option(&out, &options[i]);
-    report_print(&out, ']');
+    options_report(&out, NULL);
+    report_print(&out, 0);
 }

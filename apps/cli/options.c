@@ -215,13 +215,15 @@ const Option options[OPTION_COUNT] = {
     [OPTION_REPEAT] = {"repeat", TYPE_INTEGER, "N", "Utilities", BENCH,
         "Rounds to take the median of", "3", 1, 1000},
 
-    [OPTION_JSON] = {"json", TYPE_FLAG, NULL, "Output", ALL,
+    [OPTION_CONFIG] = {"config", TYPE_TEXT, "FILE", "General", ALL,
+        "Take the options that are not given here from this file", "(~/.config/weir/weir.conf)"},
+    [OPTION_JSON] = {"json", TYPE_FLAG, NULL, "General", ALL,
         "Print the result, or the error, as JSON"},
-    [OPTION_QUIET] = {"quiet", TYPE_FLAG, NULL, "Output", ALL,
+    [OPTION_QUIET] = {"quiet", TYPE_FLAG, NULL, "General", ALL,
         "Print only results, warnings and errors", .excludes = "verbose"},
-    [OPTION_VERBOSE] = {"verbose", TYPE_FLAG, NULL, "Output", ALL,
+    [OPTION_VERBOSE] = {"verbose", TYPE_FLAG, NULL, "General", ALL,
         "Log more"},
-    [OPTION_HELP] = {"help", TYPE_FLAG, NULL, "Output", ALL,
+    [OPTION_HELP] = {"help", TYPE_FLAG, NULL, "General", ALL,
         "Describe the command"},
 };
 // clang-format on

@@ -1,4 +1,5 @@
-/* The one table of commands and options. Parsing, --help and `weir options` all come from it. */
+/* The one table of commands and options. Parsing, the config file, --help, `weir options`, the manual page,
+ * the shells' completions and the page's settings all come from it. */
 #pragma once
 
 #include "base/memory.h"
@@ -103,6 +104,7 @@ typedef enum OptionId {
     OPTION_DEPTH,
     OPTION_SEQUENCES,
     OPTION_REPEAT,
+    OPTION_CONFIG,
     OPTION_JSON,
     OPTION_QUIET,
     OPTION_VERBOSE,
@@ -143,8 +145,27 @@ typedef struct Command {
 extern const Option options[OPTION_COUNT];
 extern const Command commands[COMMAND_COUNT];
 
+/* With COMMAND_COUNT, any command will do. */
+static inline bool option_applies(const Option *option, CommandId command) {
+    return command == COMMAND_COUNT || option->commands >> command & 1;
+}
+
+static inline bool option_has_range(const Option *option) {
+    return option->type == TYPE_INTEGER || option->type == TYPE_NUMBER;
+}
+
+/* Without its parentheses. */
+static inline Str option_default(const Option *option) {
+    Str usual = str_from(option->usual);
+    return str_starts(usual, STR("(")) ? str_slice(usual, 1, usual.size - 1) : usual;
+}
+
+/* Where a setting came from. Each overrides those before it. */
+typedef enum Source { SOURCE_NONE, SOURCE_FILE, SOURCE_SECTION, SOURCE_ARGUMENTS } Source;
+
 typedef struct Setting {
     bool given;
+    Source source;
     bool on;
     uint64_t integer; /* or a choice's index */
     double number;
@@ -153,7 +174,7 @@ typedef struct Setting {
     size_t count;
 } Setting;
 
-/* A parsed command line. Its texts point into argv. */
+/* A parsed command line. Its texts point into argv or its arena. */
 typedef struct Call {
     CommandId command; /* COMMAND_COUNT if none is named */
     const char *model; /* the first of `models` */
@@ -167,7 +188,18 @@ typedef struct Call {
 bool call_parse(int argc, char **argv, Call *call, Error *error);
 void call_free(Call *call);
 bool option_excludes(const Option *option, const Option *other);
+bool command_find(const char *name, CommandId *command, Error *error);
+/* `typed` has its dashes. `negated` is for a switch's --no- form. */
+const Option *option_find(Str typed, CommandId command, bool *negated, Error *error);
+/* A flag's text is a switch's. An option that may be repeated is so at most `most` times. */
+bool option_parse(const Option *option, const char *text, size_t most, Setting *setting, Arena *arena,
+                  Error *error);
+
+/* config.c: fills in what the command line leaves open from the config file, if there is one. */
+bool config_apply(Call *call, Error *error);
 
 /* help.c */
 void help_print(CommandId command);
 void options_print(bool json);
+/* The table as JSON, with the values of `call` unless it is NULL. */
+void options_report(Buffer *out, const Call *call);

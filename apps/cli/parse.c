@@ -25,24 +25,20 @@ static size_t distance(Str typed, Str name) {
     return row[name.size];
 }
 
-static bool find_command(const char *name, Call *call, Error *error) {
+bool command_find(const char *name, CommandId *command, Error *error) {
     error_set(error, ERROR_INVALID_ARGUMENT, "there is no command called \"%s\"", name);
     error_set_remedy(error, "Run weir --help for the list, or weir run %.100s if that is a model.", name);
     size_t least = 3;
     for (int i = 0; i < COMMAND_COUNT; i++) {
         size_t edits = distance(str_from(name), str_from(commands[i].name));
-        if (edits == 0) call->command = (CommandId)i;
+        if (edits == 0) *command = (CommandId)i;
         if (edits < least) error_set_remedy(error, "Did you mean weir %s?", commands[i].name);
         least = MIN(least, edits);
     }
-    return call->command != COMMAND_COUNT;
+    return least == 0;
 }
 
-static bool takes(const Option *option, CommandId command) {
-    return option->commands >> command & 1;
-}
-
-static const Option *find_option(Str typed, CommandId command, bool *negated, Error *error) {
+const Option *option_find(Str typed, CommandId command, bool *negated, Error *error) {
     Str name = str_slice(typed, str_starts(typed, STR("--")) ? 2 : 1, typed.size);
     const Option *nearest = NULL;
     size_t least = 3;
@@ -51,7 +47,7 @@ static const Option *find_option(Str typed, CommandId command, bool *negated, Er
                    str_is(str_slice(name, 3, name.size), option->name);
         bool named = *negated || str_is(name, option->name) || (option->alias && str_is(name, option->alias));
         if (named && name.size + 2 == typed.size) {
-            if (takes(option, command)) return option;
+            if (option_applies(option, command)) return option;
             error_set(error, ERROR_INVALID_ARGUMENT, "%.*s does not apply to weir %s", STR_ARG(typed),
                       commands[command].name);
             error_set_remedy(error, "Leave it out. It belongs to weir %s.",
@@ -59,7 +55,7 @@ static const Option *find_option(Str typed, CommandId command, bool *negated, Er
             return NULL;
         }
         size_t edits = distance(name, str_from(option->name));
-        if (takes(option, command) && edits < least && edits < name.size) {
+        if (option_applies(option, command) && edits < least && edits < name.size) {
             nearest = option;
             least = edits;
         }
@@ -67,6 +63,8 @@ static const Option *find_option(Str typed, CommandId command, bool *negated, Er
     error_set(error, ERROR_INVALID_ARGUMENT, "unknown option %.*s", STR_ARG(typed));
     if (nearest)
         error_set_remedy(error, "Did you mean --%s?", nearest->name);
+    else if (command == COMMAND_COUNT)
+        error_set_remedy(error, "Run weir options for the list.");
     else
         error_set_remedy(error, "Run weir %s --help for the list.", commands[command].name);
     return NULL;
@@ -105,12 +103,12 @@ static bool parse_size(const Option *option, const char *text, Setting *setting,
 
 static bool parse_value(const Option *option, const char *text, Setting *setting, Error *error) {
     setting->text = text;
-    if (option->type == TYPE_CHOICE || option->type == TYPE_SWITCH) {
+    if (option->type == TYPE_CHOICE || option->type == TYPE_SWITCH || option->type == TYPE_FLAG) {
         int index = choice_index(option->type == TYPE_CHOICE ? option->value : switch_words, text);
         setting->integer = (uint64_t)index;
         setting->on = index % 2;
         return index >= 0 || fail(error, ERROR_INVALID_ARGUMENT, "--%s takes %s, not \"%s\"", option->name,
-                                  option->value, text);
+                                  option->type == TYPE_CHOICE ? option->value : "on or off", text);
     }
     if (option->type == TYPE_SIZE) return parse_size(option, text, setting, error);
     if (option->type != TYPE_INTEGER && option->type != TYPE_NUMBER) return true;
@@ -126,15 +124,27 @@ static bool parse_value(const Option *option, const char *text, Setting *setting
                 option->name, option->type == TYPE_INTEGER ? "whole " : "", option->low, option->high, text);
 }
 
+bool option_parse(const Option *option, const char *text, size_t most, Setting *setting, Arena *arena,
+                  Error *error) {
+    if (option->type == TYPE_TEXTS) {
+        if (!text[0]) return fail(error, ERROR_INVALID_ARGUMENT, "--%s cannot be empty", option->name);
+        if (!setting->texts && !(setting->texts = ARENA_NEW(arena, const char *, most)))
+            return fail_memory(error);
+        setting->texts[setting->count++] = text;
+    }
+    return parse_value(option, text, setting, error);
+}
+
 /* Reads the option at argv[*at], and moves past its value if that is the next word. */
 static bool parse_option(int argc, char **argv, int *at, Call *call, Error *error) {
     const char *word = argv[*at], *equals = strchr(word, '='), *value = equals ? equals + 1 : NULL;
     const char *next = *at + 1 < argc ? argv[*at + 1] : NULL;
     bool negated;
-    const Option *option = find_option((Str){word, strcspn(word, "=")}, call->command, &negated, error);
+    const Option *option = option_find((Str){word, strcspn(word, "=")}, call->command, &negated, error);
     if (!option) return false;
     Setting *setting = &call->settings[option - options];
     setting->given = true;
+    setting->source = SOURCE_ARGUMENTS;
     setting->on = !negated;
 
     bool bare = option->type == TYPE_FLAG || negated;
@@ -145,13 +155,7 @@ static bool parse_option(int argc, char **argv, int *at, Call *call, Error *erro
     if (!value && !next)
         return fail(error, ERROR_INVALID_ARGUMENT, "--%s needs a value: %s", option->name, option->value);
     if (!value) value = argv[++*at];
-    if (option->type == TYPE_TEXTS) {
-        if (!value[0]) return fail(error, ERROR_INVALID_ARGUMENT, "--%s cannot be empty", option->name);
-        if (!setting->texts && !(setting->texts = ARENA_NEW(&call->arena, const char *, argc)))
-            return fail_memory(error);
-        setting->texts[setting->count++] = value;
-    }
-    return parse_value(option, value, setting, error);
+    return option_parse(option, value, argc, setting, &call->arena, error);
 }
 
 static bool complete(Call *call, Error *error) {
@@ -191,7 +195,7 @@ static bool parse_words(int argc, char **argv, Call *call, Error *error) {
         *help = true;
         if (++at == argc) return true;
     }
-    if (!find_command(argv[at], call, error)) return false;
+    if (!command_find(argv[at], &call->command, error)) return false;
     for (bool options_ended = false; ++at < argc;) {
         const char *word = argv[at];
         if (options_ended || word[0] != '-' || !word[1]) {
@@ -211,7 +215,7 @@ static bool parse_words(int argc, char **argv, Call *call, Error *error) {
             return false;
         }
     }
-    return *help || complete(call, error);
+    return *help || (config_apply(call, error) && complete(call, error));
 }
 
 bool call_parse(int argc, char **argv, Call *call, Error *error) {

@@ -55,6 +55,11 @@ static Names names_of(const Setting *setting) {
     return (Names){setting->texts, setting->count};
 }
 
+static const char *api_key(const Setting *setting) {
+    const char *variable = getenv("WEIR_API_KEY");
+    return setting->source != SOURCE_ARGUMENTS && variable && variable[0] ? variable : setting->text;
+}
+
 static bool check_call(const Call *call, Error *error) {
     const Setting *key = &call->settings[OPTION_API_KEY];
     if (key->given && !key->text[0]) return fail(error, ERROR_INVALID_ARGUMENT, "--api-key is empty");
@@ -67,10 +72,9 @@ static bool check_call(const Call *call, Error *error) {
 
 int command_serve(const Call *call) {
     const Setting *s = call->settings;
-    const char *key = s[OPTION_API_KEY].given ? s[OPTION_API_KEY].text : getenv("WEIR_API_KEY");
     ServerConfig config = {.host = s[OPTION_HOST].text,
                            .port = s[OPTION_PORT].integer,
-                           .api_key = key && key[0] ? key : NULL,
+                           .api_key = api_key(&s[OPTION_API_KEY]),
                            .allowed_hosts = names_of(&s[OPTION_ALLOW_HOST]),
                            .allowed_origins = names_of(&s[OPTION_ALLOW_ORIGIN]),
                            .models = {call->models, call->model_count},
@@ -84,11 +88,15 @@ int command_serve(const Call *call) {
     config.loading.store = &store;
     if (!config.loading.max_sessions) config.loading.max_sessions = USUAL_CONCURRENCY;
 
-    Buffer template = {0};
+    Buffer template = {0}, table = {0};
     Error error;
     int status = check_call(call, &error) ? read_chat_template(call, &template) : report_error(&error);
     config.loading.chat_template = (weir_text){template.data, template.size};
+    options_report(&table, call);
+    config.option_table = buffer_str(&table);
+    if (!status && table.failed) status = report_out_of_memory();
     if (!status && !server_run(&config, &error)) status = report_error(&error);
     buffer_free(&template);
+    buffer_free(&table);
     return status;
 }

@@ -11,9 +11,20 @@ if(NOT WEIR_SERVER)
     message(STATUS "Building without weir serve (WEIR_SERVER is off)")
     target_sources(weir_cli PRIVATE server_absent.c)
 elseif(can_serve)
+    set(web ${PROJECT_SOURCE_DIR}/web)
+    file(GLOB_RECURSE page RELATIVE ${web} CONFIGURE_DEPENDS ${web}/*.css ${web}/*.html ${web}/*.js ${web}/*.svg)
+    list(JOIN page , names)
+    list(TRANSFORM page PREPEND ${web}/)
+    add_custom_command(OUTPUT page_files.c DEPENDS ${page} ${PROJECT_SOURCE_DIR}/cmake/embed.cmake VERBATIM
+        COMMAND ${CMAKE_COMMAND} -DFOLDER=${web} -DNAMES=${names} -DOUT=page_files.c
+                -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake)
+    weir_layer(page SOURCES page_files.c)
+    target_include_directories(weir_page PRIVATE ${PROJECT_SOURCE_DIR}/apps)
+
+    target_sources(weir_cli PRIVATE manage.c page.c)
     target_sources(weir_cli PRIVATE
         catalog.c guard.c http.c job.c loading.c metrics.c openapi.c pool.c preview.c routes.c server.c work.c)
-    target_link_libraries(weir_cli PRIVATE PkgConfig::MICROHTTPD Threads::Threads)
+    target_link_libraries(weir_cli PRIVATE weir_page PkgConfig::MICROHTTPD Threads::Threads)
 else()
     message(FATAL_ERROR "WEIR_SERVER needs the development package of libmicrohttpd")
 endif()

@@ -90,6 +90,7 @@ static bool add_argument(Pool *pool, const char *argument, Error *error) {
     if (!entry) return fail_memory(error);
     set_source(entry, argument);
     entry->file = pool->config->loading.file;
+    entry->argument = true;
     return true;
 }
 
@@ -196,6 +197,15 @@ Entry *catalog_find(Pool *pool, Str name, Failure *failure) {
                 "model \"%.*s\" not found: /v1/models lists the ones that are served", STR_ARG(name));
     strcpy(failure->field, "model");
     return NULL;
+}
+
+Entry *catalog_find_exact(Pool *pool, Str name) {
+    refresh(pool);
+    pthread_mutex_lock(&pool->lock);
+    Entry *entry = find_exact(pool, plain_name(name));
+    if (entry && !entry->listed) entry = NULL;
+    pthread_mutex_unlock(&pool->lock);
+    return entry;
 }
 
 bool catalog_is_local(Pool *pool, Str name) {

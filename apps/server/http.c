@@ -5,6 +5,7 @@
 
 #include "base/size.h"
 #include "base/system.h"
+#include "server/page.h"
 #include "server/service.h"
 
 enum {
@@ -43,6 +44,7 @@ static enum MHD_Result respond(Exchange *x, unsigned status, const char *type,
     add_header(response, "Content-Type", type);
     add_header(response, "Cache-Control", "no-store");
     add_header(response, "X-Content-Type-Options", "nosniff");
+    if (x->query.type) add_header(response, "Content-Security-Policy", PAGE_POLICY);
     if (x->cross_origin) add_header(response, "Access-Control-Allow-Origin", header(x, "Origin"));
     if (status == STATUS_UNAUTHORIZED) add_header(response, "WWW-Authenticate", "Bearer");
     if (status == STATUS_WRONG_METHOD) add_header(response, "Allow", x->route->method);
@@ -120,8 +122,8 @@ static enum MHD_Result respond_to_request(Exchange *x) {
     query->body = buffer_str(&x->body);
     x->route->answer(query);
     if (query->failure.status) return respond_failure(x);
-    return respond(x, STATUS_OK, x->route->type ? x->route->type : "application/json",
-                   response_of(&query->out));
+    const char *type = query->type ? query->type : x->route->type;
+    return respond(x, STATUS_OK, type ? type : "application/json", response_of(&query->out));
 }
 
 static bool check_size(uint64_t size, Failure *failure) {

@@ -166,6 +166,28 @@ void pool_tend(Pool *pool) {
     pthread_mutex_unlock(&pool->lock);
 }
 
+bool pool_withdraw(Pool *pool, Entry *entry, Failure *failure) {
+    pthread_mutex_lock(&pool->lock);
+    while (pool->changing) pthread_cond_wait(&pool->changed, &pool->lock);
+    pool->changing = true;
+    bool wanted = false;
+    for (const Ticket *t = pool->tickets; t; t = t->next) wanted |= t->entry == entry && !t->retired;
+    bool ok = wanted ? failure_set(failure, STATUS_UNAVAILABLE, "busy", "%s is busy with a request",
+                                   entry->card.name)
+                     : !entry->model || evict(pool, entry, &(Ticket){0}, failure);
+    pthread_mutex_unlock(&pool->lock);
+    if (!ok) pool_end_withdrawal(pool, entry, false);
+    return ok;
+}
+
+void pool_end_withdrawal(Pool *pool, Entry *entry, bool gone) {
+    pthread_mutex_lock(&pool->lock);
+    if (gone) entry->listed = entry->examined = false;
+    pool->changing = false;
+    pthread_cond_broadcast(&pool->changed);
+    pthread_mutex_unlock(&pool->lock);
+}
+
 bool pool_examine(Pool *pool, Entry *entry, Failure *failure) {
     pthread_mutex_lock(&pool->lock);
     weir_model_options how = options_for(pool, entry);

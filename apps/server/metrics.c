@@ -4,7 +4,7 @@
 
 typedef struct Sample {
     const char *model;
-    uint64_t loaded, running, queued, ram, vram;
+    uint64_t loaded, running, queued, ram, vram, vram_weights, ram_weights, disk_weights;
     weir_model_stats stats;
 } Sample;
 
@@ -25,6 +25,9 @@ static const struct {
     {"host_context_bytes", AT(stats.host_context_used), "RAM that holds cached state off the device"},
     {"ram_bytes", AT(ram), "The most RAM that the model will take"},
     {"vram_bytes", AT(vram), "The most GPU memory that the model will take"},
+    {"vram_weight_bytes", AT(vram_weights), "GPU memory that holds weights"},
+    {"ram_weight_bytes", AT(ram_weights), "RAM that holds weights"},
+    {"disk_weight_bytes", AT(disk_weights), "Weights that are read from disk when they are needed"},
     {"prefilled_tokens_total", AT(stats.prefilled_tokens), "Prompt tokens that were computed"},
     {"cached_tokens_total", AT(stats.cached_tokens), "Prompt tokens that came from the prefix cache"},
     {"generated_tokens_total", AT(stats.generated_tokens), "Tokens that were generated"},
@@ -49,6 +52,10 @@ static Sample sample_of(const Pool *pool, const Entry *entry) {
     s.queued += waiting;
     s.ram = entry->card.ram_bytes;
     s.vram = entry->card.vram_bytes;
+    const weir_model_info *info = weir_model_get_info(entry->model);
+    s.vram_weights = info->vram_weight_bytes;
+    s.ram_weights = info->ram_weight_bytes;
+    s.disk_weights = info->disk_weight_bytes;
     return s;
 }
 

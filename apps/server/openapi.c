@@ -1,4 +1,6 @@
 /* The table of routes as an OpenAPI 3.1 document. */
+#include <ctype.h>
+
 #include "server/service.h"
 
 /* The text up to one of `ends`. It moves past that too. */
@@ -36,14 +38,18 @@ static void write_body(Buffer *out, const char *members) {
 
 static void write_route(Buffer *out, const Route *route) {
     wire_comma(out);
-    wire(out, "%s:{%s:{'summary':%s", route->path, strcmp(route->method, "GET") == 0 ? "get" : "post",
-         route->summary);
+    wire(out, "%s:{'", route->path);
+    for (const char *c = route->method; *c; c++) buffer_add_byte(out, (char)tolower(*c));
+    wire(out, "':{'summary':%s", route->summary);
     if (route->open) wire(out, ",'security':[]");
-    if (strchr(route->path, '{'))
-        wire(out, ",'parameters':[{'name':'model','in':'path','required':true,'schema':{'type':'string'}}]");
+    const char *brace = strchr(route->path, '{');
+    if (brace)
+        wire(out, ",'parameters':[{'name':%.*s,'in':'path','required':true,'schema':{'type':'string'}}]",
+             (int)strcspn(brace + 1, "}"), brace + 1);
     if (route->members) write_body(out, route->members);
-    wire(out, ",'responses':{'200':{'description':'The answer','content':{%s:{}",
-         route->type ? "text/plain" : "application/json");
+    const char *type = route->type ? route->type : "application/json";
+    wire(out, ",'responses':{'200':{'description':'The answer','content':{%.*s:{}", (int)strcspn(type, ";"),
+         type);
     if (route->protocol && route->protocol->stream_type) wire(out, ",%s:{}", route->protocol->stream_type);
     wire(out, "}},'default':{'description':%s,'content':{'application/json':{}}}}}}",
          "A refusal, in the protocol's own shape");

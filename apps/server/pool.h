@@ -13,6 +13,7 @@ typedef struct Entry {
     Card card;
     const char *source, *file; /* for weir_model_open: from the command line or the store, never a request */
     const char *cache_file, *expert_file;
+    bool argument; /* the command line names it */
     bool listed;   /* false once it has left the store */
     uint64_t scan; /* the latest that found it there */
     bool examined; /* the card is filled in */
@@ -82,6 +83,9 @@ bool pool_may_go_on(const Pool *pool, const Ticket *ticket, Failure *failure);
 bool pool_load(Pool *pool, Ticket *ticket, Failure *failure);
 /* Saves the caches of models that have gone idle, and closes those whose time is up. */
 void pool_tend(Pool *pool);
+/* Unloads a model that no request wants, and holds off every load until pool_end_withdrawal. */
+bool pool_withdraw(Pool *pool, Entry *entry, Failure *failure);
+void pool_end_withdrawal(Pool *pool, Entry *entry, bool gone);
 /* Fills in the card without loading the weights. */
 bool pool_examine(Pool *pool, Entry *entry, Failure *failure);
 
@@ -91,6 +95,8 @@ bool pool_examine(Pool *pool, Entry *entry, Failure *failure);
 bool catalog_open(Pool *pool, Error *error);
 /* The model that a request means by `name`. */
 Entry *catalog_find(Pool *pool, Str name, Failure *failure);
+/* The model that has just this name, or NULL. */
+Entry *catalog_find_exact(Pool *pool, Str name);
 /* Whether `name` is exactly that of a model from the command line which is a local file or folder. */
 bool catalog_is_local(Pool *pool, Str name);
 /* Serves the stored model at `path` from now on. */

@@ -2,10 +2,6 @@
 #include "base/size.h"
 #include "server/service.h"
 
-static void answer_root(Query *query) {
-    buffer_add(&query->out, STR("Weir is running\n"));
-}
-
 static void answer_health(Query *query) {
     if (atomic_load(&query->service->ready))
         wire(&query->out, "{'status':'ok'}");
@@ -50,13 +46,34 @@ static void answer_model(Query *query) {
     show_model(query, query->rest, query->anthropic ? anthropic_write_model : openai_write_model);
 }
 
-static void answer_show(Query *query) {
+/* For the routes whose body only names a model. */
+static void answer_named(Query *query, void (*answer)(Query *query, Str name)) {
     Request request;
     if (request_read(&request, &protocol_ollama_show, query->body, &query->service->config->defaults))
-        show_model(query, request.model, ollama_write_show);
+        answer(query, request.model);
     else
         query->failure = request.failure;
     request_free(&request);
+}
+
+static void show_details(Query *query, Str name) {
+    show_model(query, name, ollama_write_show);
+}
+
+static void answer_show(Query *query) {
+    answer_named(query, show_details);
+}
+
+static void answer_delete(Query *query) {
+    answer_named(query, manage_delete);
+}
+
+static void answer_describe(Query *query) {
+    answer_named(query, manage_describe);
+}
+
+static void answer_plan(Query *query) {
+    answer_named(query, manage_plan);
 }
 
 #define SAMPLING "model:string stream:boolean temperature:number top_p:number top_k:integer min_p:number "
@@ -99,8 +116,16 @@ const Route routes[] = {
     {"GET", "/api/version", "Ollama: the version of its API that is served", answer_version},
     {"POST", "/api/pull", "Ollama: download owner/repo[:QUANT] from Hugging Face", NULL, work_pull,
      &protocol_ollama_pull, "model:string! stream:boolean"},
+    {"DELETE", "/api/delete", "Ollama: delete a downloaded model", answer_delete, .members = "model:string!"},
 
-    {"GET", "/", "Answer a client's probe", answer_root, .type = "text/plain; charset=utf-8", .open = true},
+    {"POST", "/weir/describe", "What a served model or a repository holds, as weir describe says", answer_describe,
+     .members = "model:string!"},
+    {"POST", "/weir/plan", "How it would run on this server, as weir plan says", answer_plan,
+     .members = "model:string!"},
+    {"GET", "/weir/options", "The option table, and the values that the server was given", page_answer_options},
+
+    {"GET", "/", "The chat page", page_answer, .type = "text/html", .open = true},
+    {"GET", "/page/{file}", "One of the page's scripts, styles and icons", page_answer, .type = "*/*", .open = true},
     {"GET", "/health", "200 once the server is ready", answer_health, .open = true},
     {"GET", "/metrics", "Counters and gauges for Prometheus", metrics_answer,
      .type = "text/plain; version=0.0.4; charset=utf-8"},

@@ -21,6 +21,7 @@ typedef struct ServerConfig {
     weir_model_options loading;
     uint32_t max_pending;
     Preferences defaults;
+    Str option_table; /* as JSON, with the values in force, for the page's settings */
     Log log;
 } ServerConfig;
 

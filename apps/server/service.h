@@ -3,13 +3,13 @@
 
 #include "server/job.h"
 
-enum { MAX_BODY_BYTES = 32 << 20, MAX_ROUTES = 32, MAX_STATUS = 600 };
+enum { MAX_BODY_BYTES = 32 << 20, MAX_ROUTES = 40, MAX_STATUS = 600 };
 
 typedef struct Service {
     const ServerConfig *config;
     Pool pool;
     Jobs jobs;
-    atomic_bool ready;
+    atomic_bool ready, planning;
     atomic_size_t body_bytes; /* that are on their way in, over all connections */
     atomic_size_t exchanges;  /* that have begun and not ended */
     /* By route and status. The last row is for paths that have no route. */
@@ -19,10 +19,11 @@ typedef struct Service {
 /* A request that is answered on its connection's thread. */
 typedef struct Query {
     Service *service;
-    Str rest; /* of the path, where the route's has {model} */
+    Str rest; /* of the path, where the route's has a {parameter} */
     Str body;
     bool anthropic; /* the client is one of theirs */
     Buffer out;
+    const char *type; /* of `out`, if it is not the route's */
     Failure failure;
 } Query;
 
@@ -55,8 +56,16 @@ bool guard_host(const ServerConfig *config, const char *host, Failure *failure);
 bool guard_origin(const ServerConfig *config, const char *origin, const char *host, Failure *failure);
 bool guard_key(const ServerConfig *config, const char *authorization, const char *key, Failure *failure);
 
-/* metrics.c and openapi.c */
+/* manage.c: `name` is that of a served model, or but for deleting that of a repository. */
 
+void manage_describe(Query *query, Str name);
+void manage_plan(Query *query, Str name);
+void manage_delete(Query *query, Str name);
+
+/* page.c, metrics.c and openapi.c */
+
+void page_answer(Query *query);
+void page_answer_options(Query *query);
 void metrics_count(Service *service, const Route *route, unsigned status);
 void metrics_answer(Query *query);
 void openapi_answer(Query *query);

@@ -32,16 +32,20 @@ def operations(agent):
 def test_every_route_but_the_open_ones_needs_the_key(guarded, operations):
     assert {path for _, path, details in operations if details.get("security") == []} == {
         "/",
+        "/page/{file}",
         "/health",
         "/openapi.json",
     }
     for method, path, details in operations:
-        body = {} if method == "POST" else None
+        body, path = None if method == "GET" else {}, path.replace("{file}", "main.js")
+        for header in ("Host", "Origin"):
+            foreign = {header: "other.example", "x-api-key": KEY}
+            assert header in guarded.refusal(path, body, 403, method=method, headers=foreign)
         if details.get("security") == []:
             assert guarded.call(path, body).status == 200
             continue
         for wrong in [{}, {"Authorization": "Bearer "}, {"x-api-key": KEY[:-1]}, {"x-api-key": KEY * 2}]:
-            assert "API key" in guarded.refusal(path, body, 401, headers=wrong)
+            assert "API key" in guarded.refusal(path, body, 401, method=method, headers=wrong)
     assert KEY not in guarded.log
 
 

@@ -1,0 +1,11 @@
+# cmake -DFOLDER=... -DNAMES=a.js,b.css -DOUT=x.c -P embed.cmake writes the table that apps/server/page.h declares.
+string(REPLACE "," ";" names ${NAMES})
+set(index 0)
+foreach(name ${names})
+    file(READ ${FOLDER}/${name} digits HEX)
+    string(REGEX REPLACE ".." "0x\\0," bytes "${digits}")
+    string(APPEND arrays "static const unsigned char file${index}[] = {${bytes}0};\n")
+    string(APPEND rows "    {\"${name}\", {(const char *)file${index}, sizeof file${index} - 1}},\n")
+    math(EXPR index "${index} + 1")
+endforeach()
+file(WRITE ${OUT} "#include \"server/page.h\"\n\n${arrays}\nconst PageFile page_files[] = {\n${rows}    {0}};\n")

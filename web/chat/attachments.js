@@ -1,0 +1,59 @@
+// Files in a message. The server decodes them, and says which kinds a model takes.
+
+import { h } from "../common/dom.js";
+import { bytes } from "../common/format.js";
+import { icon } from "../common/icons.js";
+
+/**
+ * @typedef {import("./conversation.js").Attachment} Attachment
+ * @typedef {import("../models/catalog.js").Model} Model
+ */
+
+// What fits in the server's largest body, as base64.
+const MAX_BYTES = 24e6;
+
+/** @type {{ kind: Attachment["kind"], capability: string, noun: string, types: string[] }[]} */
+const KINDS = [
+  { kind: "image", capability: "vision", noun: "images", types: ["image/png", "image/jpeg", "image/webp"] },
+  { kind: "pdf", capability: "pdf", noun: "PDFs", types: ["application/pdf"] },
+];
+
+/** @param {Model | undefined} model */
+export function kindsFor(model) {
+  return KINDS.filter(({ capability }) => model?.capabilities?.includes(capability));
+}
+
+/**
+ * @param {File} file
+ * @param {Model | undefined} model
+ * @returns {Promise<Attachment>}
+ */
+export async function readAttachment(file, model) {
+  const { name } = file;
+  const kinds = kindsFor(model);
+  const kind = kinds.find(({ types }) => types.includes(file.type))?.kind;
+  const taken = ["text", ...kinds.map(({ noun }) => noun)].join(" and ");
+  if (!kind) throw new Error(`${name} was not attached: this model takes only ${taken}`);
+  if (file.size > MAX_BYTES) throw new Error(`${name} was not attached: it is over ${bytes(MAX_BYTES)}`);
+  return new Promise((resolve, reject) => {
+    const reader = new FileReader();
+    reader.onload = () => resolve({ kind, name, data: `${reader.result}` });
+    reader.onerror = () => reject(new Error(`${name} could not be read`));
+    reader.readAsDataURL(file);
+  });
+}
+
+/**
+ * Its part of a message, on Chat Completions.
+ * @param {Attachment} attachment
+ */
+export function partFor({ kind, name, data }) {
+  if (kind === "image") return { type: "image_url", image_url: { url: data } };
+  return { type: "file", file: { filename: name, file_data: data } };
+}
+
+/** @param {Attachment} attachment */
+export function showAttachment({ kind, name, data }) {
+  const content = kind === "image" ? h("img", { src: data, alt: name }) : h("span", {}, icon("file"), name);
+  return h("div", { class: "attachment", title: name }, content);
+}

@@ -1,0 +1,18 @@
+import { fill, h } from "../common/dom.js";
+import { catalog, chooseModel, currentModel, modelsChanged } from "./catalog.js";
+
+export function modelPicker() {
+  const select = h("select", { "aria-label": "Model" });
+  const light = h("span", { class: "light" });
+  const element = h("div", { class: "picker", hidden: true }, light, select);
+  select.onchange = () => chooseModel(select.value);
+  modelsChanged.listen(() => {
+    const current = currentModel();
+    const options = catalog.models.map(({ name }) => h("option", { selected: name === current?.name }, name));
+    fill(select, options);
+    element.hidden = !current;
+    light.classList.toggle("on", Boolean(current?.loaded));
+    light.title = current?.loaded ? "Loaded" : "Loads with your next message";
+  });
+  return element;
+}
