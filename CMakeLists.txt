@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(weir VERSION 0.1.0 LANGUAGES C)
+project(weir VERSION 0.1.0 DESCRIPTION "Runs open language models on the machine at hand" LANGUAGES C)
 
 option(WEIR_CUDA "Build the CUDA plug-in" OFF)
 option(WEIR_TESTS "Build the tests" ON)
@@ -19,9 +19,15 @@ foreach(layer ${layers})
         add_subdirectory(src/${layer})
     endif()
 endforeach()
+add_library(weir::weir ALIAS weir)
+if(NOT PROJECT_IS_TOP_LEVEL) # Another project takes the library alone.
+    return()
+endif()
+
 add_subdirectory(apps/cli)
 add_subdirectory(apps/server)
 add_subdirectory(bench)
+add_subdirectory(packaging)
 
 add_executable(example-chat examples/chat.c)
 target_link_libraries(example-chat PRIVATE weir)

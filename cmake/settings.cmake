@@ -1,7 +1,9 @@
 # Compiler settings, and the functions that each folder's list of sources calls.
 
-if(NOT CMAKE_BUILD_TYPE)
+if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)
     set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+elseif(NOT CMAKE_BUILD_TYPE)
+    add_compile_options("$<$<COMPILE_LANGUAGE:C>:-O3>") # The other project's own code keeps its settings.
 endif()
 set(CMAKE_C_STANDARD 17)
 set(CMAKE_C_STANDARD_REQUIRED ON)

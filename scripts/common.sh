@@ -25,6 +25,24 @@ install_packages() {
     fi
 }
 
+# Sets `cuda` and `settings` from [--no-cuda] [-DSETTING=VALUE...].
+read_build_arguments() {
+    local argument
+    cuda=OFF settings=()
+    if command -v nvcc >/dev/null; then cuda=ON; fi
+    for argument; do
+        case $argument in
+        --no-cuda) cuda=OFF ;;
+        -D*) settings+=("$argument") ;;
+        *)
+            say "usage: $0 [--no-cuda] [-DSETTING=VALUE...]"
+            exit 2
+            ;;
+        esac
+    done
+    settings=("-DWEIR_CUDA=$cuda" "${settings[@]}")
+}
+
 # Builds the CMake tree $1, with any further arguments as its settings.
 build_tree() {
     local tree=$1 log

@@ -1,0 +1,62 @@
+# What `cmake --install` puts where, and the packages that CPack makes of it. Every path in them is relative to
+# another, so an installation can be moved.
+include(GNUInstallDirs)
+include(CMakePackageConfigHelpers)
+set(here ${CMAKE_CURRENT_BINARY_DIR})
+set(share ${CMAKE_INSTALL_DATADIR})
+
+add_executable(generate generate.c completions.c config.c manual.c ${PROJECT_SOURCE_DIR}/apps/cli/options.c)
+target_include_directories(generate PRIVATE ${PROJECT_SOURCE_DIR}/apps ${PROJECT_SOURCE_DIR}/src)
+target_compile_definitions(generate PRIVATE WEIR_VERSION="${PROJECT_VERSION}")
+set_target_properties(generate PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${here})
+set(generated weir.1 weir.conf weir.bash _weir weir.fish)
+add_custom_command(OUTPUT ${generated} weir.1.gz COMMAND generate ${here} COMMAND gzip -9nkf weir.1 DEPENDS generate)
+add_custom_target(generated_files ALL DEPENDS ${generated})
+
+file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+file(RELATIVE_PATH lib_to_include ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+set_target_properties(weir_cli PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib})
+install(TARGETS weir_cli)
+install(TARGETS weir EXPORT weir INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+if(WEIR_CUDA)
+    install(TARGETS weir-cuda DESTINATION ${CMAKE_INSTALL_LIBDIR}) # The library looks beside itself.
+endif()
+install(FILES ${PROJECT_SOURCE_DIR}/include/weir.h TYPE INCLUDE)
+
+configure_file(weir.pc.in weir.pc @ONLY)
+install(FILES ${here}/weir.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+write_basic_package_version_file(weir-config-version.cmake COMPATIBILITY SameMajorVersion)
+install(EXPORT weir NAMESPACE weir:: FILE weirConfig.cmake DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/weir)
+install(FILES ${here}/weir-config-version.cmake DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/weir
+        RENAME weirConfigVersion.cmake)
+
+install(FILES ${here}/weir.1.gz DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+install(FILES ${here}/weir.bash DESTINATION ${share}/bash-completion/completions RENAME weir)
+install(FILES ${here}/weir.fish DESTINATION ${share}/fish/vendor_completions.d)
+if(CMAKE_INSTALL_PREFIX STREQUAL /usr AND EXISTS /etc/debian_version)
+    install(FILES ${here}/_weir DESTINATION ${share}/zsh/vendor-completions)
+else()
+    install(FILES ${here}/_weir DESTINATION ${share}/zsh/site-functions)
+endif()
+install(FILES ${here}/weir.conf DESTINATION ${share}/weir)
+install(FILES ${PROJECT_SOURCE_DIR}/deploy/weir.service DESTINATION lib/systemd/system)
+install(FILES ${PROJECT_SOURCE_DIR}/README.md TYPE DOC)
+install(FILES ${PROJECT_SOURCE_DIR}/LICENSE TYPE DOC RENAME copyright)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs ${PROJECT_SOURCE_DIR}/examples TYPE DOC)
+
+set(CPACK_GENERATOR DEB TGZ)
+set(CPACK_STRIP_FILES ON)
+set(CPACK_PACKAGE_FILE_NAME weir-${PROJECT_VERSION}-linux-${CMAKE_SYSTEM_PROCESSOR})
+set(CPACK_PACKAGE_CONTACT "The Weir developers <weir@localhost>" CACHE STRING "The .deb's maintainer")
+set(CPACK_PACKAGE_DESCRIPTION "Weir runs GGUF files and Hugging Face checkpoints on the CPU or an NVIDIA GPU, and
+from disk if they are larger than memory. This package has the command line,
+the server with its chat page, and the C library with its header.")
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SECTION science)
+set(CPACK_DEBIAN_PACKAGE_DEPENDS ca-certificates)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
+set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
+set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${CMAKE_CURRENT_SOURCE_DIR}/debian/postinst ${CMAKE_CURRENT_SOURCE_DIR}/debian/prerm)
+set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
+include(CPack)
