@@ -66,8 +66,7 @@ def tiny_model(tmp_path_factory):
     @functools.cache
     def get(name):
         model, folder = tiny.make(name), tmp_path_factory.mktemp(name)
-        model.save_pretrained(folder)
-        return folder, tiny.logits(model)
+        return tiny.save(model, folder), tiny.logits(model)
 
     return get
 
@@ -123,6 +122,8 @@ def llama_logits(tmp_path_factory):
 
     def run(model, tokens=tiny.TOKENS):
         done = subprocess.run([program, model, out, *map(str, tokens)], capture_output=True)
+        if b"unknown model architecture" in done.stderr:
+            pytest.skip("the installed llama.cpp is older than this family")
         assert done.returncode == 0, done.stderr.decode(errors="replace")[-2000:]
         return np.fromfile(out, "<f4").reshape(len(tokens), -1)
 

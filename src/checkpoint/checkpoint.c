@@ -152,11 +152,27 @@ bool checkpoint_side_text(const Checkpoint *checkpoint, const char *name, Arena 
     return ok;
 }
 
+/* Python writes an infinite float as a bare word, which is not JSON. A huge number of that length stands in.
+ */
+static void replace_infinities(char *text, size_t size) {
+    static const char word[] = "Infinity", number[sizeof word] = "1.0e+300";
+    bool quoted = false;
+    for (size_t i = 0, length = sizeof word - 1; i + length <= size; i++) {
+        if (text[i] == '"')
+            quoted = !quoted;
+        else if (quoted)
+            i += text[i] == '\\';
+        else if (text[i] == word[0] && memcmp(text + i, word, length) == 0)
+            memcpy(text + i, number, length);
+    }
+}
+
 bool checkpoint_side_json(const Checkpoint *checkpoint, const char *name, Arena *arena, const Json **json,
                           Error *error) {
     Buffer bytes = {0};
     *json = NULL;
     bool ok = read_side_file(checkpoint, name, &bytes, error);
+    if (ok && bytes.data) replace_infinities(bytes.data, bytes.size);
     if (ok && bytes.data && !(*json = json_parse(arena, buffer_str(&bytes), error))) {
         if (error->code == ERROR_INVALID_ARGUMENT) error->code = ERROR_BAD_MODEL;
         ok = fail_context(error, "%s/%s", checkpoint->path, name);

@@ -30,6 +30,15 @@ static Buffer *start_array(GgufHeader *header, const char *key, GgufType type, s
     return out;
 }
 
+bool gguf_has_setting(const GgufHeader *header, const char *key) {
+    Buffer stored = {0};
+    put_string(&stored, str_from(key));
+    bool found = header->settings.size && !stored.failed &&
+                 memmem(header->settings.data, header->settings.size, stored.data, stored.size);
+    buffer_free(&stored);
+    return found;
+}
+
 void gguf_put_bool(GgufHeader *header, const char *key, bool value) {
     buffer_add_byte(start_setting(header, key, GGUF_BOOL), value ? 1 : 0);
 }

@@ -10,6 +10,7 @@ typedef struct GgufHeader {
     uint64_t setting_count, tensor_count, data_bytes;
 } GgufHeader;
 
+bool gguf_has_setting(const GgufHeader *header, const char *key);
 void gguf_put_bool(GgufHeader *header, const char *key, bool value);
 void gguf_put_u32(GgufHeader *header, const char *key, uint32_t value);
 void gguf_put_f32(GgufHeader *header, const char *key, float value);

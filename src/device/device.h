@@ -91,8 +91,8 @@ struct DeviceApi {
 
     /* Allocates nothing that lasts. A format, op or parameter that the device lacks is ERROR_UNSUPPORTED. */
     bool (*measure)(const Program *program, const DeviceConfig *config, DeviceNeeds *needs, Error *error);
-    /* The room that a matrix takes. A record in the pool is its matrices back to back: an expert's gate, up
-     * and down, or a streamed layer's projections in the program's order. */
+    /* The room that a matrix takes. A record in the pool is its matrices back to back: an expert's parts,
+     * or a streamed layer's projections in the program's order. */
     uint64_t (*packed_bytes)(const Matrix *matrix);
 
     /* Compiles `program`, which outlives the device, and loads every weight but the routed experts. */

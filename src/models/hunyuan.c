@@ -4,13 +4,16 @@
 static const AttentionStyle attention_style = {
     .rope = {.base_by_alpha = true},
     .qk_norm = QK_NORM_TURNED_HEADS,
-    .hf_q_norm = "self_attn.query_layernorm.weight",
-    .hf_k_norm = "self_attn.key_layernorm.weight",
 };
+
+static const Spelling spellings[] = {{"q_norm", "query_layernorm"}, {"k_norm", "key_layernorm"}, {0}};
 
 static void build(Loader *loader, Model *model) {
     plain_transformer(loader, model, attention_style, NULL);
 }
 
-const Family hunyuan_dense_family = {
-    "hunyuan-dense", {"hunyuan_v1_dense"}, build, {.temperature = 0.7f, .top_p = 0.8f, .top_k = 20}};
+const Family hunyuan_dense_family = {"hunyuan-dense",
+                                     {"hunyuan_v1_dense"},
+                                     build,
+                                     {.temperature = 0.7f, .top_p = 0.8f, .top_k = 20},
+                                     spellings};

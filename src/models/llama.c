@@ -3,7 +3,7 @@
 
 static void build(Loader *loader, Model *model) {
     setting_must_be_off(loader, (Key){"expert_count"}); /* Mixtral's files share the architecture's name */
-    plain_transformer(loader, model, (AttentionStyle){.rope = {.adjacent_in_gguf = true}}, NULL);
+    plain_transformer(loader, model, (AttentionStyle){.rope = {.pairing = PAIRING_ADJACENT_IN_GGUF}}, NULL);
 }
 
 const Family llama_family = {"llama", {"llama"}, build, {.temperature = 0.6f, .top_p = 0.9f, .top_k = 50}};

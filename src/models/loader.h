@@ -12,17 +12,25 @@ struct Loader {
     const Checkpoint *checkpoint;
     const Family *family;
     bool gguf;
-    bool outline;          /* reads no tensor data */
-    const Json *config;    /* the text model's settings */
-    const char *hf_prefix; /* of the text model's tensors */
-    const char *hf_layers; /* what follows it, before a layer's number */
-    bool in_layer;         /* tensor names are those of builder.layer */
-    bool *used;            /* [tensor] */
-    uint32_t blocks;       /* layers read so far */
-    Export *export;        /* or NULL */
+    bool outline;              /* reads no tensor data */
+    const Json *config;        /* the text model's settings */
+    const Spelling *spellings; /* the family's, or NULL */
+    const char *hf_prefix;     /* of the text model's tensors */
+    const char *hf_layers;     /* what follows it, before a layer's number */
+    bool in_layer;             /* tensor names are those of builder.layer */
+    bool *used;                /* [tensor] */
+    uint32_t blocks;           /* layers read so far */
+    Export *export;            /* or NULL */
 };
 
+typedef struct Name {
+    char text[256];
+} Name;
+
 /* settings.c */
+
+/* Replaces, from left to right, each run of whole parts that has a spelling. The first that fits wins. */
+Name spelled(const Loader *loader, const char *name);
 
 /* A GGUF key comes without its architecture. Either name may be NULL if that kind has no such setting. An
  * HF key may be a path, and may list alternatives: "rope_parameters.rope_theta|rope_theta". */
@@ -36,16 +44,31 @@ const Json *setting(const Loader *loader, Key key);
 /* These check that the value is positive and sane, and export it. A fallback of REQUIRED is none. */
 uint32_t setting_size(Loader *loader, Key key, uint32_t fallback);
 float setting_float(Loader *loader, Key key, float fallback);
-/* Refuses the checkpoint if it has the setting, as a string other than `supported`. */
+/* The same where zero means none. Only a setting that is there is exported. */
+uint32_t setting_count(Loader *loader, Key key);
+float setting_amount(Loader *loader, Key key);
+bool setting_flag(Loader *loader, Key key, bool fallback);
+/* One layer's entry in a list of sizes, or the size that serves them all. Zero if there is none. */
+uint32_t setting_of_layer(Loader *loader, Key key, uint32_t layer);
+/* For each layer, the place in `kinds` of its entry in a list, which must be there. A kind lists the words,
+ * flags or letters that stand for it: "sliding_attention|1". `kinds` ends in NULL. */
+int32_t *setting_kinds(Loader *loader, Key key, uint32_t layers, const char *const *kinds);
+/* Refuses the checkpoint, naming the setting and its value. */
+void setting_refuse(Loader *loader, Key key);
+/* Refuses the checkpoint if it has the setting, as anything but one of `supported`: "silu|swish". */
 void setting_must_be(Loader *loader, Key key, const char *supported);
 /* Refuses the checkpoint if the setting is true, above zero, or an object. */
 void setting_must_be_off(Loader *loader, Key key);
 /* Returns a times b, which must be a sane width. */
 uint32_t size_product(Loader *loader, uint64_t a, uint64_t b);
-/* For settings that only GGUF has. They do nothing unless exporting. */
+/* For settings that only GGUF has. They do nothing unless exporting, and a key keeps its first value. */
+void export_flag(Loader *loader, const char *key, bool value);
+void export_float(Loader *loader, const char *key, float value);
 void export_size(Loader *loader, const char *key, uint32_t value);
 void export_string(Loader *loader, const char *key, const char *value);
 void export_list(Loader *loader, const char *key, const int32_t *values, size_t count);
+/* Fails if a folder is being converted: "Weir cannot write <what> as GGUF". */
+void export_refuse(Loader *loader, const char *what);
 
 /* tensors.c */
 
@@ -63,6 +86,7 @@ typedef struct Weight {
     HfForm hf_form;
     /* How GGUF's order differs from a folder's. Reading keeps the checkpoint's own order. */
     Transpose outputs, inputs;
+    uint32_t gguf_run; /* if set, GGUF cuts a folder's plain vector into runs this long */
 } Weight;
 
 typedef struct Linear {
@@ -83,14 +107,43 @@ Linear load_linear(Loader *loader, Weight weight, uint32_t inputs, uint32_t outp
 /* `outputs` of the rows of a whole matrix: from `first`, in runs of `run` that start `stride` apart. */
 Linear linear_part(Loader *loader, Linear whole, uint32_t first, uint32_t outputs, uint32_t run,
                    uint32_t stride);
+/* The same for rows that lie back to back. */
+Linear linear_rows(Loader *loader, Linear whole, uint32_t first, uint32_t outputs);
+/* `count` matrices that GGUF stacks along a third dimension, as the rows of one. */
+Matrix load_stack(Loader *loader, Weight weight, const char *suffix, uint32_t inputs, uint32_t outputs,
+                  uint32_t count);
+/* Exports what the family has cut from a folder's tensors. A weight without a GGUF name is not exported
+ * whole. */
+Linear export_linear(Loader *loader, Weight weight, Linear linear);
+/* Passes on a matrix from checkpoint/views.h, or fails if there was no memory for it. */
+Matrix checked_view(Loader *loader, Matrix view);
+/* Leaves this layer's weight unread, if it is there. */
+void pass_over_weight(Loader *loader, Weight weight, const char *suffix);
 /* `count` runs of `width` floats. */
 const float *load_vector(Loader *loader, Weight weight, uint32_t width, uint32_t count);
+/* NULL if the checkpoint lacks it. */
+const float *load_optional_vector(Loader *loader, Weight weight, uint32_t width, uint32_t count);
 bool has_vector(Loader *loader, Weight weight);
+/* `count` of `value`. */
+float *constant_vector(Loader *loader, float value, uint32_t count);
 /* Exports a vector that a folder does not store. */
 void export_vector(Loader *loader, const char *name, const float *values, uint32_t count);
-/* Experts as separate, stacked or fused tensors under `hf_module`, or under GGUF's usual names. */
-ExpertBank load_experts(Loader *loader, const char *hf_module, uint32_t count, uint32_t outer,
-                        uint32_t inner);
+/* For a tensor that is not read by the calls above. NULL, with a failure, if it is missing. */
+const Tensor *claim_tensor(Loader *loader, Weight weight, const char *suffix);
+void export_tensor(Loader *loader, Weight weight, const char *suffix, ExportTensor tensor);
+
+/* experts.c */
+
+typedef struct ExpertShape {
+    uint32_t count, outer, inner;
+    bool ungated;
+} ExpertShape;
+
+/* Experts as separate, stacked or fused tensors under a folder's mlp.experts, or under GGUF's usual names. */
+ExpertBank load_experts(Loader *loader, ExpertShape shape);
+/* The same with biases. A folder alternates their gate and up outputs, and has them in MXFP4 or transposed.
+ */
+ExpertBank load_interleaved_experts(Loader *loader, ExpertShape shape);
 
 static inline ValueId project(Loader *loader, ValueId x, Linear linear) {
     return op_project(&loader->builder, x, linear.matrix, linear.bias);

@@ -4,14 +4,11 @@
 #include <stdlib.h>
 
 #include "base/size.h"
+#include "models/families.h"
 #include "models/loader.h"
 
-extern const Family bert_family, hunyuan_dense_family, llama_family, olmoe_family, qwen2_family, qwen3_family,
-    qwen3moe_family, qwen35_family, qwen35moe_family;
-static const Family *const families[] = {
-    &bert_family,  &hunyuan_dense_family, &llama_family,  &olmoe_family,     &qwen2_family,
-    &qwen3_family, &qwen3moe_family,      &qwen35_family, &qwen35moe_family,
-};
+#define LIST_FAMILY(name) &name##_family,
+static const Family *const families[] = {FAMILIES(LIST_FAMILY)};
 
 static bool family_is(const Family *family, bool gguf, Str name) {
     if (gguf) return str_is(name, family->architecture);
@@ -20,24 +17,24 @@ static bool family_is(const Family *family, bool gguf, Str name) {
     return false;
 }
 
+static const Family *family_called(bool gguf, Str name) {
+    for (size_t i = 0; i < COUNT_OF(families); i++)
+        if (family_is(families[i], gguf, name)) return families[i];
+    return NULL;
+}
+
+/* A folder with several models has the text model's own type in its text_config. */
 static bool find_family(Loader *loader, Error *error) {
     const char *key = loader->gguf ? "general.architecture" : "model_type";
     Str name = json_str(json_get(loader->checkpoint->settings, key));
-    /* This one wraps the text model of another family. */
-    if (!loader->gguf && str_starts(name, STR("minicpmv4_"))) name = json_str(json_get(loader->config, key));
     if (!name.data) return fail(error, ERROR_BAD_MODEL, "the setting %s is missing", key);
-    Buffer known = {0};
-    for (size_t i = 0; i < COUNT_OF(families); i++) {
-        if (family_is(families[i], loader->gguf, name)) loader->family = families[i];
-        buffer_printf(&known, "%s%s", i ? ", " : "",
-                      loader->gguf ? families[i]->architecture : families[i]->model_types[0]);
-    }
-    if (!loader->family) {
-        error_set(error, ERROR_UNSUPPORTED, "Weir does not know the architecture \"%.*s\"", STR_ARG(name));
-        error_set_remedy(error, "Choose a model of one of these: %s.", buffer_str(&known).data);
-    }
-    buffer_free(&known);
-    return loader->family != NULL;
+    loader->family = family_called(loader->gguf, name);
+    if (!loader->family)
+        loader->family = family_called(loader->gguf, json_str(json_get(loader->config, key)));
+    if (loader->family) return true;
+    error_set(error, ERROR_UNSUPPORTED, "Weir does not know the architecture \"%.*s\"", STR_ARG(name));
+    return fail_remedy(
+        error, "Choose a model of a family that docs/models.md lists, such as Qwen3.5, Gemma 4 or gpt-oss.");
 }
 
 /* Settings that change what every weight means. Ignoring one would give fluent nonsense. */
@@ -59,23 +56,29 @@ static bool check_weight_encoding(const Loader *loader, Error *error) {
 }
 
 static const char *find_hf_prefix(const Checkpoint *checkpoint) {
-    if (checkpoint_find(checkpoint, "model.language_model.embed_tokens.weight"))
-        return "model.language_model.";
+    static const char *const prefixes[] = {"model.language_model.", "language_model.model.", "backbone."};
+    for (size_t i = 0; i < COUNT_OF(prefixes); i++)
+        for (size_t j = 0; j < checkpoint->tensor_count; j++)
+            if (str_starts(checkpoint->tensors[j].name, str_from(prefixes[i]))) return prefixes[i];
     return checkpoint_find(checkpoint, "embed_tokens.weight") ? "" : "model.";
 }
 
-/* Vision towers, draft heads and cached tables stand beside the text model, and are no part of it. */
+/* A draft head may be numbered among the layers, after the last. */
+static bool is_draft_layer(const Loader *loader, Str name) {
+    Str start = loader->gguf ? STR("blk.") : STR("model.layers.");
+    if (!str_starts(name, start)) return false;
+    int64_t count = json_int(setting(loader, (Key){"nextn_predict_layers", "num_nextn_predict_layers"}), 0);
+    uint64_t layer = strtoull(name.data + start.size, NULL, 10);
+    return count > 0 && layer >= loader->blocks && layer - loader->blocks < (uint64_t)count;
+}
+
+/* Other towers, draft heads and cached tables stand beside the text model, and are no part of it. */
 static bool stands_aside(const Loader *loader, const Tensor *tensor) {
-    if (loader->gguf) {
-        if (!str_starts(tensor->name, STR("blk."))) return false;
-        uint64_t block = strtoull(tensor->name.data + 4, NULL, 10);
-        return block >= loader->blocks &&
-               block < (uint64_t)json_int(setting(loader, (Key){"block_count"}), 0);
-    }
-    static const char *const parts[] = {"visual.", "vision_tower.", "model.merger.", "mtp.", "rotary_emb."};
-    for (size_t i = 0; i < COUNT_OF(parts); i++)
+    static const char *const parts[] = {"visual.",       "vision", "audio",      "multi_modal_projector.",
+                                        "model.merger.", "mtp.",   "model.mtp_", "rotary_emb."};
+    for (size_t i = 0; !loader->gguf && i < COUNT_OF(parts); i++)
         if (strstr(tensor->name.data, parts[i])) return true;
-    return false;
+    return is_draft_layer(loader, tensor->name);
 }
 
 /* A weight that nothing read means that the settings describe another model. */
@@ -93,9 +96,10 @@ static bool build(Loader *loader, Model *model, Error *error) {
     if (!find_family(loader, error) || !check_weight_encoding(loader, error)) return false;
     if (!(loader->used = mem_alloc(loader->checkpoint->tensor_count, sizeof(bool))))
         return fail_memory(error);
-    model->family = loader->family;
+    loader->spellings = loader->family->spellings;
     builder_start(&loader->builder, error);
-    model->family->build(loader, model);
+    loader->family->build(loader, model);
+    model->family = loader->family; /* which a folder's settings may have narrowed */
     check_all_used(loader);
     mem_free(loader->used);
     return builder_finish(&loader->builder, &model->program);

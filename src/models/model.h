@@ -14,11 +14,17 @@ typedef struct SamplingAdvice {
     uint32_t top_k;
 } SamplingAdvice;
 
+/* A family's own words for part of a tensor's or setting's name. A list of these ends in a zeroed one. */
+typedef struct Spelling {
+    const char *usual, *own;
+} Spelling;
+
 typedef struct Family {
     const char *architecture;   /* GGUF's name */
     const char *model_types[2]; /* config.json's names */
     void (*build)(Loader *loader, Model *model);
     SamplingAdvice sampling;
+    const Spelling *spellings;
 } Family;
 
 /* Which rows of a text make its embedding. */

@@ -9,7 +9,7 @@ static void build_dense(Loader *loader, Model *model) {
 static void build_sparse(Loader *loader, Model *model) {
     setting_must_be_off(loader, (Key){NULL, "use_sliding_window"});
     plain_transformer(loader, model, (AttentionStyle){.qk_norm = QK_NORM_HEADS},
-                      &(MixtureStyle){.rescale = true, .folder_says_rescale = true});
+                      &(MixtureStyle){.rescale = true, .rescale_source = RESCALE_IF_FOLDER_SAYS});
 }
 
 const Family qwen3_family = {

@@ -6,10 +6,6 @@
 #include "base/size.h"
 #include "models/loader.h"
 
-typedef struct Name {
-    char text[192];
-} Name;
-
 bool loader_enter_layer(Loader *loader, uint32_t layer) {
     loader->in_layer = true;
     loader->builder.layer = layer;
@@ -27,30 +23,48 @@ void loader_pass_over(Loader *loader, const char *part) {
         loader->used[i] |= strstr(loader->checkpoint->tensors[i].name.data, part) != NULL;
 }
 
-static Name gguf_name(const Loader *loader, const char *stem, const char *suffix) {
-    Name name;
+static Name full_name(const Loader *loader, const char *prefix, const char *layers, const char *stem,
+                      const char *suffix) {
+    Name own, name;
+    snprintf(own.text, sizeof own.text, "%.128s%s", stem ? stem : "", suffix);
+    own = spelled(loader, own.text);
     if (loader->in_layer)
-        snprintf(name.text, sizeof name.text, "blk.%u.%s%s", loader->builder.layer, stem, suffix);
+        snprintf(name.text, sizeof name.text, "%s%s.%u.%.160s", prefix, layers, loader->builder.layer,
+                 own.text);
     else
-        snprintf(name.text, sizeof name.text, "%s%s", stem, suffix);
+        snprintf(name.text, sizeof name.text, "%s%.160s", prefix, own.text);
     return name;
 }
 
+static Name gguf_name(const Loader *loader, const char *stem, const char *suffix) {
+    return full_name(loader, "", "blk", stem, suffix);
+}
+
 static Name stored_name(const Loader *loader, Weight weight, const char *suffix) {
-    if (loader->gguf) return gguf_name(loader, weight.gguf ? weight.gguf : "", suffix);
-    Name name;
-    const char *stem = weight.hf ? weight.hf : "";
-    if (loader->in_layer)
-        snprintf(name.text, sizeof name.text, "%s%s.%u.%s%s", loader->hf_prefix, loader->hf_layers,
-                 loader->builder.layer, stem, suffix);
-    else /* the head stands outside the model proper */
-        snprintf(name.text, sizeof name.text, "%s%s%s", weight.role == ROLE_HEAD ? "" : loader->hf_prefix,
-                 stem, suffix);
-    return name;
+    if (loader->gguf) return gguf_name(loader, weight.gguf, suffix);
+    const char *prefix = loader->hf_prefix;
+    /* The head stands outside the model proper. */
+    if (weight.role == ROLE_HEAD)
+        prefix = str_starts(str_from(prefix), STR("language_model.")) ? "language_model." : "";
+    return full_name(loader, prefix, loader->hf_layers, weight.hf, suffix);
 }
 
 static const Tensor *find(const Loader *loader, Weight weight, const char *suffix) {
     return checkpoint_find(loader->checkpoint, stored_name(loader, weight, suffix).text);
+}
+
+void pass_over_weight(Loader *loader, Weight weight, const char *suffix) {
+    if (find(loader, weight, suffix)) claim_tensor(loader, weight, suffix);
+}
+
+const Tensor *claim_tensor(Loader *loader, Weight weight, const char *suffix) {
+    const Tensor *tensor = find(loader, weight, suffix);
+    if (tensor)
+        loader->used[tensor - loader->checkpoint->tensors] = true;
+    else
+        builder_fail(&loader->builder, ERROR_BAD_MODEL, "the tensor %s is missing",
+                     stored_name(loader, weight, suffix).text);
+    return tensor;
 }
 
 /* Dimensions of 1 do not count: a folder's convolution is [taps, 1, channels] and GGUF's [taps, channels]. */
@@ -68,12 +82,8 @@ static Matrix claim(Loader *loader, Weight weight, const char *suffix, uint32_t 
                     uint32_t stack) {
     Builder *builder = &loader->builder;
     Matrix matrix = {.inputs = inputs, .outputs = outputs, .run = outputs, .stride = outputs};
-    const Tensor *tensor = find(loader, weight, suffix);
-    if (!tensor) {
-        builder_fail(builder, ERROR_BAD_MODEL, "the tensor %s is missing",
-                     stored_name(loader, weight, suffix).text);
-        return matrix;
-    }
+    const Tensor *tensor = claim_tensor(loader, weight, suffix);
+    if (!tensor) return matrix;
     Name has = shape_text(tensor->dims, TENSOR_MAX_RANK),
          wants = shape_text((uint64_t[]){inputs, outputs, stack}, 3);
     if (tensor->unsupported)
@@ -82,7 +92,6 @@ static Matrix claim(Loader *loader, Weight weight, const char *suffix, uint32_t 
     else if (strcmp(has.text, wants.text) != 0 || inputs % format_traits(tensor->format)->block_weights)
         builder_fail(builder, ERROR_BAD_MODEL, "the tensor %s is %s, but the model's settings make it %s",
                      tensor->name.data, has.text, wants.text);
-    loader->used[tensor - loader->checkpoint->tensors] = true;
     matrix.name = tensor->name.data;
     matrix.file = tensor->file;
     matrix.offset = tensor->offset;
@@ -95,9 +104,9 @@ static void *keep(Loader *loader, const void *bytes, size_t size) {
     return copy ? memcpy(copy, bytes, size) : NULL;
 }
 
-static void export_tensor(Loader *loader, Weight weight, const char *suffix, ExportTensor tensor) {
+void export_tensor(Loader *loader, Weight weight, const char *suffix, ExportTensor tensor) {
     Export *export = loader->export;
-    if (!export || loader->builder.failed) return;
+    if (!export || !weight.gguf || loader->builder.failed) return;
     Name name = gguf_name(loader, weight.gguf, suffix);
     tensor.name = keep(loader, name.text, strlen(name.text) + 1);
     tensor.role = tensor.floats ? ROLE_EXACT : weight.role;
@@ -113,10 +122,14 @@ static void export_tensor(Loader *loader, Weight weight, const char *suffix, Exp
 static const float *load_floats(Loader *loader, Weight weight, const char *suffix, uint32_t width,
                                 uint32_t count) {
     Builder *builder = &loader->builder;
-    Matrix matrix = claim(loader, weight, suffix, width, count, 1);
+    uint32_t gguf_width = weight.gguf_run ? weight.gguf_run : width,
+             gguf_count = weight.gguf_run ? width / gguf_width : count;
+    Matrix matrix = loader->gguf ? claim(loader, weight, suffix, gguf_width, gguf_count, 1)
+                                 : claim(loader, weight, suffix, width, count, 1);
     float *values = builder_alloc(builder, (size_t)width * count, sizeof *values);
     if (!values) return NULL;
-    builder->failed = !loader->outline && !matrix_read_floats(&matrix, 0, count, values, builder->error);
+    builder->failed =
+        !loader->outline && !matrix_read_floats(&matrix, 0, matrix.outputs, values, builder->error);
     for (size_t i = 0; i < (size_t)width * count; i++) {
         if (!loader->gguf && weight.hf_form == HF_MINUS_ONE) values[i] += 1;
         if (!loader->gguf && weight.hf_form == HF_LOG_NEGATIVE) values[i] = -expf(values[i]);
@@ -126,12 +139,23 @@ static const float *load_floats(Loader *loader, Weight weight, const char *suffi
     }
     /* A lone run is all of one dimension, which GGUF calls its inputs. */
     if (count == 1) weight = (Weight){weight.gguf, .inputs = weight.outputs};
-    export_tensor(loader, weight, suffix, (ExportTensor){.dims = {width, count, 1}, .floats = values});
+    export_tensor(loader, weight, suffix,
+                  (ExportTensor){.dims = {gguf_width, gguf_count, 1}, .floats = values});
     return values;
 }
 
 const float *load_vector(Loader *loader, Weight weight, uint32_t width, uint32_t count) {
     return load_floats(loader, weight, "", width, count);
+}
+
+const float *load_optional_vector(Loader *loader, Weight weight, uint32_t width, uint32_t count) {
+    return has_vector(loader, weight) ? load_vector(loader, weight, width, count) : NULL;
+}
+
+float *constant_vector(Loader *loader, float value, uint32_t count) {
+    float *values = builder_alloc(&loader->builder, count, sizeof *values);
+    for (uint32_t i = 0; values && i < count; i++) values[i] = value;
+    return values;
 }
 
 bool has_vector(Loader *loader, Weight weight) {
@@ -147,14 +171,35 @@ uint32_t matrix_outputs(Loader *loader, Weight weight) {
     return tensor ? (uint32_t)MIN(tensor->dims[1], MAX_SETTING) : 0;
 }
 
-Linear load_linear(Loader *loader, Weight weight, uint32_t inputs, uint32_t outputs) {
-    Linear linear = {claim(loader, weight, ".weight", inputs, outputs, 1)};
+Linear export_linear(Loader *loader, Weight weight, Linear linear) {
+    Matrix m = linear.matrix;
     if (loader->export)
-        export_tensor(loader, weight, ".weight",
-                      (ExportTensor){.dims = {inputs, outputs, 1},
-                                     .matrices = keep(loader, &linear.matrix, sizeof(Matrix))});
+        export_tensor(
+            loader, weight, ".weight",
+            (ExportTensor){.dims = {m.inputs, m.outputs, 1}, .matrices = keep(loader, &m, sizeof m)});
+    if (linear.bias)
+        export_tensor(loader, weight, ".bias",
+                      (ExportTensor){.dims = {m.outputs, 1, 1}, .floats = linear.bias});
+    return linear;
+}
+
+Linear load_linear(Loader *loader, Weight weight, uint32_t inputs, uint32_t outputs) {
+    Linear linear =
+        export_linear(loader, weight, (Linear){claim(loader, weight, ".weight", inputs, outputs, 1)});
     if (find(loader, weight, ".bias")) linear.bias = load_floats(loader, weight, ".bias", outputs, 1);
     return linear;
+}
+
+Matrix load_stack(Loader *loader, Weight weight, const char *suffix, uint32_t inputs, uint32_t outputs,
+                  uint32_t count) {
+    Matrix stack = claim(loader, weight, suffix, inputs, outputs, count);
+    stack.outputs = stack.run = stack.stride = size_product(loader, outputs, count);
+    return stack;
+}
+
+Matrix checked_view(Loader *loader, Matrix view) {
+    if (!view.file) builder_fail(&loader->builder, ERROR_OUT_OF_MEMORY, "out of memory");
+    return view;
 }
 
 static Matrix rows_of(Matrix whole, uint64_t first, uint32_t outputs) {
@@ -174,54 +219,6 @@ Linear linear_part(Loader *loader, Linear whole, uint32_t first, uint32_t output
     return part;
 }
 
-/* One of an expert's three matrices. */
-typedef struct ExpertPart {
-    const char *gguf, *hf;
-    uint32_t inputs, outputs;
-    int fused_at; /* its place in a fused gate and up tensor, or -1 */
-} ExpertPart;
-
-static const Matrix *load_expert_part(Loader *loader, const char *module, ExpertPart part, uint32_t count) {
-    const char *suffix = loader->gguf ? ".weight" : "";
-    Name fused_name, stacked_name, own_name;
-    snprintf(fused_name.text, sizeof fused_name.text, "%s.gate_up_proj", module);
-    snprintf(stacked_name.text, sizeof stacked_name.text, "%s.%s", module, part.hf);
-    Weight fused = {"ffn_gate_up_exps", fused_name.text};
-    Weight stacked = {part.gguf, stacked_name.text, part.fused_at < 0 ? ROLE_SENSITIVE : ROLE_ORDINARY};
-
-    uint32_t first = 0, stride = 0; /* in rows of `stack`; no stride means a tensor per expert */
-    Matrix stack = {0};
-    if (part.fused_at >= 0 && find(loader, fused, suffix)) {
-        first = part.fused_at * part.outputs;
-        stride = 2 * part.outputs;
-        stack = claim(loader, fused, suffix, part.inputs, stride, count);
-    } else if (loader->gguf || find(loader, stacked, suffix)) {
-        stride = part.outputs;
-        stack = claim(loader, stacked, suffix, part.inputs, stride, count);
-    }
-    Matrix *matrices = builder_alloc(&loader->builder, count, sizeof *matrices);
-    for (uint32_t i = 0; i < count && !loader->builder.failed; i++) {
-        if (stride) {
-            matrices[i] = rows_of(stack, (uint64_t)i * stride + first, part.outputs);
-        } else {
-            snprintf(own_name.text, sizeof own_name.text, "%s.%u.%s", module, i, part.hf);
-            matrices[i] =
-                claim(loader, (Weight){NULL, own_name.text}, ".weight", part.inputs, part.outputs, 1);
-        }
-    }
-    export_tensor(loader, stacked, ".weight",
-                  (ExportTensor){.dims = {part.inputs, part.outputs, count}, .matrices = matrices});
-    return matrices;
-}
-
-ExpertBank load_experts(Loader *loader, const char *hf_module, uint32_t count, uint32_t outer,
-                        uint32_t inner) {
-    ExpertBank bank = {count};
-    bank.gate = load_expert_part(loader, hf_module,
-                                 (ExpertPart){"ffn_gate_exps", "gate_proj", outer, inner, 0}, count);
-    bank.up =
-        load_expert_part(loader, hf_module, (ExpertPart){"ffn_up_exps", "up_proj", outer, inner, 1}, count);
-    bank.down = load_expert_part(loader, hf_module,
-                                 (ExpertPart){"ffn_down_exps", "down_proj", inner, outer, -1}, count);
-    return bank;
+Linear linear_rows(Loader *loader, Linear whole, uint32_t first, uint32_t outputs) {
+    return linear_part(loader, whole, first, outputs, outputs, outputs);
 }

@@ -65,7 +65,7 @@ static bool require(Builder *builder, OpKind kind, bool shapes_agree) {
 
 static bool takes_selected_rows(OpKind kind) {
     return kind == OP_NORM || kind == OP_PROJECT || kind == OP_ADD || kind == OP_GATE || kind == OP_TOP ||
-           kind == OP_SCALE || kind == OP_ACTIVATE;
+           kind == OP_SCALE || kind == OP_ACTIVATE || kind == OP_SLICE || kind == OP_JOIN;
 }
 
 static ValueId emit(Builder *builder, Op op, uint32_t out_width) {
@@ -98,6 +98,10 @@ ValueId op_embed(Builder *builder, Matrix table) {
     return emit(builder, (Op){.kind = OP_EMBED, .embed = {table}}, table.inputs);
 }
 
+ValueId op_embed_tokens(Builder *builder, Matrix table) {
+    return emit(builder, (Op){.kind = OP_EMBED, .embed = {table, .tokens_only = true}}, table.inputs);
+}
+
 ValueId op_input(Builder *builder, uint32_t width) {
     return emit(builder, (Op){.kind = OP_INPUT}, width);
 }
@@ -123,6 +127,24 @@ ValueId op_norm(Builder *builder, ValueId x, NormOp norm) {
 ValueId op_project(Builder *builder, ValueId x, Matrix matrix, const float *bias) {
     require(builder, OP_PROJECT, matrix.inputs == width(builder, x));
     return emit(builder, (Op){.kind = OP_PROJECT, .in = {x}, .project = {matrix, bias}}, matrix.outputs);
+}
+
+ValueId op_project_parts(Builder *builder, ValueId x, Matrix matrix, uint32_t parts) {
+    require(builder, OP_PROJECT,
+            divides(parts, matrix.outputs) && (uint64_t)parts * matrix.inputs == width(builder, x));
+    return emit(builder, (Op){.kind = OP_PROJECT, .in = {x}, .project = {matrix, .parts = parts}},
+                matrix.outputs);
+}
+
+ValueId op_slice(Builder *builder, ValueId x, uint32_t first, uint32_t count) {
+    require(builder, OP_SLICE, (uint64_t)first + count <= width(builder, x));
+    return emit(builder, (Op){.kind = OP_SLICE, .in = {x}, .slice = {first}}, count);
+}
+
+ValueId op_join(Builder *builder, ValueId a, ValueId b, uint32_t parts) {
+    require(builder, OP_JOIN, divides(parts, width(builder, a)) && divides(parts, width(builder, b)));
+    return emit(builder, (Op){.kind = OP_JOIN, .in = {a, b}, .join = {parts}},
+                width(builder, a) + width(builder, b));
 }
 
 ValueId op_add(Builder *builder, ValueId a, ValueId b) {
@@ -156,13 +178,23 @@ ValueId op_bidirectional(Builder *builder, ValueId q, ValueId k, ValueId v, Bidi
                 width(builder, v) / attention.kv_heads * attention.heads);
 }
 
-ValueId op_attention(Builder *builder, ValueId q, ValueId k, ValueId v, uint32_t heads, uint32_t kv_heads,
-                     float scale) {
-    if (!require(builder, OP_ATTENTION, heads_fit(builder, q, k, v, heads, kv_heads))) return 0;
+ValueId op_attention(Builder *builder, ValueId q, ValueId k, ValueId v, uint32_t kv_heads,
+                     AttentionOp attention) {
+    if (!require(builder, OP_ATTENTION, heads_fit(builder, q, k, v, attention.heads, kv_heads))) return 0;
     State state = {STATE_PAGED, kv_heads, width(builder, k) / kv_heads, width(builder, v) / kv_heads};
-    AttentionOp attention = {add_state(builder, state), heads, scale};
+    attention.state = add_state(builder, state);
     return emit(builder, (Op){.kind = OP_ATTENTION, .in = {q, k, v}, .attention = attention},
-                heads * state.value_width);
+                attention.heads * state.value_width);
+}
+
+ValueId op_shared_attention(Builder *builder, ValueId q, AttentionOp attention) {
+    if (!require(builder, OP_ATTENTION, attention.state < builder->program.state_count)) return 0;
+    State state = builder->program.states[attention.state];
+    require(builder, OP_ATTENTION,
+            divides(state.kv_heads, attention.heads) &&
+                width(builder, q) == (uint64_t)attention.heads * state.key_width);
+    return emit(builder, (Op){.kind = OP_ATTENTION, .in = {q}, .attention = attention},
+                attention.heads * state.value_width);
 }
 
 static uint32_t add_recurrent_state(Builder *builder, OpKind kind, uint64_t floats) {
@@ -186,8 +218,24 @@ ValueId op_delta(Builder *builder, ValueId qkv, ValueId a, ValueId b, DeltaOp de
     return emit(builder, (Op){.kind = OP_DELTA, .in = {qkv, a, b}, .delta = delta}, (uint32_t)values);
 }
 
+ValueId op_mamba(Builder *builder, ValueId xbc, ValueId steps, MambaOp mamba) {
+    uint64_t inner = (uint64_t)mamba.heads * mamba.head_width,
+             keys = (uint64_t)mamba.groups * mamba.state_width;
+    require(builder, OP_MAMBA,
+            keys > 0 && divides(mamba.groups, mamba.heads) && width(builder, xbc) == inner + 2 * keys &&
+                width(builder, steps) == mamba.heads);
+    mamba.state = add_recurrent_state(builder, OP_MAMBA, inner * mamba.state_width);
+    return emit(builder, (Op){.kind = OP_MAMBA, .in = {xbc, steps}, .mamba = mamba}, (uint32_t)inner);
+}
+
 ValueId op_route(Builder *builder, ValueId scores, uint32_t picks, RouteOp route) {
-    require(builder, OP_ROUTE, picks <= MAX_PICKS && picks <= width(builder, scores));
+    uint32_t experts = width(builder, scores);
+    require(builder, OP_ROUTE, picks <= MAX_PICKS && picks <= experts);
+    require(builder, OP_ROUTE, experts <= MAX_RANKED || !(route.bias || route.groups));
+    if (route.groups)
+        require(builder, OP_ROUTE,
+                divides(route.groups, experts) && experts / route.groups >= 2 && route.groups <= MAX_PICKS &&
+                    route.kept_groups <= route.groups && picks <= experts / route.groups * route.kept_groups);
     return emit(builder, (Op){.kind = OP_ROUTE, .in = {scores}, .route = route}, picks);
 }
 
@@ -199,18 +247,19 @@ static bool all_alike(const Matrix *matrices, uint32_t count, uint32_t inputs, u
     return true;
 }
 
-ValueId op_experts(Builder *builder, ValueId x, ValueId picks, ExpertBank bank) {
+ValueId op_experts(Builder *builder, ValueId x, ValueId picks, ExpertBank bank, ExpertsOp experts) {
     if (builder->failed) return 0;
     Program *p = &builder->program;
-    uint32_t outer = width(builder, x), inner = bank.gate->outputs;
+    uint32_t outer = width(builder, x), inner = bank.up->outputs;
     require(builder, OP_EXPERTS,
             width(builder, value_producer(p, picks)->in[0]) == bank.count &&
-                all_alike(bank.gate, bank.count, outer, inner) &&
+                (bank.gate ? all_alike(bank.gate, bank.count, outer, inner) : experts.limit == 0) &&
                 all_alike(bank.up, bank.count, outer, inner) &&
                 all_alike(bank.down, bank.count, inner, outer));
     if (!make_room(builder, &p->banks, &builder->bank_capacity, p->bank_count, sizeof bank)) return 0;
-    p->banks[p->bank_count] = bank;
-    return emit(builder, (Op){.kind = OP_EXPERTS, .in = {x, picks}, .experts = {p->bank_count++}}, outer);
+    experts.bank = p->bank_count++;
+    p->banks[experts.bank] = bank;
+    return emit(builder, (Op){.kind = OP_EXPERTS, .in = {x, picks}, .experts = experts}, outer);
 }
 
 ValueId op_select(Builder *builder, ValueId x) {

@@ -24,23 +24,31 @@ void builder_fail(Builder *builder, ErrorCode code, const char *format, ...) PRI
 void *builder_alloc(Builder *builder, size_t count, size_t size);
 
 ValueId op_embed(Builder *builder, Matrix table);
+ValueId op_embed_tokens(Builder *builder, Matrix table);
 ValueId op_input(Builder *builder, uint32_t width);
 ValueId op_lookup(Builder *builder, Matrix table, uint32_t axis);
 ValueId op_norm(Builder *builder, ValueId x, NormOp norm);
 ValueId op_scale(Builder *builder, ValueId x, ScaleOp scale);
 ValueId op_project(Builder *builder, ValueId x, Matrix matrix, const float *bias);
+ValueId op_project_parts(Builder *builder, ValueId x, Matrix matrix, uint32_t parts);
+ValueId op_slice(Builder *builder, ValueId x, uint32_t first, uint32_t count);
+ValueId op_join(Builder *builder, ValueId a, ValueId b, uint32_t parts);
 ValueId op_add(Builder *builder, ValueId a, ValueId b);
 ValueId op_gate(Builder *builder, ValueId x, ValueId gate, Activation activation);
 ValueId op_activate(Builder *builder, ValueId x, Activation activation);
 ValueId op_rope(Builder *builder, ValueId x, RopeOp rope);
 ValueId op_bidirectional(Builder *builder, ValueId q, ValueId k, ValueId v, BidirectionalOp attention);
-/* These three add the op's state, and fill in its index. */
-ValueId op_attention(Builder *builder, ValueId q, ValueId k, ValueId v, uint32_t heads, uint32_t kv_heads,
-                     float scale);
+/* Reads the state that `attention` names, which an earlier op fills. */
+ValueId op_shared_attention(Builder *builder, ValueId q, AttentionOp attention);
+/* These four add the op's state, and fill in its index. */
+ValueId op_attention(Builder *builder, ValueId q, ValueId k, ValueId v, uint32_t kv_heads,
+                     AttentionOp attention);
+ValueId op_mamba(Builder *builder, ValueId xbc, ValueId steps, MambaOp mamba);
 ValueId op_conv(Builder *builder, ValueId x, ConvOp conv);
 ValueId op_delta(Builder *builder, ValueId qkv, ValueId a, ValueId b, DeltaOp delta);
 ValueId op_route(Builder *builder, ValueId scores, uint32_t picks, RouteOp route);
-ValueId op_experts(Builder *builder, ValueId x, ValueId picks, ExpertBank bank);
+/* Adds the bank, and fills in its index. */
+ValueId op_experts(Builder *builder, ValueId x, ValueId picks, ExpertBank bank, ExpertsOp experts);
 ValueId op_select(Builder *builder, ValueId x);
 ValueId op_top(Builder *builder, ValueId x, uint32_t picks);
 

@@ -1,5 +1,7 @@
 #include "program/program.h"
 
+#include <math.h>
+
 void program_free(Program *program) {
     mem_free(program->ops);
     mem_free(program->values);
@@ -24,6 +26,9 @@ const char *op_name(OpKind kind) {
         [OP_EXPERTS] = "experts",
         [OP_SELECT] = "select",
         [OP_TOP] = "top",
+        [OP_SLICE] = "slice",
+        [OP_JOIN] = "join",
+        [OP_MAMBA] = "Mamba-2",
         [OP_INPUT] = "input",
         [OP_LOOKUP] = "position lookup",
         [OP_SCALE] = "scale",
@@ -43,6 +48,23 @@ const char *activation_name(Activation activation) {
     return names[activation];
 }
 
+float attention_scale(const AttentionOp *op, uint32_t index) {
+    uint32_t periods = op->period ? index / op->period : 0;
+    return periods ? op->scale * (1 + op->growth * log1pf((float)periods)) : op->scale;
+}
+
+uint32_t expert_parts(const ExpertBank *bank, uint32_t expert, const Matrix *parts[MOST_EXPERT_PARTS]) {
+    uint32_t count = 0;
+    if (bank->gate) parts[count++] = &bank->gate[expert];
+    parts[count++] = &bank->up[expert];
+    parts[count++] = &bank->down[expert];
+    return count;
+}
+
+uint64_t expert_size(const ExpertBank *bank, uint64_t (*size)(const Matrix *matrix)) {
+    return (bank->gate ? size(bank->gate) : 0) + size(bank->up) + size(bank->down);
+}
+
 static bool is_projected(const Program *program, const Matrix *matrix) {
     for (uint32_t i = 0; i < program->op_count; i++)
         if (program->ops[i].kind == OP_PROJECT && matrix_same(&program->ops[i].project.matrix, matrix))
@@ -59,7 +81,7 @@ ProgramSizes program_sizes(const Program *program) {
         if (op->kind == OP_LOOKUP) sizes.table_bytes += matrix_bytes(&op->lookup.table);
         if (op->kind == OP_EXPERTS) {
             const ExpertBank *bank = &program->banks[op->experts.bank];
-            uint64_t one = matrix_bytes(bank->gate) + matrix_bytes(bank->up) + matrix_bytes(bank->down);
+            uint64_t one = expert_size(bank, matrix_bytes);
             sizes.expert_bytes += one * bank->count;
             sizes.routed_bytes += one * value_width(program, op->in[1]);
         }

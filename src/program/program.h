@@ -30,6 +30,7 @@ typedef struct Value {
 /* out = the table's row for the row's token, or the embedding that the step gives in its place. */
 typedef struct EmbedOp {
     Matrix table;
+    bool tokens_only; /* a row that is given as an embedding takes the table's first row instead */
 } EmbedOp;
 
 /* out = the table's row numbered by one axis of the row's position. A position outside it fails the step. */
@@ -56,7 +57,20 @@ typedef struct ScaleOp {
 typedef struct ProjectOp {
     Matrix matrix;
     const float *bias; /* [outputs], or NULL */
+    uint32_t
+        parts; /* if set, in[0] and the outputs are cut into this many, and each part sees only its own */
 } ProjectOp;
+
+/* out = the run of in[0] that starts at `first`. */
+typedef struct SliceOp {
+    uint32_t first;
+} SliceOp;
+
+/* Cuts each input into `parts`. out = the first part of in[0], the first of in[1], the second of in[0], ...
+ */
+typedef struct JoinOp {
+    uint32_t parts;
+} JoinOp;
 
 typedef enum Activation {
     ACTIVATION_SILU,
@@ -88,11 +102,17 @@ typedef struct RopeOp {
 
 /* Stores each row's keys in[1] and values in[2] at its cache index. Then each head h of the queries in[0]
  * takes softmax(scale q . k) v over its sequence's indices up to its own, from KV head
- * h / (heads / kv_heads). The rest of the shape is the state's. */
+ * h / (heads / kv_heads). The rest of the shape is the state's. Without in[1] and in[2] it stores nothing,
+ * and reads the state of an earlier op. */
 typedef struct AttentionOp {
     uint32_t state;
     uint32_t heads;
     float scale;
+    uint32_t window;    /* if set, a row sees only this many indices, its own included */
+    const float *sinks; /* [heads], or NULL: one more score in each softmax, which has no value */
+    /* With a period, the scale is multiplied by 1 + growth ln(1 + floor(index / period)). */
+    uint32_t period;
+    float growth;
 } AttentionOp;
 
 /* Each head h of the queries in[0] takes softmax(scale q . k) v over all the rows that its sequence has in
@@ -103,12 +123,14 @@ typedef struct BidirectionalOp {
     float scale;
 } BidirectionalOp;
 
-/* A causal convolution of each channel of in[0] along its sequence, then SiLU. The state is the
- * taps - 1 inputs before the step. */
+/* A causal convolution of each channel of in[0] along its sequence, plus the bias, then the activation. The
+ * state is the taps - 1 inputs before the step. */
 typedef struct ConvOp {
     uint32_t state;
     uint32_t taps;
     const float *weight; /* [width][taps]; the last tap meets the current row */
+    const float *bias;   /* [width], or NULL */
+    Activation activation;
 } ConvOp;
 
 /* The gated delta rule. in[0] is every q, every k, then every v; in[1] and in[2] are a and b, one per V head.
@@ -123,16 +145,35 @@ typedef struct DeltaOp {
     const float *rate, *bias; /* [v_heads] */
 } DeltaOp;
 
-/* out = the picks with the largest in[0], best first and the lower id first among equals. Their weights are
- * the softmax over all of in[0], rescaled to sum to 1 if `rescale`. Ids are distinct and in range even
- * when in[0] holds NaN. */
+/* Mamba-2's scan. in[0] is every x, every B, then every C; in[1] is one value a for each head. Head h takes
+ * the B and C of group h / (heads / groups). Row by row, with a [head_width][state_width] state S for each
+ * head: step = softplus(a + bias);  S = exp(rate * step) S + step x B^T;  out = S C + skip x */
+typedef struct MambaOp {
+    uint32_t state;
+    uint32_t heads, groups, head_width, state_width;
+    const float *rate, *bias, *skip; /* [heads] */
+} MambaOp;
+
+/* An expert's share is the softmax over all of in[0], or the sigmoid of its own value. out = the picks that
+ * rank highest, best first and the lower id first among equals. A pick's weight is its share, rescaled so
+ * that they sum to 1 if `rescale`, and then times its scale. Ids are distinct and in range even when in[0]
+ * holds NaN. */
 typedef struct RouteOp {
-    bool rescale;
+    bool rescale, sigmoid;
+    const float *bias;   /* [experts], or NULL: added to the shares for ranking only */
+    const float *scales; /* [experts], or NULL */
+    /* If set, experts form equal runs. Picks come from the `kept_groups` whose best two have the highest sum.
+     */
+    uint32_t groups, kept_groups;
 } RouteOp;
 
-/* out = the sum, in the order of the picks in[1], of weight * down(SiLU(gate in[0]) * up in[0]). */
+/* out = the sum, in the order of the picks in[1], of weight * down(activation(gate in[0]) * up in[0]), or of
+ * weight * down(activation(up in[0])) if the bank has no gates. */
 typedef struct ExpertsOp {
     uint32_t bank;
+    Activation activation;
+    float
+        limit; /* if set, a gate is capped at it, and `up` is clamped to it either way and then raised by 1 */
 } ExpertsOp;
 
 typedef enum OpKind {
@@ -142,6 +183,8 @@ typedef enum OpKind {
     OP_NORM,
     OP_SCALE,
     OP_PROJECT,
+    OP_SLICE,
+    OP_JOIN,
     OP_ADD, /* out = in[0] + in[1] */
     OP_GATE,
     OP_ACTIVATE, /* out = activation(in[0]) */
@@ -150,6 +193,7 @@ typedef enum OpKind {
     OP_BIDIRECTIONAL,
     OP_CONV,
     OP_DELTA,
+    OP_MAMBA,
     OP_ROUTE,
     OP_EXPERTS,
     OP_SELECT, /* out = the step's selected rows of in[0]. Ops that need a position or a sequence cannot read
@@ -158,7 +202,7 @@ typedef enum OpKind {
     OP_KIND_COUNT
 } OpKind;
 
-enum { OP_MAX_INPUTS = 3, MAX_PICKS = 64 };
+enum { OP_MAX_INPUTS = 3, MAX_PICKS = 64, MAX_RANKED = 1024 /* experts, with a bias or groups */ };
 
 typedef struct Op {
     OpKind kind;
@@ -170,6 +214,8 @@ typedef struct Op {
         NormOp norm;
         ScaleOp scale;
         ProjectOp project;
+        SliceOp slice;
+        JoinOp join;
         GateOp gate;
         Activation activation;
         RopeOp rope;
@@ -177,6 +223,7 @@ typedef struct Op {
         BidirectionalOp bidirectional;
         ConvOp conv;
         DeltaOp delta;
+        MambaOp mamba;
         RouteOp route;
         ExpertsOp experts;
     };
@@ -185,8 +232,16 @@ typedef struct Op {
 /* One layer's routed experts. Each array has `count` matrices of one shape and format. */
 typedef struct ExpertBank {
     uint32_t count;
-    const Matrix *gate, *up, *down;
+    const Matrix *gate, *up, *down;               /* `gate` may be NULL */
+    const float *gate_bias, *up_bias, *down_bias; /* [count][outputs], or NULL */
 } ExpertBank;
+
+enum { MOST_EXPERT_PARTS = 3 };
+
+/* Lists the matrices that an expert has, in the order above. Returns how many. */
+uint32_t expert_parts(const ExpertBank *bank, uint32_t expert, const Matrix *parts[MOST_EXPERT_PARTS]);
+/* The sum of their sizes. */
+uint64_t expert_size(const ExpertBank *bank, uint64_t (*size)(const Matrix *matrix));
 
 typedef enum StateKind {
     STATE_PAGED,     /* an entry per token, in pages; it rewinds by forgetting */
@@ -214,6 +269,13 @@ typedef struct Program {
 void program_free(Program *program);
 const char *op_name(OpKind kind);
 const char *activation_name(Activation activation);
+
+float attention_scale(const AttentionOp *op, uint32_t index);
+
+/* The first cache index that the row at `index` sees. */
+static inline uint32_t attention_start(const AttentionOp *op, uint32_t index) {
+    return op->window && index >= op->window ? index - op->window + 1 : 0;
+}
 
 static inline uint32_t value_width(const Program *program, ValueId value) {
     return program->values[value].width;

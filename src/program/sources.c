@@ -21,6 +21,7 @@ bool source_read(const Program *program, const Op *op, const Step *step, uint32_
         return read_table(&op->lookup.table, step->positions[row].axis[op->lookup.axis], "position", out,
                           error);
     int32_t token = step->tokens[row];
+    if (token < 0 && op->embed.tokens_only) token = 0;
     if (token < 0) return copy_embedding(step, -1 - (int64_t)token, width, out, error);
     return read_table(&op->embed.table, token, "token", out, error);
 }

@@ -151,7 +151,72 @@ static void attention_case(Fixture *f, Format format, const uint32_t *sizes) {
     (void)format;
     ValueId q = input(f, sizes[0] * sizes[2], 2), k = input(f, sizes[1] * sizes[2], 1);
     ValueId v = input(f, sizes[1] * sizes[3], 1);
-    tap(f, op_attention(&f->builder, q, k, v, sizes[0], sizes[1], 1 / sqrtf((float)sizes[2])));
+    tap(f,
+        op_attention(&f->builder, q, k, v, sizes[1], (AttentionOp){0, sizes[0], 1 / sqrtf((float)sizes[2])}));
+}
+
+/* heads, KV heads, head width, window. A second op reads the first one's keys and values. */
+static void window_case(Fixture *f, Format format, const uint32_t *sizes) {
+    (void)format;
+    Builder *b = &f->builder;
+    ValueId q = input(f, sizes[0] * sizes[2], 2), k = input(f, sizes[1] * sizes[2], 1);
+    ValueId v = input(f, sizes[1] * sizes[2], 1);
+    AttentionOp attention = {0, sizes[0], 1 / sqrtf((float)sizes[2]), sizes[3],
+                             random_vector(f, sizes[0], -1, 5)};
+    tap(f, op_attention(b, q, k, v, sizes[1], attention));
+    b->layer++;
+    attention = (AttentionOp){0, sizes[0], attention.scale, sizes[3] + 9, .period = 23, .growth = 0.1f};
+    tap(f, op_shared_attention(b, input(f, sizes[0] * sizes[2], 2), attention));
+}
+
+/* heads, groups, head width, state width */
+static void mamba_case(Fixture *f, Format format, const uint32_t *sizes) {
+    (void)format;
+    uint32_t channels = sizes[0] * sizes[2] + 2 * sizes[1] * sizes[3];
+    ConvOp conv = {0, 3, random_vector(f, 3 * channels, -1, 1), random_vector(f, channels, -1, 1),
+                   ACTIVATION_NONE};
+    ValueId xbc = tap(f, op_conv(&f->builder, input(f, channels, 1), conv));
+    MambaOp mamba = {0, sizes[0], sizes[1], sizes[2], sizes[3], random_vector(f, sizes[0], -1, -0.01f)};
+    mamba.bias = random_vector(f, sizes[0], -4, 1);
+    mamba.skip = random_vector(f, sizes[0], -2, 2);
+    tap(f, op_mamba(&f->builder, xbc, input(f, sizes[0], 2), mamba));
+}
+
+/* parts, inputs of each, outputs of each */
+static void parts_case(Fixture *f, Format format, const uint32_t *sizes) {
+    Builder *b = &f->builder;
+    ValueId x = op_slice(b, input(f, sizes[0] * sizes[1] + 8, 1), 3, sizes[0] * sizes[1]);
+    x = op_project_parts(b, x, weights(f, format, sizes[1], sizes[0] * sizes[2]), sizes[0]);
+    tap(f, op_join(b, x, input(f, sizes[0] * 5, 1), sizes[0]));
+}
+
+/* experts, picks, groups, kept groups */
+static void routing_case(Fixture *f, Format format, const uint32_t *sizes) {
+    (void)format;
+    ValueId x = input(f, sizes[0], 1.5f);
+    const float *bias = random_vector(f, sizes[0], -0.1f, 0.1f),
+                *scales = random_vector(f, sizes[0], 0.5f, 2);
+    for (unsigned ways = 1; ways < 32; ways++) {
+        RouteOp route = {
+            ways & 1, ways & 2, ways & 4 ? bias : NULL, ways & 8 ? scales : NULL, ways & 16 ? sizes[2] : 0,
+            sizes[3]};
+        tap(f, op_route(&f->builder, x, sizes[1], route));
+    }
+}
+
+/* width, inner width, experts, picks. One bank has no gates, and the other is clamped and has biases. */
+static void other_experts_case(Fixture *f, Format format, const uint32_t *sizes) {
+    Builder *b = &f->builder;
+    ValueId x = input(f, sizes[0], 1), picks = op_route(b, input(f, sizes[2], 1), sizes[3], (RouteOp){true});
+    ExpertBank experts = bank(f, format, partner(format), sizes[2], sizes[0], sizes[1]);
+    experts.gate = NULL;
+    tap(f, op_experts(b, x, picks, experts, (ExpertsOp){0, ACTIVATION_RELU_SQUARED}));
+    b->layer++;
+    experts = bank(f, format, format, sizes[2], sizes[0], sizes[1]);
+    experts.gate_bias = random_vector(f, sizes[2] * sizes[1], -1, 1);
+    experts.up_bias = random_vector(f, sizes[2] * sizes[1], -1, 1);
+    experts.down_bias = random_vector(f, sizes[2] * sizes[0], -1, 1);
+    tap(f, op_experts(b, x, picks, experts, (ExpertsOp){0, ACTIVATION_GELU_SIGMOID, 1.2f}));
 }
 
 /* width, taps */
@@ -186,9 +251,9 @@ static void experts_case(Fixture *f, Format format, const uint32_t *sizes) {
     for (; b->layer < 2; b->layer++) {
         ValueId x = input(f, sizes[0], 1),
                 picks = op_route(b, input(f, sizes[2], 1), sizes[3], (RouteOp){true});
-        tap(f,
-            op_experts(b, x, picks,
-                       bank(f, format, b->layer ? partner(format) : format, sizes[2], sizes[0], sizes[1])));
+        tap(f, op_experts(b, x, picks,
+                          bank(f, format, b->layer ? partner(format) : format, sizes[2], sizes[0], sizes[1]),
+                          (ExpertsOp){0}));
     }
 }
 
@@ -227,7 +292,7 @@ static void attention_block_case(Fixture *f, Format format, const uint32_t *size
     RopeOp rope = rotation(f, head, sizes[4], !sizes[5]);
     q = op_rope(b, q, rope);
     k = op_rope(b, k, rope);
-    ValueId mixed = op_attention(b, q, k, v, sizes[1], sizes[2], 1 / sqrtf((float)head));
+    ValueId mixed = op_attention(b, q, k, v, sizes[2], (AttentionOp){0, sizes[1], 1 / sqrtf((float)head)});
     if (gate) mixed = op_gate(b, mixed, gate, ACTIVATION_SIGMOID);
     tap(f, op_add(b, x, project(f, format, mixed, sizes[0])));
 }
@@ -255,7 +320,8 @@ static void moe_block_case(Fixture *f, Format format, const uint32_t *sizes) {
     ValueId scores = project(f, FORMAT_F32, h, sizes[2]), shared_gate = project(f, FORMAT_F32, h, 1);
     ValueId shared = op_gate(b, feed_forward(f, format, h, sizes[1]), shared_gate, ACTIVATION_SIGMOID);
     ValueId picks = tap(f, op_route(b, scores, sizes[3], (RouteOp){true}));
-    ValueId routed = op_experts(b, h, picks, bank(f, format, partner(format), sizes[2], sizes[0], sizes[1]));
+    ValueId routed = op_experts(b, h, picks, bank(f, format, partner(format), sizes[2], sizes[0], sizes[1]),
+                                (ExpertsOp){0});
     x = op_add(b, x, op_add(b, routed, shared));
     b->layer++;
     tap(f, norm(f, x, sizes[0]));
@@ -305,6 +371,18 @@ const Case cases[] = {
     {"attention odd", attention_case, {6, 2, 22, 10}, CACHED},
     {"attention long", attention_case, {4, 1, 128, 128}, CACHED, FORMATS_NONE, 1300},
     {"attention 512", attention_case, {2, 1, 512, 320}, CACHED},
+    {"window", window_case, {4, 2, 64, 128}, CACHED, FORMATS_NONE, 290},
+    {"window odd", window_case, {3, 3, 22, 5}, CACHED},
+    {"window wide group", window_case, {16, 1, 32, 65}, CACHED},
+    {"mamba", mamba_case, {4, 2, 64, 128}, FLOAT},
+    {"mamba odd", mamba_case, {6, 3, 37, 11}, FLOAT},
+    {"parts", parts_case, {3, 256, 96}, PRODUCT, FORMATS_BASIC, 70},
+    {"parts narrow", parts_case, {5, 64, 21}, PRODUCT, FORMATS_SMALL_BLOCK, 70},
+    {"parts odd", parts_case, {7, 13, 3}, PRODUCT, FORMATS_FLOAT},
+    {"routing", routing_case, {128, 8, 8, 4}, FLOAT, FORMATS_NONE, 70},
+    {"routing odd", routing_case, {15, 4, 5, 2}, FLOAT},
+    {"other experts", other_experts_case, {96, 64, 5, 2}, CHAIN, FORMATS_SMALL_BLOCK, 70},
+    {"other experts odd", other_experts_case, {41, 19, 5, 2}, CHAIN, FORMATS_FLOAT},
     {"conv", conv_case, {1024, 4}, FLOAT},
     {"conv odd", conv_case, {77, 3}, FLOAT},
     {"conv long", conv_case, {40, 9}, FLOAT},

@@ -1,5 +1,5 @@
-/* sessions_tool MODEL: sessions that share a model, reuse their state, draft or are cancelled must generate
- * what a freshly opened model does. That fresh path is checked against transformers elsewhere. */
+/* sessions_tool MODEL [--paged]: sessions that share a model, reuse their state, draft or are cancelled must
+ * generate what a freshly opened model does. That fresh path is checked against transformers elsewhere. */
 #include <pthread.h>
 
 #include "base/random.h"
@@ -151,6 +151,51 @@ static void check_shared_start(void) {
     weir_model_close(model);
 }
 
+/* In the least memory that will do, a batch shares its start, and then one session goes on alone and drafts.
+ */
+static void check_paged(void) {
+    enum { SHARED = 140, TALKS = 3 };
+    weir_model_options options = {sizeof options,
+                                  .device = WEIR_DEVICE_CPU,
+                                  .numerics = WEIR_NUMERICS_REPRODUCIBLE,
+                                  .max_context = CONTEXT,
+                                  .threads = 1,
+                                  .max_sessions = TALKS,
+                                  .prefill_chunk = 40,
+                                  .kv_capacity = 2 * CONTEXT,
+                                  .draft_tokens = 3,
+                                  .ngram_min_match = 1,
+                                  .ram = 1};
+    weir_model *model;
+    REQUIRE(weir_model_open(model_path, &options, &model) == WEIR_BUDGET_TOO_SMALL);
+    options.ram = weir_last_error()->need_bytes;
+    model = open_model(options);
+    Talk talks[TALKS] = {0};
+    for (int i = 0; i < TALKS; i++) {
+        for (int32_t at = 0; at < SHARED + 9; at++) talks[i].tokens[talks[i].prompt++] = at < SHARED ? at : i;
+        MUST(weir_session_open(model, &talks[i].session));
+        start(&talks[i]);
+    }
+    for (int turn = 0; turn < REPLY; turn++)
+        for (int i = 0; i < TALKS; i++)
+            if (talks[i].finish == WEIR_FINISH_NONE) pull(&talks[i]);
+    for (int i = 0; i < TALKS; i++) pull_to_end(&talks[i]);
+    CHECK(talks[0].cached + talks[1].cached + talks[2].cached == 2 * SHARED);
+    check_against_fresh(&talks[1]);
+
+    talks[2].prompt += talks[2].generated;
+    start(&talks[2]);
+    pull_to_end(&talks[2]);
+    CHECK(talks[2].cached >= SHARED);
+    check_against_fresh(&talks[2]);
+
+    weir_model_stats stats = {sizeof stats};
+    weir_model_get_stats(model, &stats);
+    CHECK(stats.disk_bytes > 0 && stats.accepted_tokens > 0 && stats.accepted_tokens < stats.drafted_tokens);
+    for (int i = 0; i < TALKS; i++) weir_session_close(talks[i].session);
+    weir_model_close(model);
+}
+
 static void add(weir_conversation *conversation, weir_role role, const char *text) {
     MUST(weir_conversation_add(conversation,
                                &(weir_message){sizeof(weir_message), role, {text, strlen(text)}}));
@@ -212,8 +257,9 @@ static void check_struct_versions(const char *path) {
 }
 
 int main(int argc, char **argv) {
-    REQUIRE(argc == 2);
+    REQUIRE(argc == 2 || (argc == 3 && strcmp(argv[2], "--paged") == 0));
     model_path = argv[1];
+    if (argc == 3) return check_paged(), check_result();
     check_mixed_traffic(false);
     check_mixed_traffic(true);
     check_shared_start();

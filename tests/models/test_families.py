@@ -67,6 +67,42 @@ def test_published_layout(weir_logits, tmp_path, name):
     assert tiny.row_errors(weir_logits(tmp_path, "--lossless"), tiny.logits(model)).max() < LOSSLESS
 
 
+def test_gemma_as_published(weir_logits, tmp_path):
+    """Beside a vision tower, with the older settings for full layers, and keys that no layer uses."""
+    model = tiny.make("gemma4", num_kv_shared_layers=2)
+    text = json.loads(model.config.to_json_string(use_diff=False))
+    assert text.pop("per_layer_config")
+    text |= dict(global_head_dim=24, num_global_key_value_heads=1)
+    (tmp_path / "config.json").write_text(json.dumps(dict(model_type="gemma4", text_config=text)))
+    tensors = {"model.language_model." + k: v for k, v in model.model.state_dict().items()}
+    unused = ["language_model.layers.3.self_attn.k_proj", "vision_tower.input_proj", "embed_audio.projection"]
+    save_file(
+        tensors | {f"model.{name}.weight": torch.ones(3, 5) for name in unused},
+        tmp_path / "model.safetensors",
+    )
+    assert tiny.row_errors(weir_logits(tmp_path, "--lossless"), tiny.logits(model)).max() < LOSSLESS
+
+
+def test_mistral_small_as_published(weir_logits, tmp_path):
+    config = transformers.AutoConfig.for_model("mistral", **tiny.COMMON, **tiny.QWEN3, sliding_window=37)
+    model = tiny.randomise(transformers.AutoModelForCausalLM.from_config(config, **tiny.PLAIN))
+    (tmp_path / "config.json").write_text(
+        json.dumps(dict(model_type="mistral3", text_config=config.to_dict()))
+    )
+    tensors = {"language_model." + k: v for k, v in model.state_dict().items()}
+    save_file(tensors | {"multi_modal_projector.norm.weight": torch.ones(3)}, tmp_path / "model.safetensors")
+    assert tiny.row_errors(weir_logits(tmp_path, "--lossless"), tiny.logits(model)).max() < LOSSLESS
+
+
+def test_settings_with_a_bare_infinity(weir_logits, tiny_model, tmp_path):
+    """As Nemotron's first folders have, beside a pattern of letters."""
+    source, want = tiny_model("nemotron-h")
+    folder = shutil.copytree(source, tmp_path / "model")
+    older = dict(layers_block_type=None, hybrid_override_pattern="M-*M", time_step_limit=[0, float("inf")])
+    tiny.edit_config(folder, older)
+    assert tiny.row_errors(weir_logits(folder, "--lossless"), want).max() < LOSSLESS
+
+
 def test_older_config_spelling(weir_logits, tiny_model, tmp_path):
     folder, want = tiny_model("llama-tied-linear")
     config = json.loads((folder / "config.json").read_text())
@@ -110,11 +146,30 @@ CHANGES = [
     ({"hidden_size": None}, "BAD_MODEL", "hidden_size is missing"),
     ({"rms_norm_eps": "small"}, "BAD_MODEL", "rms_norm_eps"),
 ]
+OWN_CHANGES = [
+    ("gemma4", {"hidden_activation": "silu"}, "UNSUPPORTED", "hidden_activation"),
+    ("gemma4", {"use_bidirectional_attention": "all"}, "UNSUPPORTED", "use_bidirectional_attention"),
+    ("gemma4", {"per_layer_config": {"1": {"sliding_window": 3}}}, "UNSUPPORTED", "per_layer_config"),
+    ("gemma4", {"layer_types": ["chunked_attention"] * 4}, "BAD_MODEL", "layer_types"),
+    ("gemma4", {"layer_types": ["sliding_attention"]}, "BAD_MODEL", "layer 1"),
+    ("gemma4", {"num_kv_shared_layers": 3}, "BAD_MODEL", "no earlier layer"),
+    ("gemma4", {"rope_parameters": {"rope_theta": 1e4}}, "BAD_MODEL", "rope_parameters.full_attention"),
+    ("gpt-oss-moe", {"swiglu_limit": 5.0}, "UNSUPPORTED", "swiglu_limit"),
+    ("gpt-oss-moe", {"quantization_config": {"quant_method": "fp8"}}, "UNSUPPORTED", "fp8"),
+    ("lfm2moe", {"use_expert_bias": False}, "BAD_MODEL", "expert_bias has no place"),
+    ("nemotron-h", {"time_step_limit": [0.0, 0.1]}, "UNSUPPORTED", "time_step_limit"),
+    ("nemotron-h", {"n_groups": 4}, "BAD_MODEL", "6 heads in 4 groups"),
+    ("granite-h", {"position_embedding_type": "alibi"}, "UNSUPPORTED", "position_embedding_type"),
+    ("glm-moe", {"scoring_func": "sqrtsoftplus"}, "UNSUPPORTED", "scoring_func"),
+    ("glm-moe", {"kv_lora_rank": 20}, "BAD_MODEL", "kv_a_proj_with_mqa"),
+    ("qwen3next-moe", {"mlp_only_layers": [1]}, "UNSUPPORTED", "mlp_only_layers"),
+    ("bailingmoe2", {"topk_group": 5}, "BAD_MODEL", "groups"),
+]
 
 
-@pytest.mark.parametrize("change, code, named", CHANGES)
-def test_mismatched_config_is_named(weir, tiny_model, tmp_path, change, code, named):
-    folder = shutil.copytree(tiny_model("llama")[0], tmp_path / "model")
+@pytest.mark.parametrize("name, change, code, named", [("llama", *case) for case in CHANGES] + OWN_CHANGES)
+def test_mismatched_config_is_named(weir, tiny_model, tmp_path, name, change, code, named):
+    folder = shutil.copytree(tiny_model(name)[0], tmp_path / "model")
     (folder / "config.json").write_text(json.dumps(json.loads((folder / "config.json").read_text()) | change))
     done = weir("logits", folder, "--tokens", "1", "--out", tmp_path / "out", "--json", status=1)
     error = json.loads(done.stdout)["error"]

@@ -1,8 +1,12 @@
 """Tiny random checkpoints, made and run by transformers. Every shape is odd and every parameter random."""
 
+import copy
+import json
+
 import numpy as np
 import torch
 import transformers
+from safetensors.torch import load_file, save_file
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
@@ -39,6 +43,132 @@ def rope(kind, **parameters):
     return dict(rope_parameters=dict(rope_type=kind, rope_theta=2e3, **parameters))
 
 
+def kinds(letters):
+    names = dict(s="sliding_attention", f="full_attention", l="linear_attention", c="conv")
+    return dict(num_hidden_layers=len(letters), layer_types=[names[letter] for letter in letters])
+
+
+YARN = dict(factor=4.0, original_max_position_embeddings=128)
+GEMMA = (
+    QWEN3
+    | kinds("sfsf")
+    | dict(sliding_window=37, global_head_dim=24, hidden_size_per_layer_input=0, final_logit_softcapping=3.0)
+)
+GEMMA["rope_parameters"] = dict(
+    sliding_attention=dict(rope_type="default", rope_theta=700.0),
+    full_attention=dict(rope_type="proportional", rope_theta=3e3, partial_rotary_factor=0.25),
+)
+LFM2 = ODD | kinds("cfc") | dict(hidden_size=60, intermediate_size=100, norm_eps=1e-3)
+NEMOTRON = QWEN3 | dict(mamba_num_heads=6, mamba_head_dim=10, ssm_state_size=12, n_groups=2, chunk_size=32)
+NEMOTRON |= dict(layer_norm_epsilon=1e-3, num_hidden_layers=4)
+NEMOTRON_EXPERTS = ROUTED | dict(n_routed_experts=7, moe_shared_expert_intermediate_size=27)
+NEMOTRON_EXPERTS |= dict(routed_scaling_factor=2.5, layers_block_type=["mamba", "moe", "attention", "moe"])
+GRANITE = ODD | dict(hidden_size=60, intermediate_size=35, embedding_multiplier=3.0, logits_scaling=1.5)
+GRANITE |= dict(residual_multiplier=0.6, attention_multiplier=0.2)
+GRANITE_H = GRANITE | kinds("lfl") | dict(mamba_n_heads=5, mamba_d_state=12, mamba_chunk_size=32)
+LATENT = ODD | dict(num_key_value_heads=6, num_hidden_layers=3, intermediate_size=53, rms_norm_eps=1e-6)
+LATENT |= dict(kv_lora_rank=22, qk_nope_head_dim=14, qk_rope_head_dim=8, v_head_dim=18)
+LATENT |= dict(num_experts_per_tok=3, moe_intermediate_size=19, routed_scaling_factor=1.8)
+GROUPED = dict(n_routed_experts=12, n_group=4, topk_group=2, first_k_dense_replace=1)
+COHERE = QWEN3 | kinds("fsf") | dict(sliding_window=37, logit_scale=0.5, num_experts=7, num_experts_per_tok=3)
+COHERE |= dict(mlp_layer_types=["dense", "sparse", "sparse"], prefix_dense_intermediate_size=61)
+
+# name: (model type, settings). The CUDA device refuses these.
+CPU_ONLY = {
+    "gemma4": ("gemma4_text", GEMMA | dict(attention_k_eq_v=True, num_global_key_value_heads=1)),
+    "gemma4-small": (
+        "gemma4_text",
+        GEMMA
+        | kinds("ssfsf")
+        | dict(hidden_size_per_layer_input=10, vocab_size_per_layer_input=331)
+        | dict(num_kv_shared_layers=2, use_double_wide_mlp=True),
+    ),
+    "gemma4-moe": (
+        "gemma4_text",
+        GEMMA
+        | kinds("sf")
+        | dict(enable_moe_block=True, num_experts=7, top_k_experts=3, moe_intermediate_size=19),
+    ),
+    "gpt-oss-moe": (
+        "gpt_oss",
+        QWEN3
+        | dict(intermediate_size=19, num_local_experts=7, num_experts_per_tok=3, sliding_window=37)
+        | rope("yarn", truncate=False, **YARN),
+    ),
+    "lfm2": ("lfm2", LFM2 | dict(block_multiple_of=7)),
+    "lfm2moe": ("lfm2_moe", LFM2 | ROUTED | dict(num_dense_layers=1, conv_L_cache=4)),
+    "nemotron-h": ("nemotron_h", NEMOTRON | dict(layers_block_type=["mamba", "mlp", "attention", "mamba"])),
+    "nemotron-h-moe": ("nemotron_h", NEMOTRON | NEMOTRON_EXPERTS),
+    "nemotron-h-moe-latent": ("nemotron_h", NEMOTRON | NEMOTRON_EXPERTS | dict(moe_latent_size=26)),
+    "granite": ("granite", GRANITE),
+    "granite-h": (
+        "granitemoehybrid",
+        GRANITE_H | dict(num_local_experts=0, num_experts_per_tok=0, shared_intermediate_size=35),
+    ),
+    "granite-h-moe": (
+        "granitemoehybrid",
+        GRANITE_H | dict(num_local_experts=7, num_experts_per_tok=3, shared_intermediate_size=27),
+    ),
+    "glm-moe": ("glm4_moe_lite", LATENT | dict(q_lora_rank=26, n_routed_experts=7)),
+    "deepseek-moe": (
+        "deepseek_v3",
+        LATENT
+        | GROUPED
+        | dict(q_lora_rank=None, n_shared_experts=2)
+        | rope("yarn", mscale=1.0, mscale_all_dim=1.0, **YARN),
+    ),
+    "mistral3": (
+        "ministral3",
+        QWEN3
+        | rope(
+            "yarn",
+            factor=16.0,
+            original_max_position_embeddings=32,
+            llama_4_scaling_beta=0.3,
+            mscale=1.0,
+            mscale_all_dim=1.0,
+        ),
+    ),
+    "ernie-moe": (
+        "ernie4_5_moe",
+        ODD
+        | dict(hidden_size=60, intermediate_size=76, moe_intermediate_size=19, moe_num_experts=7, moe_k=3),
+    ),
+    "mellum-moe": (
+        "mellum",
+        QWEN3
+        | ROUTED
+        | kinds("sf")
+        | dict(sliding_window=37)
+        | dict(
+            rope_parameters=dict(
+                full_attention=dict(rope_type="yarn", rope_theta=2e3, **YARN),
+                sliding_attention=dict(rope_type="default", rope_theta=700.0),
+            )
+        ),
+    ),
+    "cohere2moe": ("cohere2_moe", COHERE | dict(expert_selection_fn="sigmoid", norm_topk_prob=False)),
+    "cohere2moe-centred": (
+        "cohere2_moe",
+        COHERE | dict(rms_norm_eps=None, layer_norm_eps=1e-3, num_shared_experts=2),
+    ),
+    "muse-glimmer": (
+        "muse_glimmer_text",
+        QWEN3
+        | kinds("sf")
+        | dict(
+            sliding_window=37, layer_rope_theta=[1e4, 0], final_logit_softcapping=3.0, output_multiplier=0.8
+        ),
+    ),
+    # transformers lacks Ling 2.0, but its GLM-4.5 does the same arithmetic. `save` gives it Ling's names.
+    "bailingmoe2": (
+        "glm4_moe",
+        ODD
+        | GROUPED
+        | dict(hidden_size=72, head_dim=12, intermediate_size=53, use_qk_norm=True)
+        | dict(num_experts_per_tok=3, moe_intermediate_size=19, routed_scaling_factor=2.5),
+    ),
+}
 # name: (model type, settings)
 MODELS = {
     "llama": ("llama", LLAMA | dict(attention_bias=True, mlp_bias=True)),
@@ -82,6 +212,11 @@ MODELS = {
         | dict(attention_bias=True, layer_types=["full_attention", "linear_attention"] * 2),
     ),
     "qwen35moe": ("qwen3_5_moe_text", ODD | HYBRID | EXPERTS),
+    "qwen3next-moe": (
+        "qwen3_next",
+        ODD | HYBRID | EXPERTS | rope("default", partial_rotary_factor=0.5),
+    ),
+    "ernie": ("ernie4_5", QWEN3),
     "llama-blocked": ("llama", BLOCKED | dict(intermediate_size=512)),
     "qwen3-blocked": ("qwen3", BLOCKED | dict(intermediate_size=256, tie_word_embeddings=True)),
     "qwen35-blocked": ("qwen3_5_text", BLOCKED_HYBRID | dict(intermediate_size=256)),
@@ -91,7 +226,9 @@ MODELS = {
         | EXPERTS
         | dict(num_experts=4, moe_intermediate_size=256, shared_expert_intermediate_size=256),
     ),
-}
+} | CPU_ONLY
+# `weir convert` refuses these folders.
+NOT_CONVERTED = ["gpt-oss-moe", "glm-moe", "deepseek-moe"]
 PLAIN = dict(attn_implementation="eager", experts_implementation="eager")
 TOKENS = np.random.default_rng(7).integers(0, COMMON["vocab_size"], 150)  # More than two KV pages.
 
@@ -106,13 +243,65 @@ def randomise(model, seed=0):
             parameter.data = parameter.data.round().clamp(0, 1) * ("norm" in name) + 0.3 * noise
         else:
             parameter.data = noise / parameter.shape[-1] ** 0.5
+        if name.endswith("experts.gate_up_proj") and model.config.model_type == "gpt_oss":
+            parameter.data *= 4  # Enough to meet the clamp.
+        if name.endswith("k_norm.weight") and model.config.model_type.startswith("gemma4"):
+            parameter.data /= len(parameter) ** 0.5  # Gemma leaves the scaling of scores to these weights.
+    for name, buffer in model.named_buffers():
+        if name.endswith(("expert_bias", "e_score_correction_bias")):
+            buffer.copy_(0.1 * torch.randn_like(buffer))
+        elif name.endswith("layer_scalar"):
+            buffer.copy_(0.5 + torch.rand_like(buffer))
     return model.eval()
 
 
-def make(name):
+def make(name, **changes):
     model_type, settings = MODELS[name]
-    config = transformers.AutoConfig.for_model(model_type, **(COMMON | settings))
+    settings = copy.deepcopy(COMMON | settings | changes)
+    if model_type == "muse_glimmer_text":  # Only the whole model has a head.
+        vision = dict(num_hidden_layers=1, hidden_size=16, intermediate_size=16, num_attention_heads=2)
+        config = transformers.AutoConfig.for_model(
+            "muse_glimmer",
+            text_config=settings,
+            vision_config=vision,
+            projector_hidden_size=8,
+            out_hidden_size=64,
+        )
+        return randomise(transformers.AutoModelForImageTextToText.from_config(config, **PLAIN))
+    config = transformers.AutoConfig.for_model(model_type, **settings)
     return randomise(transformers.AutoModelForCausalLM.from_config(config, **PLAIN))
+
+
+def edit_config(folder, changes):
+    """A setting that is changed to None is left out."""
+    config = json.loads((folder / "config.json").read_text()) | changes
+    kept = {key: value for key, value in config.items() if value is not None or key not in changes}
+    (folder / "config.json").write_text(json.dumps(kept))
+
+
+def rename_as_ling(folder, config):
+    names = dict(embed_tokens="word_embeddings", self_attn="attention", o_proj="dense")
+    names |= dict(q_norm="query_layernorm", k_norm="key_layernorm", e_score_correction_bias="expert_bias")
+    stored = load_file(folder / "model.safetensors")
+    tensors = {".".join(names.get(part, part) for part in name.split(".")): stored[name] for name in stored}
+    for stem in (f"model.layers.{i}.attention." for i in range(config.num_hidden_layers)):
+        tensors[stem + "query_key_value.weight"] = torch.cat(
+            [tensors.pop(f"{stem}{x}_proj.weight") for x in "qkv"]
+        )
+    save_file(tensors, folder / "model.safetensors")
+    edit_config(
+        folder,
+        dict(model_type="bailing_moe", architectures=["BailingMoeV2ForCausalLM"], score_function="sigmoid")
+        | dict(num_experts=config.n_routed_experts, num_shared_experts=config.n_shared_experts)
+        | dict(n_routed_experts=None, n_shared_experts=None, num_nextn_predict_layers=0),
+    )
+
+
+def save(model, folder):
+    model.save_pretrained(folder)
+    if model.config.model_type == "glm4_moe":
+        rename_as_ling(folder, model.config)
+    return folder
 
 
 def logits(model, tokens=TOKENS):

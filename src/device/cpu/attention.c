@@ -132,14 +132,20 @@ static uint32_t pages_seen(const Cpu *cpu, uint32_t row) {
     return index_of(cpu, row) / PAGE_TOKENS + 1;
 }
 
+static uint32_t pages_passed(const Attention *a, uint32_t row) {
+    return attention_start(&a->op->attention, index_of(a->cpu, row)) / PAGE_TOKENS;
+}
+
 static void attend(const Attention *a, Tile tile, Workspace work) {
     size_t width = a->state->key_width, queries = (size_t)tile.tokens * a->group;
     for (size_t i = 0; i < queries; i++) {
         size_t head = (size_t)tile.kv_head * a->group + i % a->group;
-        const float *from = value_row(a->cpu, a->op->in[0], tile.row + i / a->group) + head * width;
-        float *to = work.queries + i * row_stride(width), scale = a->op->attention.scale;
+        uint32_t row = tile.row + (uint32_t)(i / a->group);
+        const float *from = value_row(a->cpu, a->op->in[0], row) + head * width;
+        float *to = work.queries + i * row_stride(width);
+        float scale = attention_scale(&a->op->attention, index_of(a->cpu, row));
         for (size_t j = 0; j < width; j++) to[j] = from[j] * scale;
-        work.partial.softmax[i] = (Softmax){-INFINITY, 0};
+        work.partial.softmax[i] = SOFTMAX_START;
     }
     memset(work.partial.sums, 0, queries * row_stride(a->state->value_width) * sizeof(float));
 
@@ -149,6 +155,7 @@ static void attend(const Attention *a, Tile tile, Workspace work) {
                           .value_width = a->state->value_width,
                           .tokens = tile.tokens,
                           .group = a->group,
+                          .window = a->op->attention.window,
                           .queries = work.queries,
                           .scores = work.scores,
                           .softmax = work.partial.softmax,
@@ -165,8 +172,11 @@ static void attend(const Attention *a, Tile tile, Workspace work) {
 static void write_head(const Attention *a, Partial partial, size_t i, uint32_t row, size_t kv_head) {
     size_t width = a->state->value_width;
     const float *sums = partial.sums + i * row_stride(width);
-    float *out = value_row(a->cpu, a->op->out, row) + (kv_head * a->group + i % a->group) * width;
-    float inverse = 1 / partial.softmax[i].total;
+    size_t head = kv_head * a->group + i % a->group;
+    const float *sinks = a->op->attention.sinks;
+    float *out = value_row(a->cpu, a->op->out, row) + head * width;
+    float inverse =
+        1 / (partial.softmax[i].total + (sinks ? expf(sinks[head] - partial.softmax[i].largest) : 0));
     for (size_t j = 0; j < width; j++) out[j] = sums[j] * inverse;
 }
 
@@ -179,6 +189,7 @@ static void prefill_job(void *context, uint32_t begin, uint32_t end, uint32_t wo
         uint32_t first = item / a->state->kv_heads * prefill_tokens(a);
         Tile tile = {a->first_row + first, MIN(a->rows - first, prefill_tokens(a)),
                      item % a->state->kv_heads};
+        tile.first_page = pages_passed(a, tile.row);
         tile.end_page = pages_seen(a->cpu, tile.row + tile.tokens - 1);
         attend(a, tile, work);
         for (uint32_t i = 0; i < tile.tokens * a->group; i++)
@@ -186,12 +197,12 @@ static void prefill_job(void *context, uint32_t begin, uint32_t end, uint32_t wo
     }
 }
 
-static uint32_t span_pages(const Cpu *cpu, uint32_t row) {
-    return (uint32_t)MAX(ceil_div(pages_seen(cpu, row), MAX_SPANS), MIN_SPAN_PAGES);
+static uint32_t span_pages(const Attention *a, uint32_t row) {
+    return (uint32_t)MAX(ceil_div(pages_seen(a->cpu, row) - pages_passed(a, row), MAX_SPANS), MIN_SPAN_PAGES);
 }
 
-static uint32_t span_count(const Cpu *cpu, uint32_t row) {
-    return (uint32_t)ceil_div(pages_seen(cpu, row), span_pages(cpu, row));
+static uint32_t span_count(const Attention *a, uint32_t row) {
+    return (uint32_t)ceil_div(pages_seen(a->cpu, row) - pages_passed(a, row), span_pages(a, row));
 }
 
 /* Items are [row][KV head][span]. */
@@ -201,8 +212,9 @@ static void span_job(void *context, uint32_t begin, uint32_t end, uint32_t worke
     Workspace work = carve_workspace(a, &scratch);
     for (uint32_t item = begin; item < end; item++) {
         uint32_t head = item / a->spans, row = a->first_row + head / a->state->kv_heads;
-        Tile tile = {row, 1, head % a->state->kv_heads, item % a->spans * span_pages(a->cpu, row)};
-        tile.end_page = MIN(tile.first_page + span_pages(a->cpu, row), pages_seen(a->cpu, row));
+        Tile tile = {row, 1, head % a->state->kv_heads,
+                     pages_passed(a, row) + item % a->spans * span_pages(a, row)};
+        tile.end_page = MIN(tile.first_page + span_pages(a, row), pages_seen(a->cpu, row));
         work.partial = span_partial(a, item);
         if (tile.first_page < tile.end_page) attend(a, tile, work);
     }
@@ -215,11 +227,11 @@ static void merge_job(void *context, uint32_t begin, uint32_t end, uint32_t work
     Region scratch = worker_scratch(a->cpu, worker);
     Partial merged = carve_workspace(a, &scratch).partial;
     for (uint32_t item = begin; item < end; item++) {
-        uint32_t row = a->first_row + item / a->op->attention.heads, spans = span_count(a->cpu, row);
+        uint32_t row = a->first_row + item / a->op->attention.heads, spans = span_count(a, row);
         size_t i = item % a->group, first = (size_t)(item / a->group) * a->spans;
         Softmax *softmax = &merged.softmax[i];
         float *sums = memset(merged.sums + i * stride, 0, stride * sizeof *sums);
-        *softmax = (Softmax){-INFINITY, 0};
+        *softmax = SOFTMAX_START;
         for (size_t span = first; span < first + spans; span++)
             softmax->largest = fmaxf(softmax->largest, span_partial(a, span).softmax[i].largest);
         for (size_t span = first; span < first + spans; span++) {
@@ -239,7 +251,7 @@ void run_attention(StageRun *run) {
     for (; a.first_row < step->decode_rows; a.first_row += a.rows) {
         a.rows = MIN(step->decode_rows - a.first_row, DECODE_TILE);
         a.spans = 0;
-        for (uint32_t i = 0; i < a.rows; i++) a.spans = MAX(a.spans, span_count(cpu, a.first_row + i));
+        for (uint32_t i = 0; i < a.rows; i++) a.spans = MAX(a.spans, span_count(&a, a.first_row + i));
         team_run(cpu->team, a.rows * a.state->kv_heads * a.spans, 1, span_job, &a);
         team_run(cpu->team, a.rows * a.op->attention.heads, 2 * MAX_SPANS / a.spans, merge_job, &a);
     }

@@ -1,6 +1,5 @@
 /* Attention among the rows of each sequence. Keys and values go into pages that last for this stage only, so
  * the kernel is the cache's. The rows of one page are also the queries of one job. */
-#include <math.h>
 #include <string.h>
 
 #include "device/cpu/cpu.h"
@@ -77,7 +76,7 @@ static void attend(const Bidirectional *a, PageRows rows, size_t head, Workspace
     for (size_t i = 0; i < rows.count; i++) {
         kernels->scale(value_row(a->cpu, a->op->in[0], rows.first + i) + head * key_width, key_width,
                        &(ScaleOp){op->scale}, work.queries + i * row_stride(key_width));
-        work.softmax[i] = (Softmax){-INFINITY, 0};
+        work.softmax[i] = SOFTMAX_START;
     }
     memset(work.sums, 0, rows.count * row_stride(width) * sizeof(float));
     /* As the heads of one token, the queries all see the same entries. */

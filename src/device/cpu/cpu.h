@@ -11,7 +11,8 @@ typedef struct Weights {
     const uint8_t *panels;
     Format format;
     uint32_t inputs, outputs;
-    const float *bias; /* padded to whole vectors, or NULL */
+    const float *bias; /* or NULL */
+    uint32_t parts;    /* as in ProjectOp */
 } Weights;
 
 /* Cosines and sines for the step's rows, shared by the ops that rotate alike. */
@@ -25,7 +26,7 @@ typedef struct Rotation {
 typedef union Prepared {
     Weights weights;
     const Rotation *rotation;
-    const float *taps; /* [taps][row_stride(width)] */
+    const float *taps; /* [taps][row_stride(width)], and then the bias */
 } Prepared;
 
 typedef struct Region {
@@ -127,7 +128,7 @@ bool pack_dense_weights(Cpu *cpu, Error *error);
 bool cpu_pack(Device *device, const PackJob *job, Error *error);
 void cpu_map_experts(Device *device, const ExpertSlot *slots, size_t count);
 void cpu_map_layer(Device *device, uint32_t layer, uint64_t offset);
-/* An expert's record in the pool: its gate, up and down matrices, one after another. */
+/* An expert's record in the pool: those of these that it has, one after another. */
 enum { EXPERT_GATE, EXPERT_UP, EXPERT_DOWN, EXPERT_MATRICES };
 size_t expert_part_offset(const Cpu *cpu, uint32_t bank, int part);
 Weights expert_weights(const Cpu *cpu, uint32_t bank, uint32_t expert, int part);
@@ -138,6 +139,10 @@ bool prepare_rotation(Cpu *cpu, const Op *op);
 void compute_rotations(Cpu *cpu);
 bool run_source(StageRun *run, Error *error);
 void run_rows(StageRun *run);
+
+/* routing.c. `scores` has room for whole vectors. */
+void choose_experts(Cpu *cpu, const RouteOp *op, const float *scores, uint32_t width, uint32_t count,
+                    Pick *picks);
 
 /* attention.c */
 /* A page of one KV head, as PageAttention takes it. */
@@ -158,7 +163,7 @@ size_t recurrent_state_bytes(const Cpu *cpu, const Op *op);
 bool prepare_conv(Cpu *cpu, const Op *op);
 void delta_room(const Op *op, Room *room);
 void run_conv(StageRun *run);
-void run_delta(StageRun *run);
+void run_scan(StageRun *run);
 
 /* experts.c */
 void experts_room(const Cpu *cpu, const Op *op, Room *room);

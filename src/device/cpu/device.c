@@ -62,7 +62,7 @@ static void log_slow_shapes(const Cpu *cpu) {
 static bool prepare_bank(Cpu *cpu, const Op *op) {
     const ExpertBank *bank = &cpu->program.banks[op->experts.bank];
     experts_room(cpu, op, &cpu->room);
-    loading_room(cpu, bank->gate, &cpu->room);
+    if (bank->gate) loading_room(cpu, bank->gate, &cpu->room);
     loading_room(cpu, bank->up, &cpu->room);
     loading_room(cpu, bank->down, &cpu->room);
     uint64_t *offsets = cpu->expert_offsets[op->experts.bank] = ARENA_NEW(&cpu->arena, uint64_t, bank->count);
@@ -81,8 +81,9 @@ static bool prepare_op(Cpu *cpu, const Op *op) {
     case OP_PROJECT: loading_room(cpu, &op->project.matrix, &cpu->room); return true;
     case OP_ROPE: return prepare_rotation(cpu, op);
     case OP_ATTENTION:
-        add_state(cpu, op->attention.state, paged_state_bytes(cpu, &cpu->program.states[op->attention.state]),
-                  &cpu->pages.bytes);
+        if (op->in[1])
+            add_state(cpu, op->attention.state,
+                      paged_state_bytes(cpu, &cpu->program.states[op->attention.state]), &cpu->pages.bytes);
         attention_room(cpu, op, &cpu->room);
         return true;
     case OP_BIDIRECTIONAL: bidirectional_room(cpu, op, &cpu->room); return true;
@@ -92,6 +93,9 @@ static bool prepare_op(Cpu *cpu, const Op *op) {
     case OP_DELTA:
         add_state(cpu, op->delta.state, recurrent_state_bytes(cpu, op), &cpu->slot_bytes);
         delta_room(op, &cpu->room);
+        return true;
+    case OP_MAMBA:
+        add_state(cpu, op->mamba.state, recurrent_state_bytes(cpu, op), &cpu->slot_bytes);
         return true;
     case OP_EXPERTS: return prepare_bank(cpu, op);
     default: return true;
@@ -235,7 +239,7 @@ static RunStatus run_stage(Cpu *cpu, const Stage *stage, MissingExperts *missing
     case STAGE_ATTENTION: run_attention(&run); break;
     case STAGE_BIDIRECTIONAL: run_bidirectional(&run); break;
     case STAGE_CONV: run_conv(&run); break;
-    case STAGE_DELTA: run_delta(&run); break;
+    case STAGE_SCAN: run_scan(&run); break;
     }
     return RUN_DONE;
 }

@@ -37,8 +37,8 @@ static Experts carve_experts(const Cpu *cpu, const Op *op, Region *region) {
                  .op = op,
                  .bank = bank,
                  .picks = value_width(&cpu->program, op->in[1]),
-                 .outer = bank->gate->inputs,
-                 .inner = bank->gate->outputs};
+                 .outer = bank->up->inputs,
+                 .inner = bank->up->outputs};
     size_t places = (size_t)cpu->config.max_rows * e.picks;
     e.starts = carve(region, bank->count + 1, sizeof *e.starts);
     e.waiting = carve(region, bank->count, sizeof *e.waiting);
@@ -54,7 +54,8 @@ static Experts carve_experts(const Cpu *cpu, const Op *op, Region *region) {
 }
 
 static Workspace carve_workspace(const Experts *e, Region *region) {
-    bool gate = format_is_quantised(e->bank->gate->format), up = format_is_quantised(e->bank->up->format);
+    bool up = format_is_quantised(e->bank->up->format);
+    bool gate = e->bank->gate ? format_is_quantised(e->bank->gate->format) : up;
     Workspace work = {carve_gated_scratch(region), {.stride = row_stride(e->outer)}};
     if (gate || up)
         work.x.groups = carve(region, (size_t)BLOCK_ROWS * (e->outer / GROUP_WEIGHTS), sizeof(QuantGroup));
@@ -147,7 +148,8 @@ static void up_job(void *context, uint32_t begin, uint32_t end, uint32_t worker)
     Workspace work = carve_workspace(e, &scratch);
     for (Strips strips; begin < end;) {
         Batch batch = next_batch(e, e->inner, &begin, end, &strips);
-        Gated gated = {weights_of(e, batch, EXPERT_UP), weights_of(e, batch, EXPERT_GATE), ACTIVATION_SILU};
+        Gated gated = {weights_of(e, batch, EXPERT_UP), weights_of(e, batch, EXPERT_GATE),
+                       e->op->experts.activation, e->op->experts.limit};
         project_gated(e->cpu, &gated, gather(e, batch, work.x), strips, hidden_of(e, batch), work.gated);
     }
 }

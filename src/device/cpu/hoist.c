@@ -6,7 +6,7 @@
 
 static bool needs_every_row(OpKind kind) {
     return op_is_source(kind) || kind == OP_BIDIRECTIONAL || kind == OP_ROPE || kind == OP_ATTENTION ||
-           kind == OP_CONV || kind == OP_DELTA;
+           kind == OP_CONV || kind == OP_DELTA || kind == OP_MAMBA;
 }
 
 /* Narrows each value whose readers all work on selected rows. `wide_readers` is room to count the others. */

@@ -4,6 +4,8 @@
  * is what keeps a row's bits independent of its company and of the thread count. */
 #pragma once
 
+#include <float.h>
+
 #include "base/size.h"
 #include "device/cpu/packing.h"
 #include "program/program.h"
@@ -51,10 +53,13 @@ typedef struct Product {
     size_t out_stride;
 } Product;
 
-/* A softmax under way: its largest score so far, and the sum of exp(score - largest). */
+/* A softmax under way: its largest score so far, and the sum of exp(score - largest). It starts from a
+ * finite floor, since the first page may have nothing in a token's window. */
 typedef struct Softmax {
     float largest, total;
 } Softmax;
+
+#define SOFTMAX_START ((Softmax){-FLT_MAX, 0})
 
 /* Adds one page of one KV head to the attention of consecutive tokens, each with `group` query heads. The
  * page is two F16 matrices in panels: keys with an output per entry, then values with an input per entry. */
@@ -62,6 +67,7 @@ typedef struct PageAttention {
     const uint16_t *page, *next_page; /* the second is only fetched ahead */
     uint32_t key_width, value_width, tokens, group;
     int64_t visible;      /* entries that the first token sees; may lie outside the page on either side */
+    uint32_t window;      /* if set, a token sees only the last so many of them */
     const float *queries; /* [tokens * group][row_stride(key_width)], already scaled */
     float *scores;        /* room for [tokens * group][PAGE_TOKENS] */
     Softmax *softmax;     /* [tokens * group] */
@@ -74,6 +80,8 @@ typedef struct Convolution {
     size_t stride;        /* of all four arrays */
     const float *weights; /* [taps] */
     const float *history; /* [taps - 1], oldest first */
+    const float *bias;    /* in whole vectors */
+    Activation activation;
     const float *x;
     float *out;
 } Convolution;
@@ -85,9 +93,11 @@ typedef struct DeltaRow {
     const float *v;
     float *out;
     float decay, beta;
+    float skip; /* Mamba-2 adds this much of v to the output */
 } DeltaRow;
 
-/* The delta rule for one V head. Its state is [value_width / DELTA_COLUMNS][key_width][DELTA_COLUMNS]. */
+/* The delta rule for one V head. Its state is [value_width / DELTA_COLUMNS][key_width][DELTA_COLUMNS].
+ * Mamba-2 is the same without the correction by S k: its C, B, x and step are q, k, v and beta. */
 typedef struct DeltaScan {
     float *state;
     uint32_t key_width, value_width, count;
@@ -103,10 +113,12 @@ typedef enum Slot {
     SLOT_ADD,
     SLOT_GATE,
     SLOT_ACTIVATE,
+    SLOT_CLAMP,
     SLOT_NARROW,
     SLOT_ATTENTION,
     SLOT_CONV,
     SLOT_DELTA,
+    SLOT_MAMBA,
     SLOT_TOP,
     SLOT_ROUTE,
     SLOT_COUNT
@@ -127,17 +139,19 @@ typedef struct Kernels {
     /* out = x - mean(x), and OP_SCALE. Exactly `count` values, in place if need be. */
     void (*centre)(const float *x, size_t count, float *out);
     void (*scale)(const float *x, size_t count, const ScaleOp *op, float *out);
-    /* out = a + factor b. This and the next two work on whole vectors, and in place if need be. */
+    /* out = a + factor b. This and the next three work on whole vectors, and in place if need be. */
     void (*add)(const float *a, const float *b, float factor, size_t count, float *out);
     /* out = x activation(gate). With `single`, gate[0] serves every value. */
     void (*gate)(const float *x, const float *gate, bool single, Activation activation, size_t count,
                  float *out);
     void (*activate)(const float *x, Activation activation, size_t count, float *out);
+    void (*clamp)(float *x, size_t count, float low, float high, float then_add);
     /* Narrows whole vectors to F16, clamped to the finite range, and writes them `stride` halves apart. */
     void (*narrow)(const float *x, size_t count, uint16_t *out, size_t stride);
     void (*attention)(const PageAttention *attention);
     void (*conv)(const Convolution *conv);
     void (*delta)(const DeltaScan *scan);
+    void (*mamba)(const DeltaScan *scan);
     /* The `count` largest of x, best first, with their values. NaN ranks as minus infinity. */
     void (*top)(const float *x, uint32_t width, uint32_t count, Pick *picks);
     /* The sum of exp(x - largest). */

@@ -27,8 +27,9 @@ static void find_wanted_forms(Compiler *c) {
         if (op->kind == OP_PROJECT) {
             c->wanted[op->in[0]][form_for(&op->project.matrix)] = true;
         } else if (op->kind == OP_EXPERTS) {
-            c->wanted[op->in[0]][form_for(program->banks[op->experts.bank].gate)] = true;
-            c->wanted[op->in[0]][form_for(program->banks[op->experts.bank].up)] = true;
+            const ExpertBank *bank = &program->banks[op->experts.bank];
+            if (bank->gate) c->wanted[op->in[0]][form_for(bank->gate)] = true;
+            c->wanted[op->in[0]][form_for(bank->up)] = true;
         } else {
             for (int i = 0; i < OP_MAX_INPUTS; i++) c->wanted[op->in[i]][FORM_FLOATS] = true;
         }
@@ -38,7 +39,8 @@ static void find_wanted_forms(Compiler *c) {
 /* Whether `op` starts a gated projection, such as the first three ops of a SwiGLU. */
 static bool starts_gated(const Program *program, const Op *op) {
     if (op + 3 > program->ops + program->op_count || op[0].kind != OP_PROJECT || op[1].kind != OP_PROJECT ||
-        op[2].kind != OP_GATE || op[0].in[0] != op[1].in[0] || op[0].layer != op[2].layer)
+        op[2].kind != OP_GATE || op[0].in[0] != op[1].in[0] || op[0].layer != op[2].layer ||
+        op[0].project.parts || op[1].project.parts)
         return false;
     ValueId a = op[0].out, b = op[1].out;
     const ValueId *in = op[2].in;
@@ -82,8 +84,9 @@ static void use_inputs(Compiler *c, const Op *op) {
     if (op->kind == OP_PROJECT) {
         use(c, op->in[0], form_for(&op->project.matrix));
     } else if (op->kind == OP_EXPERTS) {
-        use(c, op->in[0], form_for(c->program->banks[op->experts.bank].gate));
-        use(c, op->in[0], form_for(c->program->banks[op->experts.bank].up));
+        const ExpertBank *bank = &c->program->banks[op->experts.bank];
+        if (bank->gate) use(c, op->in[0], form_for(bank->gate));
+        use(c, op->in[0], form_for(bank->up));
         use(c, op->in[1], FORM_FLOATS);
     } else {
         for (int i = 0; i < OP_MAX_INPUTS; i++) use(c, op->in[i], FORM_FLOATS);
@@ -96,7 +99,8 @@ static StageKind stage_for(OpKind kind) {
     case OP_PROJECT: return STAGE_PRODUCTS;
     case OP_ATTENTION: return STAGE_ATTENTION;
     case OP_CONV: return STAGE_CONV;
-    case OP_DELTA: return STAGE_DELTA;
+    case OP_DELTA:
+    case OP_MAMBA: return STAGE_SCAN;
     case OP_EXPERTS: return STAGE_EXPERTS;
     default: return op_is_source(kind) ? STAGE_SOURCE : STAGE_ROWS;
     }
@@ -111,7 +115,7 @@ static void compile_gated(Compiler *c, const Op *op) {
 }
 
 static void compile_op(Compiler *c, const Op *op) {
-    if (op->kind == OP_ATTENTION) {
+    if (op->kind == OP_ATTENTION && op->in[1]) {
         append(c, STAGE_ROWS, ACTION_STORE_KV, op);
         use(c, op->in[1], FORM_FLOATS);
         use(c, op->in[2], FORM_FLOATS);

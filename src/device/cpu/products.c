@@ -1,5 +1,8 @@
 #include "device/cpu/products.h"
 
+#include <math.h>
+#include <string.h>
+
 enum {
     TILE_FLOATS = 2 * BLOCK_ROWS * STRIP_PANELS * MAX_LANES, /* of each half of a gated product's scratch */
     GRAIN_WEIGHTS = 1 << 16                                  /* about a microsecond of work */
@@ -44,17 +47,56 @@ static void multiply(Cpu *cpu, const Weights *weights, Block x, uint32_t first, 
                        .out_stride = stride};
     use_slot(cpu, weights->format)->project[weights->format](&product);
     for (uint32_t row = 0; weights->bias && row < x.rows; row++, out += stride)
-        use_slot(cpu, SLOT_ADD)->add(out, weights->bias + first, 1, count, out);
+        use_slot(cpu, SLOT_SCALE)->scale(out, count, &(ScaleOp){1, .bias = weights->bias + first}, out);
+}
+
+/* Outputs [first, end) of one part. A panel that it shares with another part is computed aside. */
+static void multiply_part(Cpu *cpu, const Weights *weights, Block x, uint32_t first, uint32_t end,
+                          Block out) {
+    size_t skipped = (size_t)(first / (weights->outputs / weights->parts)) * weights->inputs;
+    if (x.floats) x.floats += skipped;
+    if (x.groups) x.groups += skipped / GROUP_WEIGHTS * x.rows;
+    for (uint32_t lanes = cpu->kernels->lanes, count; first < end; first += count) {
+        uint32_t lane = first % lanes;
+        count = lane ? 0 : (end - first) / lanes * lanes;
+        if (count) {
+            multiply(cpu, weights, x, first, count, out.floats + first, out.stride);
+            continue;
+        }
+        float aside[BLOCK_ROWS][MAX_LANES];
+        count = MIN(end - first, lanes - lane);
+        multiply(cpu, weights, x, first - lane, lane + count, aside[0], MAX_LANES);
+        for (size_t row = 0; row < x.rows; row++)
+            memcpy(out.floats + row * out.stride + first, aside[row] + lane, count * sizeof(float));
+    }
 }
 
 void project_strips(Cpu *cpu, const Weights *weights, Block x, Strips strips, Block out) {
     uint32_t first = strips.begin * strip_width(cpu),
              end = MIN(strips.end * strip_width(cpu), weights->outputs);
-    multiply(cpu, weights, x, first, end - first, out.floats + first, out.stride);
+    if (!weights->parts) {
+        multiply(cpu, weights, x, first, end - first, out.floats + first, out.stride);
+        return;
+    }
+    for (uint32_t each = weights->outputs / weights->parts, next; first < end; first = next) {
+        next = MIN(first - first % each + each, end);
+        multiply_part(cpu, weights, x, first, next, out);
+    }
 }
 
 float *carve_gated_scratch(Region *region) {
     return carve(region, 2 * (size_t)TILE_FLOATS, sizeof(float));
+}
+
+static void apply_gate(Cpu *cpu, const Gated *gated, float *values, float *gates, size_t count, float *out) {
+    if (gated->limit > 0) {
+        use_slot(cpu, SLOT_CLAMP)->clamp(gates, count, -INFINITY, gated->limit, 0);
+        use_slot(cpu, SLOT_CLAMP)->clamp(values, count, -gated->limit, gated->limit, 1);
+    }
+    if (gated->gate.panels)
+        use_slot(cpu, SLOT_GATE)->gate(values, gates, false, gated->activation, count, out);
+    else
+        use_slot(cpu, SLOT_ACTIVATE)->activate(values, gated->activation, count, out);
 }
 
 void project_gated(Cpu *cpu, const Gated *gated, Block x, Strips strips, Block out, float *scratch) {
@@ -63,11 +105,11 @@ void project_gated(Cpu *cpu, const Gated *gated, Block x, Strips strips, Block o
     for (uint32_t first = strips.begin * width; first < end; first += stride) {
         uint32_t count = MIN(end - first, stride);
         float *values = scratch, *gates = scratch + TILE_FLOATS;
-        multiply(cpu, &gated->gate, x, first, count, gates, stride);
+        if (gated->gate.panels) multiply(cpu, &gated->gate, x, first, count, gates, stride);
         multiply(cpu, &gated->value, x, first, count, values, stride);
         for (size_t row = 0; row < x.rows; row++, values += stride, gates += stride) {
             float *result = out.floats ? out.floats + row * out.stride + first : values;
-            use_slot(cpu, SLOT_GATE)->gate(values, gates, false, gated->activation, count, result);
+            apply_gate(cpu, gated, values, gates, count, result);
             if (!out.groups) continue;
             QuantGroup *groups = out.groups + (size_t)(first / GROUP_WEIGHTS) * x.rows + row;
             use_slot(cpu, SLOT_QUANTISE)->quantise(result, count / GROUP_WEIGHTS, groups, x.rows);

@@ -27,8 +27,9 @@ uint32_t strip_grain(const Cpu *cpu, uint32_t inputs, uint32_t rows);
 void project_strips(Cpu *cpu, const Weights *weights, Block x, Strips strips, Block out);
 
 typedef struct Gated {
-    Weights value, gate;
+    Weights value, gate; /* without a gate's panels, the activation is the value's own */
     Activation activation;
+    float limit; /* as in ExpertsOp */
 } Gated;
 
 /* Writes (value x) activation(gate x) in each form that `out` has, using the start of `scratch`. */

@@ -7,12 +7,24 @@
 
 enum { CONV_CHANNELS = 512, DELTA_ROWS = 32, ROWS_AHEAD = 3 };
 
-static size_t delta_head_floats(const DeltaOp *delta) {
-    return round_up(delta->value_width, DELTA_COLUMNS) * delta->key_width;
+/* What the delta rule and Mamba-2 have in common. */
+typedef struct ScanShape {
+    uint32_t state, heads, key_width, value_width;
+} ScanShape;
+
+static ScanShape scan_shape(const Op *op) {
+    const DeltaOp *d = &op->delta;
+    const MambaOp *m = &op->mamba;
+    return op->kind == OP_DELTA ? (ScanShape){d->state, d->v_heads, d->key_width, d->value_width}
+                                : (ScanShape){m->state, m->heads, m->state_width, m->head_width};
+}
+
+static size_t head_floats(ScanShape shape) {
+    return round_up(shape.value_width, DELTA_COLUMNS) * shape.key_width;
 }
 
 size_t recurrent_state_bytes(const Cpu *cpu, const Op *op) {
-    if (op->kind == OP_DELTA) return op->delta.v_heads * delta_head_floats(&op->delta) * sizeof(float);
+    if (op->kind != OP_CONV) return scan_shape(op).heads * head_floats(scan_shape(op)) * sizeof(float);
     return (op->conv.taps - 1) * cpu->plan.values[op->out].stride * sizeof(float);
 }
 
@@ -22,10 +34,13 @@ static float *state_of(const Cpu *cpu, uint32_t state, const StepSequence *seque
 
 bool prepare_conv(Cpu *cpu, const Op *op) {
     size_t taps = op->conv.taps, stride = cpu->plan.values[op->out].stride;
-    float *transposed = ARENA_NEW(&cpu->arena, float, taps *stride);
+    float *transposed = ARENA_NEW(&cpu->arena, float, (taps + 1) * stride);
     for (size_t channel = 0; transposed && channel < value_width(&cpu->program, op->out); channel++)
         for (size_t tap = 0; tap < taps; tap++)
             transposed[tap * stride + channel] = op->conv.weight[channel * taps + tap];
+    if (transposed && op->conv.bias)
+        memcpy(transposed + taps * stride, op->conv.bias,
+               value_width(&cpu->program, op->out) * sizeof(float));
     prepared_of(cpu, op)->taps = transposed;
     return transposed;
 }
@@ -42,8 +57,10 @@ static void convolve_channels(Cpu *cpu, const Op *op, const StepSequence *sequen
                         .stride = cpu->plan.values[op->out].stride,
                         .weights = prepared_of(cpu, op)->taps + first,
                         .history = history,
+                        .activation = op->conv.activation,
                         .x = value_row(cpu, op->in[0], sequence->first_row) + first,
                         .out = value_row(cpu, op->out, sequence->first_row) + first};
+    conv.bias = conv.weights + conv.taps * conv.stride;
     size_t past = conv.taps - 1, bytes = conv.channels * sizeof(float);
     for (size_t i = 0; sequence->index == 0 && i < past; i++) memset(history + i * conv.stride, 0, bytes);
     use_slot(cpu, SLOT_CONV)->conv(&conv);
@@ -103,34 +120,49 @@ static DeltaRow delta_row(Cpu *cpu, const Op *op, uint32_t row, uint32_t head, f
                       .beta = 1 / (1 + expf(-b))};
 }
 
-static void scan_head(Cpu *cpu, const Op *op, const StepSequence *sequence, uint32_t head, float *keys) {
-    const DeltaOp *d = &op->delta;
+static DeltaRow mamba_row(const Cpu *cpu, const Op *op, uint32_t row, size_t head) {
+    const MambaOp *m = &op->mamba;
+    size_t width = m->state_width, group = head / (m->heads / m->groups);
+    const float *x = value_row(cpu, op->in[0], row),
+                *b = x + (size_t)m->heads * m->head_width + group * width;
+    float step = softplus(value_row(cpu, op->in[1], row)[head] + m->bias[head]);
+    return (DeltaRow){.q = b + m->groups * width,
+                      .k = b,
+                      .v = x + head * m->head_width,
+                      .out = value_row(cpu, op->out, row) + head * m->head_width,
+                      .decay = expf(m->rate[head] * step),
+                      .beta = step,
+                      .skip = m->skip[head]};
+}
+
+static void scan_head(Cpu *cpu, const Op *op, const StepSequence *sequence, uint32_t head, Region scratch) {
+    ScanShape shape = scan_shape(op);
+    float *keys = op->kind == OP_DELTA ? carve_keys(&op->delta, &scratch) : NULL;
     DeltaRow rows[DELTA_ROWS];
-    DeltaScan scan = {.state = state_of(cpu, d->state, sequence) + head * delta_head_floats(d),
-                      .key_width = d->key_width,
-                      .value_width = d->value_width,
+    DeltaScan scan = {.state = state_of(cpu, shape.state, sequence) + head * head_floats(shape),
+                      .key_width = shape.key_width,
+                      .value_width = shape.value_width,
                       .rows = rows};
-    if (sequence->index == 0) memset(scan.state, 0, delta_head_floats(d) * sizeof(float));
+    if (sequence->index == 0) memset(scan.state, 0, head_floats(shape) * sizeof(float));
     for (uint32_t first = 0; first < sequence->rows; first += DELTA_ROWS) {
         scan.count = MIN(sequence->rows - first, DELTA_ROWS);
-        for (uint32_t i = 0; i < scan.count; i++)
-            rows[i] = delta_row(cpu, op, sequence->first_row + first + i, head,
-                                keys + (size_t)i * 2 * d->key_width);
-        use_slot(cpu, SLOT_DELTA)->delta(&scan);
+        for (uint32_t i = 0, row = sequence->first_row + first; i < scan.count; i++, row++)
+            rows[i] = keys ? delta_row(cpu, op, row, head, keys + (size_t)i * 2 * shape.key_width)
+                           : mamba_row(cpu, op, row, head);
+        (keys ? use_slot(cpu, SLOT_DELTA)->delta : use_slot(cpu, SLOT_MAMBA)->mamba)(&scan);
     }
 }
 
-/* Items are [sequence][V head]. */
-static void delta_job(void *context, uint32_t begin, uint32_t end, uint32_t worker) {
+/* Items are [sequence][head]. */
+static void scan_job(void *context, uint32_t begin, uint32_t end, uint32_t worker) {
     StageRun *run = context;
     const Op *op = run->stage->instructions->op;
-    Region scratch = worker_scratch(run->cpu, worker);
-    float *keys = carve_keys(&op->delta, &scratch);
-    for (uint32_t item = begin, heads = op->delta.v_heads; item < end; item++)
-        scan_head(run->cpu, op, &run->cpu->step->sequences[item / heads], item % heads, keys);
+    for (uint32_t item = begin, heads = scan_shape(op).heads; item < end; item++)
+        scan_head(run->cpu, op, &run->cpu->step->sequences[item / heads], item % heads,
+                  worker_scratch(run->cpu, worker));
 }
 
-void run_delta(StageRun *run) {
-    uint32_t heads = run->stage->instructions->op->delta.v_heads;
-    team_run(run->cpu->team, run->cpu->step->sequence_count * heads, 1, delta_job, run);
+void run_scan(StageRun *run) {
+    uint32_t heads = scan_shape(run->stage->instructions->op).heads;
+    team_run(run->cpu->team, run->cpu->step->sequence_count * heads, 1, scan_job, run);
 }

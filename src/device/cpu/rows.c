@@ -69,12 +69,11 @@ static void rotate(const RopeOp *rope, const float *turns, const float *x, size_
     }
 }
 
-static void route(Cpu *cpu, const RouteOp *op, const float *x, uint32_t width, uint32_t count, Pick *picks) {
-    use_slot(cpu, SLOT_TOP)->top(x, width, count, picks);
-    float largest = picks[0].weight, total = 0;
-    for (uint32_t i = 0; i < count; i++) total += picks[i].weight = expf(picks[i].weight - largest);
-    if (!op->rescale) total = use_slot(cpu, SLOT_ROUTE)->route(x, width, largest);
-    for (uint32_t i = 0; i < count; i++) picks[i].weight /= total;
+static void join(size_t parts, const float *a, size_t a_width, const float *b, size_t b_width, float *out) {
+    for (size_t part = 0, first = a_width / parts, second = b_width / parts; part < parts; part++) {
+        memcpy(out + part * (first + second), a + part * first, first * sizeof *a);
+        memcpy(out + part * (first + second) + first, b + part * second, second * sizeof *b);
+    }
 }
 
 static void normalise(Cpu *cpu, const NormOp *op, const float *x, float *out) {
@@ -111,6 +110,8 @@ static void run_op(Row row, const Op *op) {
         break;
     case OP_SCALE: use_slot(cpu, SLOT_SCALE)->scale(x, width, &op->scale, out); break;
     case OP_ACTIVATE: use_slot(cpu, SLOT_ACTIVATE)->activate(x, op->activation, width, out); break;
+    case OP_SLICE: memcpy(out, x + op->slice.first, out_width * sizeof *x); break;
+    case OP_JOIN: join(op->join.parts, x, width, row_of(row, op->in[1]), out_width - width, out); break;
     case OP_ADD: use_slot(cpu, SLOT_ADD)->add(x, row_of(row, op->in[1]), 1, width, out); break;
     case OP_GATE: {
         bool single = value_width(&cpu->program, op->in[1]) == 1;
@@ -121,7 +122,7 @@ static void run_op(Row row, const Op *op) {
         rotate(&op->rope, prepared_of(cpu, op)->rotation->turns + (size_t)row.number * 2 * op->rope.pairs, x,
                width, out);
         break;
-    case OP_ROUTE: route(cpu, &op->route, x, width, out_width, (Pick *)out); break;
+    case OP_ROUTE: choose_experts(cpu, &op->route, x, width, out_width, (Pick *)out); break;
     case OP_TOP: use_slot(cpu, SLOT_TOP)->top(x, width, out_width, (Pick *)out); break;
     default: select_row(row, op);
     }

@@ -84,15 +84,15 @@ static bool is_resident(const Cpu *cpu, const Op *op) {
     return op->kind == OP_PROJECT && !layer_is_streamed(&cpu->program, &cpu->config, op->layer);
 }
 
-/* Gives each resident projection its place in `region`, and its bias a padded copy. */
+/* Gives each resident projection its place in `region`. */
 static void place_dense_weights(Cpu *cpu, Region *region) {
     for (const Op *op = cpu->program.ops; op < cpu->program.ops + cpu->program.op_count; op++) {
         if (op->kind != OP_PROJECT) continue;
         const Matrix *matrix = &op->project.matrix;
         Weights *weights = &prepared_of(cpu, op)->weights;
         *weights = packed_weights(matrix, carve(region, is_resident(cpu, op), packed_bytes(matrix)));
-        float *bias = op->project.bias ? carve(region, padded_width(matrix->outputs), sizeof *bias) : NULL;
-        if (bias) weights->bias = memcpy(bias, op->project.bias, matrix->outputs * sizeof *bias);
+        weights->bias = op->project.bias;
+        weights->parts = op->project.parts;
     }
 }
 
@@ -133,20 +133,28 @@ void cpu_map_experts(Device *device, const ExpertSlot *slots, size_t count) {
         ((Cpu *)device)->expert_offsets[slot->bank][slot->expert] = slot->offset;
 }
 
-static const Matrix *expert_matrix(const Cpu *cpu, uint32_t bank, uint32_t expert, int part) {
+/* NULL for the gates of a bank that has none. */
+static const Matrix *part_matrices(const Cpu *cpu, uint32_t bank, int part) {
     const ExpertBank *b = &cpu->program.banks[bank];
-    return &(part == EXPERT_GATE ? b->gate : part == EXPERT_UP ? b->up : b->down)[expert];
+    return part == EXPERT_GATE ? b->gate : part == EXPERT_UP ? b->up : b->down;
 }
 
 size_t expert_part_offset(const Cpu *cpu, uint32_t bank, int part) {
     size_t offset = 0;
-    for (int before = 0; before < part; before++) offset += packed_bytes(expert_matrix(cpu, bank, 0, before));
+    for (int before = 0; before < part; before++)
+        if (part_matrices(cpu, bank, before)) offset += packed_bytes(part_matrices(cpu, bank, before));
     return offset;
 }
 
 Weights expert_weights(const Cpu *cpu, uint32_t bank, uint32_t expert, int part) {
+    const ExpertBank *b = &cpu->program.banks[bank];
+    const Matrix *matrix = part_matrices(cpu, bank, part);
+    if (!matrix) return (Weights){0};
     size_t offset = cpu->expert_offsets[bank][expert] + expert_part_offset(cpu, bank, part);
-    return packed_weights(expert_matrix(cpu, bank, 0, part), cpu->pool.base + offset);
+    Weights weights = packed_weights(matrix, cpu->pool.base + offset);
+    const float *biases = part == EXPERT_GATE ? b->gate_bias : part == EXPERT_UP ? b->up_bias : b->down_bias;
+    if (biases) weights.bias = biases + (size_t)expert * matrix->outputs;
+    return weights;
 }
 
 static void experts_job(void *context, uint32_t begin, uint32_t end, uint32_t worker) {
@@ -154,9 +162,10 @@ static void experts_job(void *context, uint32_t begin, uint32_t end, uint32_t wo
     const Cpu *cpu = loading->cpu;
     for (uint32_t item = begin; item < end; item++) {
         const ExpertSlot *slot = &loading->slots[item / EXPERT_MATRICES];
-        if (slot->offset == NO_SLOT) continue;
         int part = (int)(item % EXPERT_MATRICES);
-        const Matrix *matrix = expert_matrix(cpu, slot->bank, slot->expert, part);
+        const Matrix *all = part_matrices(cpu, slot->bank, part);
+        if (slot->offset == NO_SLOT || !all) continue;
+        const Matrix *matrix = &all[slot->expert];
         uint8_t *panels = cpu->pool.base + slot->offset + expert_part_offset(cpu, slot->bank, part);
         load_panels(loading, matrix, 0, panel_count(cpu, matrix), panels, worker);
     }

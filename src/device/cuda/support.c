@@ -12,16 +12,27 @@ static const char *activation_lacked(Activation activation) {
                                                                              : activation_name(activation);
 }
 
+static const char *experts_lacked(ExpertsOp e, ExpertBank b) {
+    JUDGED(ExpertsOp, e.bank, e.activation, e.limit);
+    JUDGED(ExpertBank, b.count, b.gate, b.up, b.down, b.gate_bias, b.up_bias, b.down_bias);
+    if (b.gate_bias || b.up_bias || b.down_bias) return "experts with biases";
+    return !b.gate || e.activation != ACTIVATION_SILU || e.limit > 0 ? "experts other than SwiGLU" : NULL;
+}
+
 /* What the kernels lack of `op`, or NULL. */
-static const char *lacked(const Op *op) {
+static const char *lacked(const Program *program, const Op *op) {
     switch (op->kind) {
-    case OP_EMBED: JUDGED(EmbedOp, op->embed.table); return NULL;
+    case OP_EMBED:
+        JUDGED(EmbedOp, op->embed.table, op->embed.tokens_only);
+        return op->embed.tokens_only ? "per-layer embeddings" : NULL;
     case OP_NORM: {
         NormOp n = op->norm;
         JUDGED(NormOp, n.group, n.epsilon, n.weight, n.bias, n.centred);
         return n.centred || n.bias ? "LayerNorm" : !n.weight ? "a norm without weights" : NULL;
     }
-    case OP_PROJECT: JUDGED(ProjectOp, op->project.matrix, op->project.bias); return NULL;
+    case OP_PROJECT:
+        JUDGED(ProjectOp, op->project.matrix, op->project.bias, op->project.parts);
+        return op->project.parts ? "a projection for each head" : NULL;
     case OP_GATE: JUDGED(GateOp, op->gate.activation); return activation_lacked(op->gate.activation);
     case OP_ROPE: {
         RopeOp r = op->rope;
@@ -30,13 +41,15 @@ static const char *lacked(const Op *op) {
     }
     case OP_ATTENTION: {
         AttentionOp a = op->attention;
-        JUDGED(AttentionOp, a.state, a.heads, a.scale);
-        return NULL;
+        JUDGED(AttentionOp, a.state, a.heads, a.scale, a.window, a.sinks, a.period, a.growth);
+        if (a.window) return "sliding windows";
+        if (a.period) return "an attention scale that grows";
+        return a.sinks ? "attention sinks" : !op->in[1] ? "shared keys and values" : NULL;
     }
     case OP_CONV: {
         ConvOp c = op->conv;
-        JUDGED(ConvOp, c.state, c.taps, c.weight);
-        return NULL;
+        JUDGED(ConvOp, c.state, c.taps, c.weight, c.bias, c.activation);
+        return c.bias || c.activation != ACTIVATION_SILU ? "a convolution with a bias or without SiLU" : NULL;
     }
     case OP_DELTA: {
         DeltaOp d = op->delta;
@@ -44,8 +57,12 @@ static const char *lacked(const Op *op) {
                d.bias);
         return NULL;
     }
-    case OP_ROUTE: JUDGED(RouteOp, op->route.rescale); return NULL;
-    case OP_EXPERTS: JUDGED(ExpertsOp, op->experts.bank); return NULL;
+    case OP_ROUTE: {
+        RouteOp r = op->route;
+        JUDGED(RouteOp, r.rescale, r.sigmoid, r.bias, r.scales, r.groups, r.kept_groups);
+        return r.sigmoid || r.bias || r.scales || r.groups ? "routing other than by plain softmax" : NULL;
+    }
+    case OP_EXPERTS: return experts_lacked(op->experts, program->banks[op->experts.bank]);
     case OP_ADD:
     case OP_SELECT:
     case OP_TOP: return NULL;
@@ -55,7 +72,7 @@ static const char *lacked(const Op *op) {
 
 bool cuda_supports(const Program *program, Error *error) {
     for (const Op *op = program->ops; op < program->ops + program->op_count; op++) {
-        const char *what = lacked(op);
+        const char *what = lacked(program, op);
         if (!what) continue;
         error_set(error, ERROR_UNSUPPORTED, "there is no CUDA kernel for %s", what);
         return fail_remedy(error, "Use --device cpu.");

@@ -12,7 +12,7 @@ typedef struct Product {
     const char *weights;
     const float *bias, *x;
     float *out;
-    uint32_t rows;
+    uint32_t rows, parts;
 } Product;
 
 static bool product_output(void *context, size_t output, uint32_t worker, Error *error) {
@@ -21,8 +21,9 @@ static bool product_output(void *context, size_t output, uint32_t worker, Error 
     const Matrix *m = p->matrix;
     float *weights = p->reference->decoded + (size_t)worker * p->reference->widest;
     format_traits(m->format)->decode(p->weights + output * matrix_row_bytes(m), weights, m->inputs);
+    size_t parts = MAX(p->parts, 1), part = output / (m->outputs / parts);
     for (size_t row = 0; row < p->rows; row++) {
-        double sum = reference_dot(weights, p->x + row * m->inputs, m->inputs);
+        double sum = reference_dot(weights, p->x + (row * parts + part) * m->inputs, m->inputs);
         p->out[row * m->outputs + output] = (float)(p->bias ? sum + p->bias[output] : sum);
     }
     return true;
@@ -35,19 +36,31 @@ static void multiply(Product product) {
                  product_output, &product, &never);
 }
 
-/* An expert's record is its gate, up and down matrices. */
-static void run_expert(Reference *r, const ExpertBank *bank, const char *record, const float *x, float *out) {
-    const char *up = record + reference_packed_bytes(bank->gate),
-               *down = up + reference_packed_bytes(bank->up);
-    multiply((Product){r, bank->gate, record, NULL, x, r->gate, 1});
-    multiply((Product){r, bank->up, up, NULL, x, r->up, 1});
-    reference_gate(ACTIVATION_SILU, r->up, r->gate, bank->up->outputs, bank->up->outputs, r->up);
-    multiply((Product){r, bank->down, down, NULL, r->up, out, 1});
+/* Multiplies by the matrix that `*record` points to, and moves that on to the next. */
+static void run_part(Reference *r, const Matrix *matrix, const float *biases, size_t expert,
+                     const char **record, const float *x, float *out) {
+    multiply((Product){r, matrix, *record, biases ? biases + expert * matrix->outputs : NULL, x, out, 1});
+    *record += reference_packed_bytes(matrix);
+}
+
+static void run_expert(Reference *r, const ExpertsOp *op, size_t expert, const float *x, float *out) {
+    const ExpertBank *bank = &r->program->banks[op->bank];
+    const char *record = r->pool.bytes + r->slot_table[op->bank][expert];
+    if (bank->gate) run_part(r, bank->gate, bank->gate_bias, expert, &record, x, r->gate);
+    run_part(r, bank->up, bank->up_bias, expert, &record, x, r->up);
+    for (uint32_t i = 0; i < bank->up->outputs; i++) {
+        double gate = bank->gate ? r->gate[i] : r->up[i], up = bank->gate ? r->up[i] : 1;
+        if (op->limit > 0) {
+            gate = MIN(op->limit, gate);
+            up = MAX(-op->limit, MIN(op->limit, up)) + 1;
+        }
+        r->up[i] = (float)(up * reference_activate(op->activation, gate));
+    }
+    run_part(r, bank->down, bank->down_bias, expert, &record, r->up, out);
 }
 
 /* Computes the picks whose experts have a slot. Returns true, with the sums written, once none is left. */
 static bool run_experts(Reference *r, const Op *op, MissingExperts *missing) {
-    const ExpertBank *bank = &r->program->banks[op->experts.bank];
     size_t width = value_width(r->program, op->out), per_row = value_width(r->program, op->in[1]);
     const Pick *picks = row_of(r, op->in[1], 0);
     float *outputs = (float *)r->expert_outputs.bytes;
@@ -56,9 +69,8 @@ static bool run_experts(Reference *r, const Op *op, MissingExperts *missing) {
     *missing = (MissingExperts){op->experts.bank, 0, r->missing};
     for (size_t i = 0; i < r->step->rows * per_row; i++) {
         if (r->pick_done[i]) continue;
-        uint64_t slot = r->slot_table[op->experts.bank][picks[i].id];
-        if (slot != NO_SLOT) {
-            run_expert(r, bank, r->pool.bytes + slot, row_of(r, op->in[0], i / per_row), outputs + i * width);
+        if (r->slot_table[op->experts.bank][picks[i].id] != NO_SLOT) {
+            run_expert(r, &op->experts, picks[i].id, row_of(r, op->in[0], i / per_row), outputs + i * width);
             r->pick_done[i] = true;
             continue;
         }
@@ -97,12 +109,15 @@ static void run_sequence_row(Reference *r, const Op *op, const StepSequence *seq
     if (op->kind == OP_ATTENTION) {
         uint32_t state = op->attention.state;
         PagedCache cache = {&r->program->states[state], (float *)r->states[state].bytes, sequence->pages};
-        reference_attention(&op->attention, cache, index, x, y, z, r->scores, out);
+        reference_attention(&op->attention, cache, index, x, op->in[1] ? y : NULL, op->in[2] ? z : NULL,
+                            r->scores, out);
     } else if (op->kind == OP_BIDIRECTIONAL) {
         KeysAndValues all = {row_of(r, op->in[1], sequence->first_row),
                              row_of(r, op->in[2], sequence->first_row), sequence->rows,
                              value_width(r->program, op->in[1]), value_width(r->program, op->in[2])};
         reference_bidirectional(&op->bidirectional, all, x, r->scores, out);
+    } else if (op->kind == OP_MAMBA) {
+        reference_mamba(&op->mamba, recurrent_state(r, op->mamba.state, sequence->slot, index), x, y, out);
     } else if (op->kind == OP_CONV) {
         reference_conv(&op->conv, recurrent_state(r, op->conv.state, sequence->slot, index), x,
                        value_width(r->program, op->out), out);
@@ -127,6 +142,8 @@ static bool run_plain_row(Reference *r, const Op *op, uint32_t row, Error *error
             ((float *)out)[i] = (float)reference_activate(op->activation, x[i]);
         break;
     case OP_NORM: reference_norm(&op->norm, x, width, out); break;
+    case OP_SLICE: memcpy(out, x + op->slice.first, width * sizeof *x); break;
+    case OP_JOIN: reference_join(op->join.parts, x, in_width, y, width - in_width, out); break;
     case OP_ADD:
         for (uint32_t i = 0; i < width; i++) ((float *)out)[i] = x[i] + y[i];
         break;
@@ -153,12 +170,13 @@ static RunStatus run_op(Reference *r, const Op *op, MissingExperts *missing, Err
         return run_experts(r, op, missing) ? RUN_DONE : RUN_PENDING;
     case OP_PROJECT:
         multiply((Product){r, &op->project.matrix, r->weights[op - r->program->ops], op->project.bias,
-                           row_of(r, op->in[0], 0), row_of(r, op->out, 0), rows});
+                           row_of(r, op->in[0], 0), row_of(r, op->out, 0), rows, op->project.parts});
         return RUN_DONE;
     case OP_ATTENTION:
     case OP_BIDIRECTIONAL:
     case OP_CONV:
     case OP_DELTA:
+    case OP_MAMBA:
         for (uint32_t s = 0; s < step->sequence_count; s++)
             for (uint32_t i = 0; i < step->sequences[s].rows; i++)
                 run_sequence_row(r, op, &step->sequences[s], i);

@@ -1,5 +1,6 @@
 #include "device/reference/ops.h"
 
+#include <float.h>
 #include <math.h>
 
 double reference_dot(const float *a, const float *b, size_t count) {
@@ -81,23 +82,25 @@ void reference_attention(const AttentionOp *op, PagedCache cache, uint32_t index
                          const float *k, const float *v, double *scores, float *out) {
     size_t kv_heads = cache.shape->kv_heads;
     size_t key_width = cache.shape->key_width, value_width = cache.shape->value_width;
-    memcpy(cache_entry(cache, index), k, kv_heads * key_width * sizeof *k);
-    memcpy(cache_entry(cache, index) + kv_heads * key_width, v, kv_heads * value_width * sizeof *v);
+    uint32_t start = attention_start(op, index);
+    if (k) memcpy(cache_entry(cache, index), k, kv_heads * key_width * sizeof *k);
+    if (v) memcpy(cache_entry(cache, index) + kv_heads * key_width, v, kv_heads * value_width * sizeof *v);
 
     for (size_t head = 0; head < op->heads; head++) {
         size_t kv_head = head / (op->heads / kv_heads);
-        double highest = -INFINITY, total = 0;
-        for (uint32_t t = 0; t <= index; t++) {
+        double sink = op->sinks ? op->sinks[head] : -INFINITY, highest = sink;
+        for (uint32_t t = start; t <= index; t++) {
             const float *key = cache_entry(cache, t) + kv_head * key_width;
-            scores[t] = op->scale * reference_dot(q + head * key_width, key, key_width);
+            scores[t] = attention_scale(op, index) * reference_dot(q + head * key_width, key, key_width);
             highest = fmax(highest, scores[t]);
         }
-        for (uint32_t t = 0; t <= index; t++) total += scores[t] = exp(scores[t] - highest);
+        double total = exp(sink - highest);
+        for (uint32_t t = start; t <= index; t++) total += scores[t] = exp(scores[t] - highest);
 
         for (size_t first = 0; first < value_width; first += 64) {
             double sums[64] = {0};
             size_t count = value_width - first < 64 ? value_width - first : 64;
-            for (uint32_t t = 0; t <= index; t++) {
+            for (uint32_t t = start; t <= index; t++) {
                 const float *value = cache_entry(cache, t) + kv_heads * key_width + kv_head * value_width;
                 for (size_t i = 0; i < count; i++) sums[i] += scores[t] * value[first + i];
             }
@@ -132,7 +135,7 @@ void reference_conv(const ConvOp *op, float *history, const float *x, uint32_t w
         const float *weight = op->weight + channel * op->taps;
         float *past = history + channel * kept;
         double sum = reference_dot(weight, past, kept) + (double)weight[kept] * x[channel];
-        out[channel] = (float)(sum * sigmoid(sum));
+        out[channel] = (float)reference_activate(op->activation, op->bias ? sum + op->bias[channel] : sum);
         for (size_t i = 0; i < kept; i++) past[i] = i + 1 < kept ? past[i + 1] : x[channel];
     }
 }
@@ -158,6 +161,28 @@ void reference_delta(const DeltaOp *op, float *state, const float *qkv, const fl
     }
 }
 
+void reference_mamba(const MambaOp *op, float *state, const float *xbc, const float *a, float *out) {
+    size_t width = op->state_width, inner = (size_t)op->heads * op->head_width;
+    for (size_t head = 0; head < op->heads; head++) {
+        const float *b = xbc + inner + head / (op->heads / op->groups) * width, *c = b + op->groups * width;
+        double step = softplus((double)a[head] + op->bias[head]), decay = exp(op->rate[head] * step);
+        for (size_t i = head * op->head_width; i < (head + 1) * op->head_width; i++) {
+            float *s = state + i * width;
+            for (size_t j = 0; j < width; j++) s[j] = (float)(decay * s[j] + step * xbc[i] * b[j]);
+            out[i] = (float)(reference_dot(s, c, width) + (double)op->skip[head] * xbc[i]);
+        }
+    }
+}
+
+void reference_join(uint32_t parts, const float *a, uint32_t a_width, const float *b, uint32_t b_width,
+                    float *out) {
+    size_t first = a_width / parts, second = b_width / parts;
+    for (size_t part = 0; part < parts; part++, out += first + second) {
+        memcpy(out, a + part * first, first * sizeof *a);
+        memcpy(out + first, b + part * second, second * sizeof *b);
+    }
+}
+
 void reference_top(const float *x, uint32_t width, Pick *picks, uint32_t count) {
     uint32_t held = 0;
     for (uint32_t id = 0; id < width; id++) {
@@ -170,10 +195,44 @@ void reference_top(const float *x, uint32_t width, Pick *picks, uint32_t count) 
     }
 }
 
+static void keep_best_groups(const RouteOp *op, float *ranks, uint32_t width) {
+    uint32_t size = width / op->groups;
+    float merits[MAX_PICKS];
+    Pick best[MAX_PICKS] = {{0}};
+    bool kept[MAX_PICKS] = {false};
+    for (size_t group = 0; group < op->groups; group++) {
+        reference_top(ranks + group * size, size, best, 2);
+        merits[group] = best[0].weight + best[1].weight;
+    }
+    reference_top(merits, op->groups, best, op->kept_groups);
+    for (uint32_t i = 0; i < op->kept_groups; i++) kept[best[i].id] = true;
+    for (uint32_t i = 0; i < width; i++)
+        if (!kept[i / size]) ranks[i] = -INFINITY;
+}
+
+typedef struct Shares {
+    const float *x;
+    bool sigmoid;
+    double highest, total; /* of the softmax */
+} Shares;
+
+static double share_of(Shares s, uint32_t expert) {
+    return s.sigmoid ? sigmoid(s.x[expert]) : exp(s.x[expert] - s.highest) / s.total;
+}
+
 void reference_route(const RouteOp *op, const float *x, uint32_t width, Pick *picks, uint32_t count) {
     reference_top(x, width, picks, count);
-    double highest = picks[0].weight, total = 0;
-    for (uint32_t i = 0; i < (op->rescale ? count : width); i++)
-        total += exp((op->rescale ? picks[i].weight : x[i]) - highest);
-    for (uint32_t i = 0; i < count; i++) picks[i].weight = (float)(exp(picks[i].weight - highest) / total);
+    Shares shares = {x, op->sigmoid, picks[0].weight};
+    for (uint32_t i = 0; i < width; i++) shares.total += exp(x[i] - shares.highest);
+    if (op->bias || op->groups) {
+        float ranks[MAX_RANKED];
+        for (uint32_t i = 0; i < width; i++)
+            ranks[i] = (float)(share_of(shares, i) + (op->bias ? op->bias[i] : 0));
+        if (op->groups) keep_best_groups(op, ranks, width);
+        reference_top(ranks, width, picks, count);
+    }
+    double total = op->rescale ? DBL_MIN : 1;
+    for (uint32_t i = 0; op->rescale && i < count; i++) total += share_of(shares, picks[i].id);
+    for (Pick *pick = picks; pick < picks + count; pick++)
+        pick->weight = (float)(share_of(shares, pick->id) / total * (op->scales ? op->scales[pick->id] : 1));
 }

@@ -15,6 +15,9 @@ void reference_rope(const RopeOp *op, Position position, const float *x, uint32_
 void reference_conv(const ConvOp *op, float *history, const float *x, uint32_t width, float *out);
 void reference_delta(const DeltaOp *op, float *state, const float *qkv, const float *a, const float *b,
                      float *out);
+void reference_mamba(const MambaOp *op, float *state, const float *xbc, const float *a, float *out);
+void reference_join(uint32_t parts, const float *a, uint32_t a_width, const float *b, uint32_t b_width,
+                    float *out);
 void reference_top(const float *x, uint32_t width, Pick *picks, uint32_t count);
 void reference_route(const RouteOp *op, const float *x, uint32_t width, Pick *picks, uint32_t count);
 
@@ -25,7 +28,7 @@ typedef struct PagedCache {
     const uint32_t *pages;
 } PagedCache;
 
-/* `scores` has room for index + 1 values. */
+/* `scores` has room for index + 1 values. `k` and `v` are NULL if nothing is to be stored. */
 void reference_attention(const AttentionOp *op, PagedCache cache, uint32_t index, const float *q,
                          const float *k, const float *v, double *scores, float *out);
 

@@ -7,9 +7,7 @@ uint64_t reference_packed_bytes(const Matrix *matrix) {
 }
 
 uint64_t reference_expert_bytes(const Device *device, uint32_t index) {
-    const ExpertBank *bank = &((const Reference *)device)->program->banks[index];
-    return reference_packed_bytes(bank->gate) + reference_packed_bytes(bank->up) +
-           reference_packed_bytes(bank->down);
+    return expert_size(&((const Reference *)device)->program->banks[index], reference_packed_bytes);
 }
 
 bool reference_reserve_experts(Device *device, uint64_t bytes, Error *error) {
@@ -21,11 +19,10 @@ bool reference_place_experts(Device *device, const ExpertSlot *slots, size_t cou
     bool ok = true;
     for (const ExpertSlot *slot = slots; ok && slot < slots + count; slot++) {
         if (slot->offset == NO_SLOT) continue;
-        const ExpertBank *bank = &r->program->banks[slot->bank];
-        const Matrix *parts[] = {&bank->gate[slot->expert], &bank->up[slot->expert],
-                                 &bank->down[slot->expert]};
+        const Matrix *parts[MOST_EXPERT_PARTS];
+        size_t part_count = expert_parts(&r->program->banks[slot->bank], slot->expert, parts);
         char *record = r->pool.bytes + slot->offset;
-        for (size_t i = 0; ok && i < COUNT_OF(parts); record += reference_packed_bytes(parts[i++]))
+        for (size_t i = 0; ok && i < part_count; record += reference_packed_bytes(parts[i++]))
             ok = matrix_read(parts[i], 0, parts[i]->outputs, record, error);
     }
     for (size_t i = 0; i < count; i++)

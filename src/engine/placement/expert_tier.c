@@ -22,7 +22,7 @@ typedef enum Role {
 
 typedef struct Fetch {
     Load load; /* first, so that a load leads to its fetch */
-    const Matrix *parts[EXPERT_PARTS];
+    const Matrix *parts[MOST_EXPERT_PARTS];
     Frame *frame;
     Role role;
 } Fetch;
@@ -91,8 +91,8 @@ static bool start_fetch(ExpertTier *t, uint32_t id, Role role) {
     if (frame->id != NO_EXPERT) map(t, frame->id, NO_SLOT);
     frames_assign(&t->frames, frame, id);
     frame->held = true;
-    *fetch = (Fetch){{fetch->parts, EXPERT_PARTS, t->setup.offset + frame->offset}, .frame = frame, role};
-    expert_parts(t->setup.program, id / stride, id % stride, fetch->parts);
+    *fetch = (Fetch){{fetch->parts, .offset = t->setup.offset + frame->offset}, .frame = frame, role};
+    fetch->load.count = expert_parts(&t->setup.program->banks[id / stride], id % stride, fetch->parts);
     readers_start(t->setup.readers, &fetch->load, role == ROLE_WANTED);
     return true;
 }

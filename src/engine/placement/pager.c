@@ -46,7 +46,7 @@ static bool open_readers(Pager *p, Error *error) {
     bool direct = true;
     for (const Op *op = p->program->ops; op < p->program->ops + p->program->op_count; op++) {
         const File *file = op->kind == OP_PROJECT   ? op->project.matrix.file
-                           : op->kind == OP_EXPERTS ? p->program->banks[op->experts.bank].gate->file
+                           : op->kind == OP_EXPERTS ? p->program->banks[op->experts.bank].up->file
                                                     : last;
         if (file == last) continue;
         file_expect_scattered_reads(last = file);

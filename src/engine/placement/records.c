@@ -3,13 +3,6 @@
 #include "base/size.h"
 #include "tier/readers.h"
 
-void expert_parts(const Program *program, uint32_t bank, uint32_t expert, const Matrix *parts[EXPERT_PARTS]) {
-    const ExpertBank *b = &program->banks[bank];
-    parts[0] = &b->gate[expert];
-    parts[1] = &b->up[expert];
-    parts[2] = &b->down[expert];
-}
-
 uint32_t widest_bank(const Program *program) {
     uint32_t widest = 0;
     for (uint32_t bank = 0; bank < program->bank_count; bank++)
@@ -22,8 +15,7 @@ BankShape *bank_shapes(const Program *program, const DeviceApi *api, uint32_t fi
     for (const Op *op = program->ops; shapes && op < program->ops + program->op_count; op++) {
         if (op->kind != OP_EXPERTS || op->experts.bank < first) continue;
         const ExpertBank *bank = &program->banks[op->experts.bank];
-        uint64_t bytes =
-            api->packed_bytes(bank->gate) + api->packed_bytes(bank->up) + api->packed_bytes(bank->down);
+        uint64_t bytes = expert_size(bank, api->packed_bytes);
         shapes[op->experts.bank] = (BankShape){bank->count, value_width(program, op->in[1]), bytes};
     }
     return shapes;
@@ -46,9 +38,11 @@ uint64_t layer_record_bytes(const Program *program, const DeviceApi *api, uint32
 uint64_t reader_buffer_bytes(const Program *program) {
     uint64_t bytes = 0;
     for (const Op *op = program->ops; op < program->ops + program->op_count; op++) {
-        const Matrix *parts[EXPERT_PARTS] = {op->kind == OP_PROJECT ? &op->project.matrix : NULL};
-        if (op->kind == OP_EXPERTS) expert_parts(program, op->experts.bank, 0, parts);
-        for (int i = 0; i < EXPERT_PARTS && parts[i]; i++) bytes = MAX(bytes, readers_buffer_bytes(parts[i]));
+        if (op->kind == OP_PROJECT) bytes = MAX(bytes, readers_buffer_bytes(&op->project.matrix));
+        const Matrix *parts[MOST_EXPERT_PARTS];
+        uint32_t count =
+            op->kind == OP_EXPERTS ? expert_parts(&program->banks[op->experts.bank], 0, parts) : 0;
+        for (uint32_t i = 0; i < count; i++) bytes = MAX(bytes, readers_buffer_bytes(parts[i]));
     }
     return bytes;
 }

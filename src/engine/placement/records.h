@@ -4,9 +4,8 @@
 #include "device/device.h"
 #include "tier/frames.h"
 
-enum { EXPERT_PARTS = 3, LAYER_FRAMES = 2 };
+enum { LAYER_FRAMES = 2 };
 
-void expert_parts(const Program *program, uint32_t bank, uint32_t expert, const Matrix *parts[EXPERT_PARTS]);
 uint32_t widest_bank(const Program *program);
 /* One for each bank, as `api` packs them. Those before `first` are left empty. NULL for want of memory. */
 BankShape *bank_shapes(const Program *program, const DeviceApi *api, uint32_t first, Arena *arena);

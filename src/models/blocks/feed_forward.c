@@ -1,28 +1,48 @@
-/* Feed-forward networks, dense and mixture-of-experts. */
+/* Dense networks, and the choice in each layer between one and a mixture. */
 #include "models/blocks/blocks.h"
 
-typedef struct SwigluNames {
+typedef struct NetworkNames {
     Weight gate, up, down;
-} SwigluNames;
+    Weight fused; /* a folder's gate and up in one */
+} NetworkNames;
 
-static const SwigluNames dense_names = {
+static const NetworkNames dense_names = {
     {"ffn_gate", "mlp.gate_proj"},
     {"ffn_up", "mlp.up_proj"},
     {"ffn_down", "mlp.down_proj", ROLE_SENSITIVE},
+    {NULL, "mlp.gate_up_proj"},
 };
 
-static const SwigluNames shared_names = {
+static const NetworkNames shared_names = {
     {"ffn_gate_shexp", "mlp.shared_expert.gate_proj"},
     {"ffn_up_shexp", "mlp.shared_expert.up_proj"},
     {"ffn_down_shexp", "mlp.shared_expert.down_proj", ROLE_SENSITIVE},
+    {NULL, "mlp.shared_expert.gate_up_proj"},
 };
 
-static ValueId swiglu(const Trunk *trunk, const SwigluNames *names, uint32_t inner, ValueId x) {
+static ValueId hidden_of(const Trunk *trunk, const NetworkNames *names, uint32_t inner, ValueId x) {
     Loader *loader = trunk->loader;
-    ValueId gate = project(loader, x, load_linear(loader, names->gate, trunk->width, inner));
-    ValueId up = project(loader, x, load_linear(loader, names->up, trunk->width, inner));
-    ValueId gated = op_gate(&loader->builder, up, gate, ACTIVATION_SILU);
-    return project(loader, gated, load_linear(loader, names->down, inner, trunk->width));
+    Activation activation = trunk->style.activation;
+    if (trunk->style.ungated)
+        return op_activate(&loader->builder,
+                           project(loader, x, load_linear(loader, names->up, trunk->width, inner)),
+                           activation);
+    Linear to_gate, to_up;
+    if (matrix_outputs(loader, names->fused)) {
+        Linear both = load_linear(loader, names->fused, trunk->width, 2 * inner);
+        to_gate = export_linear(loader, names->gate, linear_rows(loader, both, 0, inner));
+        to_up = export_linear(loader, names->up, linear_rows(loader, both, inner, inner));
+    } else {
+        to_gate = load_linear(loader, names->gate, trunk->width, inner);
+        to_up = load_linear(loader, names->up, trunk->width, inner);
+    }
+    ValueId gate = project(loader, x, to_gate);
+    return op_gate(&loader->builder, project(loader, x, to_up), gate, activation);
+}
+
+static ValueId network(const Trunk *trunk, const NetworkNames *names, uint32_t inner, ValueId x) {
+    ValueId hidden = hidden_of(trunk, names, inner, x);
+    return project(trunk->loader, hidden, load_linear(trunk->loader, names->down, inner, trunk->width));
 }
 
 uint32_t feed_forward_read(const Trunk *trunk) {
@@ -30,47 +50,34 @@ uint32_t feed_forward_read(const Trunk *trunk) {
 }
 
 ValueId feed_forward_block(const Trunk *trunk, uint32_t inner, ValueId x) {
-    return swiglu(trunk, &dense_names, inner, x);
+    return network(trunk, &dense_names, inner, x);
 }
 
-Mixture mixture_read(const Trunk *trunk, MixtureStyle style) {
-    Loader *loader = trunk->loader;
-    Mixture m = {.rescale = style.rescale};
-    m.experts = setting_size(loader, (Key){"expert_count", "num_local_experts|num_experts"}, REQUIRED);
-    m.picks = setting_size(loader, (Key){"expert_used_count", "num_experts_per_tok"}, REQUIRED);
-    m.inner =
-        style.width_is_dense
-            ? feed_forward_read(trunk)
-            : setting_size(loader, (Key){"expert_feed_forward_length", "moe_intermediate_size"}, REQUIRED);
-    if (style.gated_shared)
-        m.shared_inner = setting_size(
-            loader, (Key){"expert_shared_feed_forward_length", "shared_expert_intermediate_size"}, REQUIRED);
-    if (style.folder_says_rescale && !loader->gguf)
-        m.rescale = json_bool(setting(loader, (Key){NULL, "norm_topk_prob"}), false);
-    if (loader->export && m.rescale != style.rescale)
-        builder_fail(&loader->builder, ERROR_UNSUPPORTED, "GGUF cannot describe its norm_topk_prob");
-    if (m.picks > m.experts || m.picks > MAX_PICKS)
-        builder_fail(&loader->builder, ERROR_BAD_MODEL, "it cannot route a token to %u of %u experts",
-                     m.picks, m.experts);
-    return m;
+ValueId shared_expert_block(const Trunk *trunk, uint32_t inner, ValueId x) {
+    return network(trunk, &shared_names, inner, x);
 }
 
-static ValueId shared_expert(const Trunk *trunk, const Mixture *m, ValueId x) {
+const int32_t *sparse_layers_read(const Trunk *trunk, uint32_t usual) {
+    static const char *const kinds[] = {"dense", "sparse", NULL};
     Loader *loader = trunk->loader;
-    Weight to_share = {"ffn_gate_inp_shexp", "mlp.shared_expert_gate", ROLE_EXACT};
-    ValueId share = project(loader, x, load_linear(loader, to_share, trunk->width, 1));
-    return op_gate(&loader->builder, swiglu(trunk, &shared_names, m->shared_inner, x), share,
-                   ACTIVATION_SIGMOID);
+    Key list = {NULL, "mlp_layer_types"}, count = {"leading_dense_block_count", "first_k_dense_replace"};
+    uint32_t leading = 0;
+    int32_t *sparse;
+    if (setting(loader, list)) {
+        sparse = setting_kinds(loader, list, trunk->layers, kinds);
+        while (sparse && leading < trunk->layers && !sparse[leading]) leading++;
+        for (uint32_t i = leading; sparse && i < trunk->layers; i++)
+            if (!sparse[i]) export_refuse(loader, "a dense layer after one with experts");
+    } else {
+        leading = loader->gguf || setting(loader, count) ? setting_count(loader, count) : usual;
+        sparse = builder_alloc(&loader->builder, trunk->layers, sizeof *sparse);
+        for (uint32_t i = leading; sparse && i < trunk->layers; i++) sparse[i] = 1;
+    }
+    export_size(loader, count.gguf, leading);
+    return sparse;
 }
 
-ValueId mixture_block(const Trunk *trunk, const Mixture *m, ValueId x) {
-    Loader *loader = trunk->loader;
-    Builder *b = &loader->builder;
-    Weight router = {"ffn_gate_inp", "mlp.gate", ROLE_EXACT};
-    ValueId scores = project(loader, x, load_linear(loader, router, trunk->width, m->experts));
-    ValueId shared = m->shared_inner ? shared_expert(trunk, m, x) : 0;
-    ValueId picks = op_route(b, scores, m->picks, (RouteOp){m->rescale});
-    ValueId routed =
-        op_experts(b, x, picks, load_experts(loader, "mlp.experts", m->experts, trunk->width, m->inner));
-    return shared ? op_add(b, routed, shared) : routed;
+ValueId networks_block(const Trunk *trunk, const Networks *n, ValueId x) {
+    bool sparse = n->sparse ? n->sparse[trunk->loader->builder.layer] != 0 : n->mixture.experts > 0;
+    return sparse ? mixture_block(trunk, &n->mixture, x) : feed_forward_block(trunk, n->inner, x);
 }

@@ -18,6 +18,7 @@ typedef struct Table {
     float *frequency;
     uint32_t pairs;
     double base;
+    RopeStyle style;
 } Table;
 
 static void scale_linearly(Table t, float factor) {
@@ -45,10 +46,26 @@ static double pair_with_turns(Table t, double context, double turns) {
     return t.pairs * log(context / (turns * 2 * M_PI)) / log(t.base);
 }
 
-static float yarn_magnitude(Loader *loader, double factor) {
-    double growth = factor > 1 ? 0.1 * log(factor) : 0;
+static double yarn_growth(double factor) {
+    return factor > 1 ? 0.1 * log(factor) : 0;
+}
+
+static const Key all_dimensions_key = {"rope.scaling.yarn_log_multiplier", HF_ROPE("mscale_all_dim")};
+
+/* The files that leave it to this function store a tenth of the value. */
+float rope_score_factor(Loader *loader) {
+    if (!str_is(json_str(setting(loader, type_key)), "yarn")) return 1;
+    double all = json_number(setting(loader, all_dimensions_key), 0) * (loader->gguf ? 10 : 1);
+    double root = 1 + all * yarn_growth(setting_float(loader, factor_key, REQUIRED));
+    if (all != 0) export_refuse(loader, "its mscale_all_dim");
+    return (float)(root * root);
+}
+
+static float yarn_magnitude(Table t, double factor) {
+    Loader *loader = t.loader;
+    double growth = yarn_growth(factor), all = json_number(setting(loader, all_dimensions_key), 0);
     double own = json_number(setting(loader, (Key){NULL, HF_ROPE("mscale")}), 0);
-    double all = json_number(setting(loader, (Key){NULL, HF_ROPE("mscale_all_dim")}), 0);
+    if (loader->gguf) own = t.style.yarn_in_scores ? all : 1;
     double magnitude = own != 0 && all != 0 ? (1 + own * growth) / (1 + all * growth) : 1 + growth;
     magnitude = json_number(setting(loader, (Key){NULL, HF_ROPE("attention_factor")}), magnitude);
     /* GGUF states it relative to the usual one. */
@@ -64,12 +81,12 @@ static float scale_as_yarn(Table t) {
     double fast = setting_float(t.loader, (Key){"rope.scaling.yarn_beta_fast", HF_ROPE("beta_fast")}, 32);
     double slow = setting_float(t.loader, (Key){"rope.scaling.yarn_beta_slow", HF_ROPE("beta_slow")}, 1);
     double first = pair_with_turns(t, context, fast), last = pair_with_turns(t, context, slow);
-    if (json_bool(setting(t.loader, (Key){NULL, HF_ROPE("truncate")}), true)) {
+    if (json_bool(setting(t.loader, (Key){NULL, HF_ROPE("truncate")}),
+                  !(t.loader->gguf && t.style.exact_yarn))) {
         first = floor(first);
         last = ceil(last);
-    } else if (t.loader->export) {
-        builder_fail(&t.loader->builder, ERROR_UNSUPPORTED,
-                     "GGUF cannot describe YaRN with \"truncate\" off");
+    } else {
+        export_refuse(t.loader, "YaRN with \"truncate\" off");
     }
     first = fmax(first, 0);
     last = fmin(last, 2 * t.pairs - 1);
@@ -77,12 +94,27 @@ static float scale_as_yarn(Table t) {
         double slowed = fmin(fmax((i - first) / (last == first ? 1e-3 : last - first), 0), 1);
         t.frequency[i] = (float)(t.frequency[i] * (1 - slowed + slowed / factor));
     }
-    return yarn_magnitude(t.loader, factor);
+    return yarn_magnitude(t, factor);
+}
+
+/* Only the fastest pairs turn. GGUF stores divisors, with a huge one for each of the others. */
+static void scale_proportionally(Table t) {
+    double share = json_number(setting(t.loader, (Key){NULL, HF_ROPE("partial_rotary_factor")}), 1);
+    float factor = setting_float(t.loader, (Key){NULL, factor_key.hf}, 1);
+    float *divisors = constant_vector(t.loader, 1e30f, t.pairs);
+    for (uint32_t i = 0; divisors && i < t.pairs; i++) {
+        if (i + 1 <= share * t.pairs) divisors[i] = factor;
+        t.frequency[i] /= divisors[i];
+    }
+    export_vector(t.loader, "rope_freqs.weight", divisors, t.pairs);
 }
 
 static float apply_scaling(Table t) {
     Loader *loader = t.loader;
     Str type = json_str(setting(loader, type_key));
+    bool plain = !type.data || str_is(type, "default");
+    if (t.style.scope == ROPE_SLIDING_LAYERS && (loader->gguf || plain)) return 1;
+    if (t.style.scope == ROPE_SLIDING_LAYERS) export_refuse(loader, "RoPE scaling in its sliding layers");
     Weight stored_divisors = {"rope_freqs.weight"};
     if (loader->gguf && has_vector(loader, stored_divisors)) {
         const float *divisors = load_vector(loader, stored_divisors, t.pairs, 1);
@@ -98,7 +130,9 @@ static float apply_scaling(Table t) {
                                         (float)json_number(setting(loader, (Key){"rope.scale_linear"}), 1)));
     } else if (str_is(type, "llama3") && !loader->gguf) {
         scale_as_llama3(t);
-    } else if (type.data && !str_is(type, "default") && !str_is(type, "none") && !str_is(type, "dynamic")) {
+    } else if (str_is(type, "proportional") && !loader->gguf && t.style.share == 0) {
+        scale_proportionally(t);
+    } else if (!plain && !str_is(type, "none") && !str_is(type, "dynamic")) {
         /* Dynamic scaling only begins past the model's context, where Weir does not go. */
         builder_fail(&loader->builder, ERROR_UNSUPPORTED, "Weir does not know the RoPE scaling \"%.*s\"",
                      STR_ARG(type));
@@ -117,25 +151,30 @@ static void deal_axes(Loader *loader, uint8_t *axis, uint32_t pairs) {
 
 static double read_base(Loader *loader, RopeStyle style, uint32_t head_width) {
     Key key = {"rope.freq_base", HF_ROPE("rope_theta") "|rope_theta"}, alpha_key = {NULL, HF_ROPE("alpha")};
+    float usual = style.base > 0 ? style.base : 10000;
+    if (style.scope == ROPE_SLIDING_LAYERS) key.gguf = "rope.freq_base_swa";
     if (!style.base_by_alpha || !setting(loader, alpha_key) ||
         !str_is(json_str(setting(loader, type_key)), "dynamic"))
-        return setting_float(loader, key, 10000);
+        return setting_float(loader, key, usual);
     /* GGUF stores the outcome. */
     double rise = pow(setting_float(loader, alpha_key, REQUIRED), head_width / (head_width - 2.0));
     return setting_float(loader, (Key){key.gguf},
-                         (float)(setting_float(loader, (Key){NULL, key.hf}, 10000) * rise));
+                         (float)(setting_float(loader, (Key){NULL, key.hf}, usual) * rise));
 }
 
-RopeOp rope_read(Loader *loader, RopeStyle style, uint32_t head_width) {
+static RopeOp read_table(Loader *loader, RopeStyle style, uint32_t head_width) {
     Key share_key = {NULL, HF_ROPE("partial_rotary_factor") "|partial_rotary_factor"};
     double share = style.share > 0 ? json_number(setting(loader, share_key), style.share) : 1;
     uint32_t usual = share > 0 && share <= 1 ? (uint32_t)(head_width * share) : 0;
-    uint32_t turning = setting_size(loader, (Key){"rope.dimension_count"}, usual);
+    uint32_t turning = setting_size(
+        loader,
+        (Key){style.scope == ROPE_SLIDING_LAYERS ? "rope.dimension_count_swa" : "rope.dimension_count"},
+        usual);
     if (turning % 2 || turning > head_width)
         builder_fail(&loader->builder, ERROR_BAD_MODEL, "RoPE cannot turn %u values of a head of %u", turning,
                      head_width);
 
-    Table table = {loader, .pairs = turning / 2};
+    Table table = {loader, .pairs = turning / 2, .style = style};
     table.base = read_base(loader, style, head_width);
     table.frequency = builder_alloc(&loader->builder, table.pairs, sizeof(float));
     uint8_t *axis = builder_alloc(&loader->builder, table.pairs, 1);
@@ -145,6 +184,23 @@ RopeOp rope_read(Loader *loader, RopeStyle style, uint32_t head_width) {
         table.frequency[i] = 1 / powf((float)table.base, (float)i / (float)table.pairs);
     float magnitude = apply_scaling(table);
     if (style.three_axes) deal_axes(loader, axis, table.pairs);
-    return (RopeOp){head_width, table.pairs,     style.adjacent_in_gguf && loader->gguf,
-                    magnitude,  table.frequency, axis};
+    bool adjacent =
+        style.pairing == PAIRING_ADJACENT || (style.pairing == PAIRING_ADJACENT_IN_GGUF && loader->gguf);
+    return (RopeOp){head_width, table.pairs, adjacent, magnitude, table.frequency, axis};
+}
+
+/* A folder keeps each scope's parameters in an object of their own. */
+RopeOp rope_read(Loader *loader, RopeStyle style, uint32_t head_width) {
+    static const Spelling scopes[][2] = {
+        [ROPE_FULL_LAYERS] = {{"rope_parameters", "rope_parameters.full_attention"}},
+        [ROPE_SLIDING_LAYERS] = {{"rope_parameters", "rope_parameters.sliding_attention"}},
+    };
+    if (style.none) return (RopeOp){0};
+    const Spelling *family = loader->spellings;
+    if (style.scope != ROPE_ALL_LAYERS) loader->spellings = scopes[style.scope];
+    Key own = {NULL, "rope_parameters"};
+    if (style.scope != ROPE_ALL_LAYERS && !loader->gguf && !setting(loader, own)) setting_refuse(loader, own);
+    RopeOp rope = read_table(loader, style, head_width);
+    loader->spellings = family;
+    return rope;
 }

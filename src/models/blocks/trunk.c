@@ -1,15 +1,25 @@
 #include "base/size.h"
 #include "models/blocks/blocks.h"
 
-Trunk trunk_read(Loader *loader, Model *model) {
-    Trunk trunk = {.loader = loader};
-    setting_must_be(loader, (Key){NULL, "hidden_act"}, "silu");
+static const char *const activation_names[ACTIVATION_COUNT] = {
+    [ACTIVATION_SILU] = "silu|swish",
+    [ACTIVATION_GELU_TANH] = "gelu_pytorch_tanh|gelu_new",
+    [ACTIVATION_RELU_SQUARED] = "relu2",
+};
+
+Trunk trunk_read(Loader *loader, Model *model, TrunkStyle style) {
+    Trunk trunk = {loader, style, .logit_factor = 1};
+    setting_must_be(loader, (Key){NULL, "hidden_act"}, activation_names[style.activation]);
     model->context = setting_size(loader, (Key){"context_length", "max_position_embeddings"}, 2048);
     model->width = trunk.width = setting_size(loader, (Key){"embedding_length", "hidden_size"}, REQUIRED);
-    trunk.epsilon = setting_float(loader, (Key){"attention.layer_norm_rms_epsilon", "rms_norm_eps"},
-                                  loader->gguf ? REQUIRED : 1e-6f);
+    Key epsilon = style.centred ? (Key){"attention.layer_norm_epsilon", "layer_norm_eps"}
+                                : (Key){"attention.layer_norm_rms_epsilon", "rms_norm_eps"};
+    trunk.epsilon = setting_float(loader, epsilon,
+                                  loader->gguf        ? REQUIRED
+                                  : style.epsilon > 0 ? style.epsilon
+                                                      : 1e-6f);
     /* GGUF counts the draft head's blocks among the layers. */
-    int64_t blocks = setting_size(loader, (Key){"block_count", "num_hidden_layers"}, REQUIRED);
+    int64_t blocks = setting_size(loader, (Key){"block_count", "num_hidden_layers"}, style.layers);
     int64_t drafting = json_int(setting(loader, (Key){"nextn_predict_layers"}), 0);
     if (drafting < 0 || drafting >= blocks)
         builder_fail(&loader->builder, ERROR_BAD_MODEL, "nextn_predict_layers leaves it no layers");
@@ -29,8 +39,21 @@ ValueId trunk_embed(Trunk *trunk, Model *model) {
 
 ValueId trunk_norm(const Trunk *trunk, ValueId x, const char *gguf, const char *hf, uint32_t group) {
     const float *weight =
-        load_vector(trunk->loader, (Weight){gguf, hf, .hf_form = trunk->norm_form}, group, 1);
-    return op_norm(&trunk->loader->builder, x, (NormOp){group, trunk->epsilon, weight});
+        load_vector(trunk->loader, (Weight){gguf, hf, .hf_form = trunk->style.norm_form}, group, 1);
+    return op_norm(&trunk->loader->builder, x,
+                   (NormOp){group, trunk->epsilon, weight, .centred = trunk->style.centred});
+}
+
+ValueId trunk_mixer_norm(const Trunk *trunk, ValueId x) {
+    return trunk_norm(trunk, x, "attn_norm.weight", "input_layernorm.weight", trunk->width);
+}
+
+ValueId trunk_network_norm(const Trunk *trunk, ValueId x) {
+    return trunk_norm(trunk, x, "ffn_norm.weight", "post_attention_layernorm.weight", trunk->width);
+}
+
+ValueId trunk_scale(const Trunk *trunk, ValueId x, float factor) {
+    return factor == 1 ? x : op_scale(&trunk->loader->builder, x, (ScaleOp){factor});
 }
 
 static bool head_may_be_tied(const Loader *loader) {
@@ -47,25 +70,28 @@ void trunk_head(const Trunk *trunk, ValueId x, Model *model) {
     bool tied = !matrix_outputs(loader, own) && head_may_be_tied(loader);
     Linear head = tied ? trunk->embedding : load_linear(loader, own, trunk->width, model->vocabulary);
     model->hidden = builder_tap(b, x);
-    model->logits = builder_tap(b, project(loader, x, head));
+    float cap = trunk->logit_cap;
+    x = trunk_scale(trunk, project(loader, x, head), trunk->logit_factor / (cap > 0 ? cap : 1));
+    if (cap > 0) x = trunk_scale(trunk, op_activate(b, x, ACTIVATION_TANH), cap);
+    model->logits = builder_tap(b, x);
     model->candidates = builder_tap(b, op_top(b, model->logits, MIN(model->vocabulary, MAX_PICKS)));
+}
+
+void trunk_transformer(Trunk *trunk, Model *model, const Attention *attention, const Networks *networks) {
+    Builder *b = &trunk->loader->builder;
+    ValueId x = trunk_embed(trunk, model);
+    for (uint32_t layer = 0; layer < trunk->layers && loader_enter_layer(trunk->loader, layer); layer++) {
+        x = op_add(b, x, attention_block(trunk, attention, trunk_mixer_norm(trunk, x)));
+        x = op_add(b, x, networks_block(trunk, networks, trunk_network_norm(trunk, x)));
+    }
+    trunk_head(trunk, x, model);
 }
 
 void plain_transformer(Loader *loader, Model *model, AttentionStyle style,
                        const MixtureStyle *mixture_style) {
-    Builder *b = &loader->builder;
-    Trunk trunk = trunk_read(loader, model);
+    Trunk trunk = trunk_read(loader, model, (TrunkStyle){0});
     Attention attention = attention_read(&trunk, style);
-    Mixture mixture = mixture_style ? mixture_read(&trunk, *mixture_style) : (Mixture){0};
-    uint32_t inner = mixture_style ? 0 : feed_forward_read(&trunk);
-
-    ValueId x = trunk_embed(&trunk, model);
-    for (uint32_t layer = 0; layer < trunk.layers && loader_enter_layer(loader, layer); layer++) {
-        ValueId h = trunk_norm(&trunk, x, "attn_norm.weight", "input_layernorm.weight", trunk.width);
-        x = op_add(b, x, attention_block(&trunk, &attention, h));
-        h = trunk_norm(&trunk, x, "ffn_norm.weight", "post_attention_layernorm.weight", trunk.width);
-        x = op_add(b, x,
-                   mixture_style ? mixture_block(&trunk, &mixture, h) : feed_forward_block(&trunk, inner, h));
-    }
-    trunk_head(&trunk, x, model);
+    Networks networks = mixture_style ? (Networks){.mixture = mixture_read(&trunk, *mixture_style)}
+                                      : (Networks){feed_forward_read(&trunk)};
+    trunk_transformer(&trunk, model, &attention, &networks);
 }

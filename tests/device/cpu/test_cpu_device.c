@@ -33,7 +33,7 @@ static ValueId build_last_layer(Fixture *f, bool tap_all, Error *error) {
     bank.gate = experts(f, FORMAT_Q4_K);
     bank.up = experts(f, FORMAT_F16);
     bank.down = experts(f, FORMAT_Q8_0);
-    x = op_add(b, x, op_add(b, op_experts(b, h, picks, bank), shared));
+    x = op_add(b, x, op_add(b, op_experts(b, h, picks, bank, (ExpertsOp){0}), shared));
     b->layer++;
     ValueId last = builder_tap(b, op_select(b, x));
     for (ValueId value = 1; tap_all && value < last; value++) builder_tap(b, value);
@@ -123,7 +123,7 @@ static void test_odd_heads_are_logged_once(uint32_t head_width, int want) {
     Error error;
     builder_start(&f.builder, &error);
     ValueId x = op_embed(&f.builder, random_matrix(&f, FORMAT_F32, head_width, 1, 1));
-    for (int layer = 0; layer < 2; layer++) x = op_attention(&f.builder, x, x, x, 1, 1, 1);
+    for (int layer = 0; layer < 2; layer++) x = op_attention(&f.builder, x, x, x, 1, (AttentionOp){0, 1, 1});
     REQUIRE_OK(builder_finish(&f.builder, &f.program), error);
     int lines = 0;
     DeviceConfig config = one_row;

@@ -127,7 +127,7 @@ static void test_attention_ignores_stale_entries(const Kernels *kernels) {
     float query[WIDTH] = {1}, scores[PAGE_TOKENS], sums[WIDTH] = {0};
     Softmax softmax = {-INFINITY, 0};
     kernels->attention(
-        &(PageAttention){page, page, WIDTH, WIDTH, 1, 1, VISIBLE, query, scores, &softmax, sums});
+        &(PageAttention){page, page, WIDTH, WIDTH, 1, 1, VISIBLE, 0, query, scores, &softmax, sums});
     for (size_t i = 0; i < WIDTH; i++) CHECK_NEAR(sums[i] / softmax.total, 1.0 + (double)i, 1e-5);
 }
 

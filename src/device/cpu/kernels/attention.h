@@ -26,7 +26,8 @@ INLINE void update_softmax(float *scores, Softmax *softmax, float *sums, size_t 
     softmax->total += vf_sum(total);
 }
 
-/* Entries that no token sees may hold anything: their scores are overwritten, and their values not read. */
+/* Entries past the last token's may hold anything: their scores are overwritten, and their values not read.
+ */
 static void attend_to_page(const PageAttention *a) {
     uint32_t rows = a->tokens * a->group, entries = (uint32_t)MIN(a->visible + a->tokens - 1, PAGE_TOKENS);
     const uint8_t *keys = (const uint8_t *)a->page, *values = keys + (size_t)a->key_width * PAGE_TOKENS * 2;
@@ -44,8 +45,10 @@ static void attend_to_page(const PageAttention *a) {
     size_t stride = row_stride(a->value_width);
     for (size_t token = 0, row = 0; token < a->tokens; token++) {
         size_t visible = (size_t)MAX(a->visible + (int64_t)token, 0);
+        size_t passed = a->window && visible > a->window ? MIN(visible - a->window, PAGE_TOKENS) : 0;
         for (size_t end = row + a->group; row < end; row++) {
             float *scores = a->scores + row * PAGE_TOKENS;
+            for (size_t i = 0; i < passed; i++) scores[i] = -INFINITY;
             for (size_t i = visible; i < PAGE_TOKENS; i++) scores[i] = -INFINITY;
             update_softmax(scores, &a->softmax[row], a->sums + row * stride, a->value_width);
         }

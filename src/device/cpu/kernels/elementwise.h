@@ -53,6 +53,11 @@ static void activate(const float *x, Activation activation, size_t count, float 
     for (size_t i = 0; i < count; i += LANES) vf_store(out + i, vf_activate(vf_load(x + i), activation));
 }
 
+static void clamp(float *x, size_t count, float low, float high, float then_add) {
+    for (size_t i = 0; i < count; i += LANES)
+        vf_store(x + i, vf_add(vf_min(vf_set(high), vf_max(vf_set(low), vf_load(x + i))), vf_set(then_add)));
+}
+
 static void centre(const float *x, size_t count, float *out) {
     size_t whole = count / LANES * LANES, rest = count - whole;
     Floats tail = vf_load_part(x + whole, rest), sums = tail;

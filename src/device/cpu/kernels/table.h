@@ -29,10 +29,12 @@ const Kernels KERNEL_TABLE = {
     LIST(SLOT_ADD, add, f32, add)
     LIST(SLOT_GATE, gate, f32, gate)
     LIST(SLOT_ACTIVATE, activate, f32, activate)
+    LIST(SLOT_CLAMP, clamp, f32, clamp)
     LIST(SLOT_NARROW, narrow, f16, narrow)
     LIST(SLOT_ATTENTION, attention, f16, attend_to_page)
     LIST(SLOT_CONV, conv, f32, convolve)
     LIST(SLOT_DELTA, delta, f32, scan_delta)
+    LIST(SLOT_MAMBA, mamba, f32, scan_mamba)
     LIST(SLOT_TOP, top, f32, top)
     LIST(SLOT_ROUTE, route, f32, sum_exponentials)
 };

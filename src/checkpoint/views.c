@@ -1,0 +1,81 @@
+#include "checkpoint/views.h"
+
+#include "base/size.h"
+
+typedef struct View {
+    File file;
+    const Matrix *parts;
+    Matrix source;
+    uint32_t first, step;
+} View;
+
+static Matrix open_view(Arena *arena, View view, Matrix shape) {
+    View *kept = ARENA_NEW(arena, View, 1);
+    view.file.name = shape.name;
+    view.file.size = matrix_bytes(&shape);
+    if (kept) *kept = view;
+    return (Matrix){
+        shape.name,   kept ? &kept->file : NULL, 0, shape.format, shape.inputs, shape.outputs, shape.outputs,
+        shape.outputs};
+}
+
+static bool read_stacked(const File *file, uint64_t offset, void *out, size_t size, Error *error) {
+    const Matrix *part = ((const View *)file)->parts;
+    uint64_t row_bytes = matrix_row_bytes(part);
+    for (size_t done = 0, count; done < size; done += count, offset += count) {
+        for (; offset >= matrix_bytes(part); part++) offset -= matrix_bytes(part);
+        uint64_t run_bytes = part->run * row_bytes, within = offset % run_bytes;
+        count = MIN(size - done, MIN(run_bytes - within, matrix_bytes(part) - offset));
+        if (!file_read(part->file, part->offset + offset / run_bytes * part->stride * row_bytes + within,
+                       (char *)out + done, count, error))
+            return false;
+    }
+    return true;
+}
+
+Matrix view_stacked(Arena *arena, const Matrix *parts, uint32_t count) {
+    Matrix shape = parts[0];
+    for (uint32_t i = 1; i < count; i++) shape.outputs += parts[i].outputs;
+    return open_view(arena, (View){{.read = read_stacked}, parts}, shape);
+}
+
+/* `rows` of the view's rows from `row`, and `columns` of each from `column`. It takes a read for each column.
+ */
+static bool read_rectangle(const View *v, size_t row, size_t rows, size_t column, size_t columns, char *out,
+                           Error *error) {
+    const Matrix *source = &v->source;
+    char strip[1 << 14];
+    size_t unit = format_bytes(source->format, 1), pitch = v->step * unit, most = sizeof strip / pitch;
+    for (size_t done = 0; done < rows; done += most) {
+        size_t count = MIN(rows - done, most);
+        for (size_t c = 0; c < columns; c++) {
+            uint64_t at = (column + c) * matrix_row_bytes(source) + v->first * unit + (row + done) * pitch;
+            if (!file_read(source->file, source->offset + at, strip, (count - 1) * pitch + unit, error))
+                return false;
+            for (size_t i = 0; i < count; i++)
+                memcpy(out + ((done + i) * columns + c) * unit, strip + i * pitch, unit);
+        }
+    }
+    return true;
+}
+
+static bool read_transposed(const File *file, uint64_t offset, void *out, size_t size, Error *error) {
+    const View *v = (const View *)file;
+    size_t unit = format_bytes(v->source.format, 1), width = v->source.outputs;
+    for (size_t done = 0, total = size / unit; done < total;) {
+        size_t at = offset / unit + done, columns = MIN(width - at % width, total - done);
+        size_t rows = columns == width ? (total - done) / width : 1;
+        if (!read_rectangle(v, at / width, rows, at % width, columns, (char *)out + done * unit, error))
+            return false;
+        done += rows * columns;
+    }
+    return true;
+}
+
+Matrix view_transposed(Arena *arena, const Matrix *source, uint32_t first, uint32_t step) {
+    Matrix shape = *source;
+    shape.inputs = source->outputs;
+    shape.outputs = (uint32_t)ceil_div(source->inputs - first, step);
+    return open_view(
+        arena, (View){{.read = read_transposed}, .source = *source, .first = first, .step = step}, shape);
+}

@@ -1,0 +1,13 @@
+/* Matrices whose rows are not in a file as such, and are put together as they are read. Each view lives in
+ * `arena`, borrows its sources' files, and has a NULL file if memory ran out. */
+#pragma once
+
+#include "checkpoint/matrix.h"
+
+/* The rows of each of `parts` in turn. They have one format and one number of inputs, and outlive the view.
+ */
+Matrix view_stacked(Arena *arena, const Matrix *parts, uint32_t count);
+
+/* Every `step`th column of `source` from `first` on, as rows. The source is floats, with its rows back to
+ * back. */
+Matrix view_transposed(Arena *arena, const Matrix *source, uint32_t first, uint32_t step);

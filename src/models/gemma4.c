@@ -1,0 +1,203 @@
+/* Gemma 4. Sliding and full layers have heads of different shapes, and each branch has a norm at both ends.
+ * The small models add an embedding for each layer and let late layers share earlier keys and values; 26B-A4B
+ * has experts beside its dense networks. */
+#include <math.h>
+
+#include "models/blocks/blocks.h"
+
+static const Spelling spellings[] = {
+    {"hidden_act", "hidden_activation"},
+    {"num_experts_per_tok", "top_k_experts"},
+    {"mlp.gate", "router.proj"},
+    {"mlp.experts", "experts"},
+    {0},
+};
+
+static const Key kv_heads_key = {"attention.head_count_kv", "num_key_value_heads"};
+static const Key inner_key = {"feed_forward_length", "intermediate_size"};
+
+typedef struct Gemma {
+    Trunk trunk;
+    Windows windows;
+    Attention full, sliding;
+    uint32_t first_borrower;
+    uint32_t own_width; /* of each layer's own embedding, or 0 */
+    int32_t *inner;     /* [layer] */
+    Mixture mixture;
+} Gemma;
+
+typedef struct HeadShape {
+    uint32_t kv_heads, width;
+} HeadShape;
+
+/* Newer folders list each full layer's changes. Tensors that do not fit the outcome are refused later. */
+static HeadShape read_overrides(Loader *loader, Key key, HeadShape shape) {
+    const Json *layers = setting(loader, key), *config = loader->config;
+    for (size_t i = 0; json_is(layers, JSON_OBJECT) && i < layers->count; i++) {
+        const Json *changes = loader->config = &layers->members[i].value;
+        size_t known = !!json_get(changes, "head_dim") + !!json_get(changes, kv_heads_key.hf);
+        shape.width = setting_size(loader, (Key){NULL, "head_dim"}, shape.width);
+        shape.kv_heads = setting_size(loader, (Key){NULL, kv_heads_key.hf}, shape.kv_heads);
+        loader->config = config;
+        if (!json_is(changes, JSON_OBJECT) || changes->count != known) setting_refuse(loader, key);
+    }
+    return shape;
+}
+
+static void read_folder_heads(Loader *loader, HeadShape shapes[2]) {
+    Key overrides = {NULL, "per_layer_config"};
+    shapes[1].kv_heads = setting_size(loader, (Key){NULL, kv_heads_key.hf}, REQUIRED);
+    shapes[1].width = setting_size(loader, (Key){NULL, "head_dim"}, 256);
+    shapes[0] = read_overrides(loader, overrides, shapes[1]);
+    if (setting(loader, overrides)) return;
+    shapes[0].width = setting_size(loader, (Key){NULL, "global_head_dim"}, 512);
+    if (setting_flag(loader, (Key){NULL, "attention_k_eq_v"}, false))
+        shapes[0].kv_heads =
+            setting_size(loader, (Key){NULL, "num_global_key_value_heads"}, shapes[1].kv_heads);
+}
+
+static void read_attention(Gemma *g) {
+    static const Key widths[2][2] = {{{"attention.key_length"}, {"attention.value_length"}},
+                                     {{"attention.key_length_swa"}, {"attention.value_length_swa"}}};
+    Loader *loader = g->trunk.loader;
+    HeadShape shapes[2] = {{1}, {1}}; /* full, sliding */
+    if (!loader->gguf) read_folder_heads(loader, shapes);
+    int32_t *kv_heads = builder_alloc(&loader->builder, g->trunk.layers, sizeof *kv_heads);
+    for (uint32_t i = 0; kv_heads && i < g->trunk.layers; i++) {
+        HeadShape *shape = &shapes[g->windows.sliding[i]];
+        if (loader->gguf) shape->kv_heads = setting_of_layer(loader, kv_heads_key, i);
+        kv_heads[i] = (int32_t)shape->kv_heads;
+    }
+    export_list(loader, kv_heads_key.gguf, kv_heads, g->trunk.layers);
+    for (int sliding = 0; sliding < 2; sliding++) {
+        uint32_t width = setting_size(loader, widths[sliding][0], shapes[sliding].width);
+        if (setting_size(loader, widths[sliding][1], width) != width)
+            setting_refuse(loader, widths[sliding][1]);
+        AttentionStyle style = {.rope = {.scope = sliding ? ROPE_SLIDING_LAYERS : ROPE_FULL_LAYERS},
+                                .qk_norm = QK_NORM_HEADS,
+                                .value_norm = true};
+        Attention *a = sliding ? &g->sliding : &g->full;
+        *a = attention_shaped(&g->trunk, style, shapes[sliding].kv_heads, width);
+        a->op.scale = 1;
+    }
+    g->sliding.op.window = g->windows.size;
+    g->full.values_are_keys = setting_flag(loader, (Key){NULL, "attention_k_eq_v"}, false);
+}
+
+static void read_networks(Gemma *g) {
+    Loader *loader = g->trunk.loader;
+    bool doubled = setting_flag(loader, (Key){NULL, "use_double_wide_mlp"}, false);
+    g->inner = builder_alloc(&loader->builder, g->trunk.layers, sizeof *g->inner);
+    for (uint32_t i = 0; g->inner && i < g->trunk.layers; i++)
+        g->inner[i] = (int32_t)size_product(loader, setting_of_layer(loader, inner_key, i),
+                                            doubled && i >= g->first_borrower ? 2 : 1);
+    export_list(loader, inner_key.gguf, g->inner, g->trunk.layers);
+    if (setting_flag(loader, (Key){NULL, "enable_moe_block"},
+                     setting_count(loader, (Key){"expert_count"}) > 0))
+        g->mixture = mixture_read(&g->trunk, (MixtureStyle){.rescale = true});
+}
+
+static Gemma read_settings(Loader *loader, Model *model) {
+    Key shared_key = {"attention.shared_kv_layers", "num_kv_shared_layers"};
+    Key own_key = {"embedding_length_per_layer_input", "hidden_size_per_layer_input"};
+    setting_must_be(loader, (Key){NULL, "use_bidirectional_attention"}, "vision");
+    if (setting_flag(loader, (Key){NULL, "attention_bias"}, false))
+        export_refuse(loader, "its attention_bias");
+    Gemma g = {trunk_read(loader, model, (TrunkStyle){ACTIVATION_GELU_TANH})};
+    g.trunk.logit_cap = setting_amount(loader, (Key){"final_logit_softcapping", "final_logit_softcapping"});
+    export_float(loader, "final_logit_softcapping", g.trunk.logit_cap);
+    g.windows = windows_read(&g.trunk, 0);
+    uint32_t shared = setting_count(loader, shared_key);
+    if (shared >= g.trunk.layers) setting_refuse(loader, shared_key);
+    g.first_borrower = g.trunk.layers - shared;
+    g.own_width = setting_count(loader, own_key);
+    export_size(loader, own_key.gguf, g.own_width);
+    read_attention(&g);
+    read_networks(&g);
+    return g;
+}
+
+static ValueId norm(const Gemma *g, ValueId x, const char *gguf, const char *hf) {
+    return trunk_norm(&g->trunk, x, gguf, hf, g->trunk.width);
+}
+
+/* Every layer's own embedding, side by side: a row of a table, mixed with a projection of the stream. */
+static ValueId embed_for_layers(const Gemma *g, ValueId x, uint32_t vocabulary) {
+    const Trunk *trunk = &g->trunk;
+    Loader *loader = trunk->loader;
+    Builder *b = &loader->builder;
+    uint32_t all = size_product(loader, trunk->layers, g->own_width);
+    Linear table =
+        load_linear(loader, (Weight){"per_layer_token_embd", "embed_tokens_per_layer"}, all, vocabulary);
+    ValueId looked_up = op_embed_tokens(b, table.matrix);
+    x = project(loader, x,
+                load_linear(loader, (Weight){"per_layer_model_proj", "per_layer_model_projection"},
+                            trunk->width, all));
+    x = trunk_scale(trunk, x, 1 / sqrtf((float)trunk->width));
+    x = trunk_norm(trunk, x, "per_layer_proj_norm.weight", "per_layer_projection_norm.weight", g->own_width);
+    return trunk_scale(trunk, op_add(b, x, trunk_scale(trunk, looked_up, sqrtf((float)g->own_width))),
+                       (float)M_SQRT1_2);
+}
+
+static ValueId attend(const Gemma *g, uint32_t layer, ValueId x) {
+    Loader *loader = g->trunk.loader;
+    Attention a = g->windows.sliding[layer] ? g->sliding : g->full;
+    a.borrows = layer >= g->first_borrower;
+    if (loader->gguf && !a.op.window) a.values_are_keys = !matrix_outputs(loader, (Weight){"attn_v"});
+    x = attention_block(&g->trunk, &a, trunk_mixer_norm(&g->trunk, x));
+    return norm(g, x, "post_attention_norm.weight", "post_attention_layernorm.weight");
+}
+
+static ValueId transform(const Gemma *g, uint32_t layer, ValueId x) {
+    const Trunk *trunk = &g->trunk;
+    Loader *loader = trunk->loader;
+    ValueId h = norm(g, x, "ffn_norm.weight", "pre_feedforward_layernorm.weight");
+    if (!g->mixture.experts) return feed_forward_block(trunk, (uint32_t)g->inner[layer], h);
+
+    Mixture m = g->mixture;
+    m.route.scales =
+        load_vector(loader, (Weight){"ffn_down_exps.scale", "router.per_expert_scale"}, m.experts, 1);
+    ValueId routed = norm(g, x, "pre_ffw_norm_2.weight", "pre_feedforward_layernorm_2.weight");
+    x = trunk_scale(trunk, norm(g, x, "ffn_gate_inp.scale", "router.scale"), 1 / sqrtf((float)trunk->width));
+    ValueId scores = mixture_scores(trunk, &m, x);
+    h = feed_forward_block(trunk, (uint32_t)g->inner[layer], h);
+    h = norm(g, h, "post_ffw_norm_1.weight", "post_feedforward_layernorm_1.weight");
+    routed = norm(g, mixture_experts(trunk, &m, scores, routed), "post_ffw_norm_2.weight",
+                  "post_feedforward_layernorm_2.weight");
+    return op_add(&loader->builder, h, routed);
+}
+
+static ValueId add_own_embedding(const Gemma *g, uint32_t layer, ValueId x, ValueId all) {
+    Loader *loader = g->trunk.loader;
+    Builder *b = &loader->builder;
+    uint32_t width = g->trunk.width, own = g->own_width;
+    ValueId h =
+        project(loader, x, load_linear(loader, (Weight){"inp_gate", "per_layer_input_gate"}, width, own));
+    h = op_gate(b, op_slice(b, all, layer * own, own), h, ACTIVATION_GELU_TANH);
+    h = project(loader, h, load_linear(loader, (Weight){"proj", "per_layer_projection"}, own, width));
+    return op_add(b, x, norm(g, h, "post_norm.weight", "post_per_layer_input_norm.weight"));
+}
+
+static void build(Loader *loader, Model *model) {
+    Builder *b = &loader->builder;
+    Gemma g = read_settings(loader, model);
+    ValueId x = trunk_scale(&g.trunk, trunk_embed(&g.trunk, model), sqrtf((float)g.trunk.width));
+    ValueId own = g.own_width ? embed_for_layers(&g, x, model->vocabulary) : 0;
+    for (uint32_t layer = 0; layer < g.trunk.layers && loader_enter_layer(loader, layer); layer++) {
+        x = op_add(b, x, attend(&g, layer, x));
+        x = op_add(
+            b, x,
+            norm(&g, transform(&g, layer, x), "post_ffw_norm.weight", "post_feedforward_layernorm.weight"));
+        if (own) x = add_own_embedding(&g, layer, x, own);
+        const float *factor =
+            load_vector(loader, (Weight){"layer_output_scale.weight", "layer_scalar"}, 1, 1);
+        x = op_scale(b, x, (ScaleOp){factor ? *factor : 1});
+    }
+    trunk_head(&g.trunk, x, model);
+}
+
+const Family gemma4_family = {"gemma4",
+                              {"gemma4_text", "gemma4_unified_text"},
+                              build,
+                              {.temperature = 1, .top_p = 0.95f, .top_k = 64},
+                              spellings};
