@@ -2,7 +2,7 @@
 
 import { h } from "../common/dom.js";
 import { bytes } from "../common/format.js";
-import { icon } from "../common/icons.js";
+import { icon, iconButton } from "../common/icons.js";
 
 /**
  * @typedef {import("./conversation.js").Attachment} Attachment
@@ -12,9 +12,13 @@ import { icon } from "../common/icons.js";
 // What fits in the server's largest body, as base64.
 const MAX_BYTES = 24e6;
 
+const IMAGES = ["image/png", "image/jpeg", "image/webp", "image/gif"];
+const VIDEOS = ["video/mp4", "video/quicktime", "video/webm", "video/x-matroska"];
+
 /** @type {{ kind: Attachment["kind"], capability: string, noun: string, types: string[] }[]} */
 const KINDS = [
-  { kind: "image", capability: "vision", noun: "images", types: ["image/png", "image/jpeg", "image/webp"] },
+  { kind: "image", capability: "vision", noun: "PNG, JPEG, WebP and GIF images", types: IMAGES },
+  { kind: "video", capability: "vision", noun: "videos", types: VIDEOS },
   { kind: "pdf", capability: "pdf", noun: "PDFs", types: ["application/pdf"] },
 ];
 
@@ -32,7 +36,7 @@ export async function readAttachment(file, model) {
   const { name } = file;
   const kinds = kindsFor(model);
   const kind = kinds.find(({ types }) => types.includes(file.type))?.kind;
-  const taken = ["text", ...kinds.map(({ noun }) => noun)].join(" and ");
+  const taken = ["text", ...kinds.map(({ noun }) => noun)].join("; ");
   if (!kind) throw new Error(`${name} was not attached: this model takes only ${taken}`);
   if (file.size > MAX_BYTES) throw new Error(`${name} was not attached: it is over ${bytes(MAX_BYTES)}`);
   return new Promise((resolve, reject) => {
@@ -49,6 +53,7 @@ export async function readAttachment(file, model) {
  */
 export function partFor({ kind, name, data }) {
   if (kind === "image") return { type: "image_url", image_url: { url: data } };
+  if (kind === "video") return { type: "video_url", video_url: { url: data } };
   return { type: "file", file: { filename: name, file_data: data } };
 }
 
@@ -56,4 +61,18 @@ export function partFor({ kind, name, data }) {
 export function showAttachment({ kind, name, data }) {
   const content = kind === "image" ? h("img", { src: data, alt: name }) : h("span", {}, icon("file"), name);
   return h("div", { class: "attachment", title: name }, content);
+}
+
+/**
+ * Attachments that can be taken out again.
+ * @param {Attachment[]} attachments
+ * @param {(left: Attachment[]) => void} change
+ */
+export function removable(attachments, change) {
+  return attachments.map((attachment) => {
+    const tile = showAttachment(attachment);
+    const drop = () => change(attachments.filter((other) => other !== attachment));
+    tile.append(iconButton("close", `Remove ${attachment.name}`, drop));
+    return tile;
+  });
 }

@@ -4,7 +4,7 @@ import { notify } from "../common/dialogs.js";
 import { fill, fitHeight, h } from "../common/dom.js";
 import { icon, iconButton } from "../common/icons.js";
 import { currentModel } from "../models/catalog.js";
-import { kindsFor, readAttachment, showAttachment } from "./attachments.js";
+import { kindsFor, readAttachment, removable } from "./attachments.js";
 
 /** @typedef {import("./conversation.js").Attachment} Attachment */
 
@@ -94,13 +94,7 @@ export class Composer {
   /** @param {Attachment[]} attachments */
   #setAttachments(attachments) {
     this.#attachments = attachments;
-    const tiles = attachments.map((attachment) => {
-      const tile = showAttachment(attachment);
-      const drop = () => this.#setAttachments(attachments.filter((other) => other !== attachment));
-      tile.append(iconButton("close", `Remove ${attachment.name}`, drop));
-      return tile;
-    });
-    fill(this.#tray, tiles);
+    fill(this.#tray, removable(attachments, (left) => this.#setAttachments(left)));
     this.#resize();
   }
 }

@@ -4,17 +4,19 @@ import { fill, fitHeight, h } from "../common/dom.js";
 import { duration, facts, rate, whole } from "../common/format.js";
 import { copyButton, icon, iconButton } from "../common/icons.js";
 import { Markdown, codeBlock } from "../markdown/render.js";
-import { showAttachment } from "./attachments.js";
+import { currentModel } from "../models/catalog.js";
+import { removable, showAttachment } from "./attachments.js";
 import { isSendKey } from "./composer.js";
 
 /**
  * @typedef {import("./conversation.js").Message} Message
  * @typedef {import("./conversation.js").Call} Call
+ * @typedef {import("./conversation.js").Attachment} Attachment
  *
  * @typedef {object} Actions
  * @property {(message: Message) => Message[]} versions
  * @property {(version: Message) => void} choose
- * @property {(message: Message, text: string) => void} edit
+ * @property {(message: Message, text: string, attachments?: Attachment[]) => void} edit
  * @property {(message: Message) => void} regenerate
  *
  * @typedef {{ element: HTMLElement, update: (writing: boolean) => void }} MessageView
@@ -66,9 +68,16 @@ function editor(text, send, cancel) {
  */
 function userView(message, actions) {
   const element = h("article", { class: "message user", "aria-label": "You" });
-  const files = h("div", { class: "attachments" }, message.attachments?.map(showAttachment));
-  const edit = () => fill(element, files, editor(message.text, (text) => actions.edit(message, text), show));
+  const files = h("div", { class: "attachments" });
+  function edit() {
+    let kept = message.attachments;
+    /** @type {(left?: Attachment[]) => void} */
+    const keep = (left) => fill(files, (kept = left) && removable(left, keep));
+    keep(kept);
+    fill(element, files, editor(message.text, (text) => actions.edit(message, text, kept), show));
+  }
   function show() {
+    fill(files, message.attachments?.map(showAttachment));
     const buttons = [copyButton("Copy", () => message.text), iconButton("edit", "Edit", edit)];
     const bubble = message.text && h("div", { class: "bubble", dir: "auto" }, message.text);
     fill(element, files, bubble, h("footer", {}, versionPicker(message, actions), buttons));
@@ -125,7 +134,9 @@ function assistantView(message, actions) {
     showThoughts();
     answer.show(message.text);
     const failure = message.error && h("p", { class: "failure", role: "alert" }, message.error);
-    fill(rest, message.calls?.map(callBlock), failure, !writing && footer());
+    const cold = pondering && !message.reasoning && !currentModel()?.loaded;
+    const loading = cold && h("p", { class: "waiting" }, "Loading the model…");
+    fill(rest, loading, message.calls?.map(callBlock), failure, !writing && footer());
   }
   return { element, update };
 }

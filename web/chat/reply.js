@@ -77,7 +77,8 @@ export function startReply(conversation, parent = conversation.leaf) {
   const message = addMessage(conversation, { role: "assistant", text: "", model: model?.name }, parent);
   const canceller = new AbortController();
   const save = () => saveConversation(conversation).catch(notify);
-  const saver = setInterval(save, 1000);
+  let saved = JSON.stringify(message);
+  const saver = setInterval(() => saved !== (saved = JSON.stringify(message)) && save(), 1000);
 
   const finished = receive(message, history, canceller.signal)
     .catch((error) => {

@@ -34,7 +34,7 @@ const actions = {
     draw();
     saveConversation(conversation).catch(notify);
   },
-  async edit({ parent, attachments }, text) {
+  async edit({ parent }, text, attachments) {
     await stop();
     addMessage(conversation, { role: "user", text, attachments }, parent);
     answer();

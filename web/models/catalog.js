@@ -21,19 +21,29 @@ export const catalog = {
   failure: "",
 };
 export const modelsChanged = new Signal();
+/** @type {Map<string, Promise<void>>} */
+const examining = new Map();
 
 export function currentModel() {
   const { models } = catalog;
   return models.find(({ name }) => name === preferences.model) ?? models.find((m) => m.loaded) ?? models.at(0);
 }
 
+/** @param {Model} model */
+async function examine(model) {
+  const { name } = model;
+  const { capabilities, details } = await json("api/show", { model: name }).catch(() => model);
+  for (const each of catalog.models) if (each.name === name) Object.assign(each, { capabilities, details });
+  examining.delete(name);
+  modelsChanged.send();
+}
+
 /** Asks what the current model can do. If that fails, so will a reply, which then gives the reason. */
 export async function examineModel() {
   const model = currentModel();
   if (!model || model.capabilities) return;
-  const { capabilities, details } = await json("api/show", { model: model.name }).catch(() => model);
-  for (const each of catalog.models) if (each.name === model.name) Object.assign(each, { capabilities, details });
-  modelsChanged.send();
+  if (!examining.has(model.name)) examining.set(model.name, examine(model));
+  await examining.get(model.name);
 }
 
 export async function refreshModels() {

@@ -8,8 +8,11 @@ export function modelPicker() {
   select.onchange = () => chooseModel(select.value);
   modelsChanged.listen(() => {
     const current = currentModel();
-    const options = catalog.models.map(({ name }) => h("option", { selected: name === current?.name }, name));
-    fill(select, options);
+    const names = catalog.models.map(({ name }) => name);
+    // Replacing the options would close the list under the pointer.
+    if (`${names}` !== `${[...select.options].map(({ value }) => value)}`)
+      fill(select, names.map((value) => h("option", { value }, value)));
+    select.value = current?.name ?? "";
     element.hidden = !current;
     light.classList.toggle("on", Boolean(current?.loaded));
     light.title = current?.loaded ? "Loaded" : "Loads with your next message";

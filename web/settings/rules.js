@@ -123,6 +123,7 @@ export function valueOf({ name, type, range }) {
 export async function requestSettings() {
   /** @type {Record<string, any>} */
   const body = {};
+  if (!Object.values(preferences.settings).some(Boolean)) return body;
   await examineModel();
   for (const option of await optionTable()) {
     if (!typed(option.name) || obstacle(option)) continue;
