@@ -175,6 +175,8 @@ const Option options[OPTION_COUNT] = {
         "The address to listen on", "127.0.0.1"},
     [OPTION_PORT] = {"port", TYPE_INTEGER, "N", "Server", SERVE,
         "The port to listen on; 0 takes any free one", "8080", 0, 65535},
+    [OPTION_EMBEDDINGS] = {"embeddings", TYPE_FLAG, NULL, "Server", SERVE,
+        "Insist that a MODEL makes embeddings; an encoder serves them without this too"},
     [OPTION_API_KEY] = {"api-key", TYPE_TEXT, "KEY", "Server", SERVE,
         "The key that clients must send", "(WEIR_API_KEY, or none)"},
     [OPTION_ALLOW_HOST] = {"allow-host", TYPE_TEXTS, "NAME", "Server", SERVE,

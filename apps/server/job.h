@@ -72,4 +72,4 @@ bool jobs_remain(Jobs *jobs, bool cancel);
 
 /* work.c */
 
-Work work_generate, work_count, work_pull;
+Work work_generate, work_count, work_embed, work_pull;

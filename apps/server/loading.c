@@ -114,6 +114,7 @@ static void note_model(Entry *entry, weir_model *model) {
     card->has_tools = info->has_tools;
     card->has_vision = info->has_vision;
     card->has_reasoning = info->has_reasoning;
+    card->embeds = info->embedding_width > 0;
     card->ram_bytes = info->ram_bytes;
     card->vram_bytes = info->vram_bytes;
     if (!card->file_bytes) card->file_bytes = info->weight_bytes;

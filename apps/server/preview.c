@@ -54,6 +54,7 @@ weir_status preview_card(const char *source, const weir_model_options *how, Card
              STR_ARG(json_str(json_get(facts, "architecture"))));
     snprintf(card->format, sizeof card->format, "%.*s", STR_ARG(json_str(json_get(main_type, "type"))));
     card->is_gguf = str_is(json_str(json_get(facts, "format")), "gguf");
+    card->embeds = str_is(json_str(json_get(facts, "task")), "feature-extraction");
     card->parameters = count_at(facts, "parameters");
     card->file_bytes = count_at(facts, "bytes");
     arena_free(&arena);

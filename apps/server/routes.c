@@ -98,6 +98,8 @@ const Route routes[] = {
     {"POST", "/v1/responses", "OpenAI: reply to a list of items", NULL, work_generate, &protocol_responses,
      SAMPLING TOOLS "input:string|array! instructions:string|array max_output_tokens:integer reasoning:object "
      "text:object parallel_tool_calls:boolean top_logprobs:integer include:array"},
+    {"POST", "/v1/embeddings", "OpenAI: turn texts into vectors", NULL, work_embed, &protocol_embeddings,
+     "model:string input:string|array! encoding_format:string dimensions:integer truncate:boolean"},
     {"GET", "/v1/models", "OpenAI and Anthropic: list the models", answer_models},
     {"GET", "/v1/models/{model}", "OpenAI and Anthropic: describe a model", answer_model},
 
@@ -110,6 +112,10 @@ const Route routes[] = {
      &protocol_ollama_chat, OLLAMA "messages:array tools:array"},
     {"POST", "/api/generate", "Ollama: reply to a prompt, or load or unload a model", NULL, work_generate,
      &protocol_ollama_generate, OLLAMA "prompt:string system:string|array raw:boolean"},
+    {"POST", "/api/embed", "Ollama: turn texts into vectors", NULL, work_embed, &protocol_ollama_embed,
+     "model:string input:string|array dimensions:integer truncate:boolean keep_alive:string|number"},
+    {"POST", "/api/embeddings", "Ollama: the same for one text, in the older form", NULL, work_embed,
+     &protocol_ollama_embeddings, "model:string prompt:string keep_alive:string|number"},
     {"GET", "/api/tags", "Ollama: list the models", answer_tags},
     {"POST", "/api/show", "Ollama: describe a model", answer_show, .members = "model:string!"},
     {"GET", "/api/ps", "Ollama: list the loaded models", answer_running},
@@ -148,9 +154,7 @@ const Route *route_find(Str path, Str *rest) {
 }
 
 void route_refuse(Str path, Failure *failure) {
-    static const char *const absent[][2] = {{"/v1/embeddings", "makes no embeddings"},
-                                            {"/api/embed", "makes no embeddings"},
-                                            {"/v1/audio", "neither reads nor makes audio"},
+    static const char *const absent[][2] = {{"/v1/audio", "neither reads nor makes audio"},
                                             {"/v1/images", "makes no images"},
                                             {"/v1/responses/", "stores no responses"}};
     const char *reason = "lists its routes at /openapi.json";
@@ -171,6 +175,6 @@ bool route_admit(const Route *route, Job *job, Failure *failure) {
     Entry *entry = catalog_find(job->pool, r->model, failure);
     if (!entry) return false;
     if (!r->model.size) job->reply.model_name = str_from(entry->card.name);
-    bool generates = route->work == work_generate && (r->conversation || r->prompts);
+    bool generates = r->embedding.count || (route->work == work_generate && (r->conversation || r->prompts));
     return pool_enter(job->pool, &job->ticket, entry, generates, failure);
 }

@@ -70,6 +70,16 @@ static void raise_descriptor_limit(void) {
     setrlimit(RLIMIT_NOFILE, &limit);
 }
 
+static bool check_embeds(Pool *pool, Error *error) {
+    const Entry *entry = pool->entries;
+    bool found = !pool->config->embeddings || !pool->config->models.count;
+    for (size_t i = 0; !found && i < pool->config->models.count; i++, entry = entry->next)
+        found = catalog_card(pool, entry).embeds;
+    if (found) return true;
+    error_set(error, ERROR_UNSUPPORTED, "--embeddings is given, but no MODEL is an embedding model");
+    return fail_remedy(error, "Add an encoder, such as sentence-transformers/all-MiniLM-L6-v2.");
+}
+
 /* Loads the first model and looks at the others, so that a mistake shows now and not in some request. */
 static bool prepare_models(Pool *pool, Error *error) {
     Failure failure = {0};
@@ -82,7 +92,7 @@ static bool prepare_models(Pool *pool, Error *error) {
         ok = pool_enter(pool, &ticket, pool->entries, false, &failure) &&
              pool_await_model(pool, &ticket, &failure);
     pool_leave(pool, &ticket);
-    if (ok) return true;
+    if (ok) return check_embeds(pool, error);
     const weir_error *cause = weir_last_error();
     error_set(error, (ErrorCode)cause->status, "%s", cause->message);
     error->need_bytes = cause->need_bytes;

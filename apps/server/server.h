@@ -20,6 +20,7 @@ typedef struct ServerConfig {
      * are called from many threads. */
     weir_model_options loading;
     uint32_t max_pending;
+    bool embeddings; /* one of `models` must make them */
     Preferences defaults;
     Str option_table; /* as JSON, with the values in force, for the page's settings */
     Log log;

@@ -1,4 +1,4 @@
-/* What jobs do: generate, count tokens, and download. */
+/* What jobs do: generate, count tokens, embed, and download. */
 #include <stdio.h>
 
 #include "base/size.h"
@@ -167,6 +167,40 @@ bool work_count(Job *job, Failure *failure) {
     weir_free(tokens);
     job_accept(job, model, count);
     return true;
+}
+
+static bool is_still_wanted(void *job, const char *what, uint64_t done, uint64_t total) {
+    (void)what, (void)done, (void)total;
+    return !job_is_cancelled(job);
+}
+
+bool work_embed(Job *job, Failure *failure) {
+    const Embedding *e = &job->request.embedding;
+    if (!e->count && job->request.keep_seconds == 0) return unload(job);
+    weir_model *model = job_await_model(job, failure);
+    if (!model) return false;
+    job_accept(job, model, 0);
+    if (e->count && !pool_await_turn(job->pool, &job->ticket, failure)) return false;
+
+    uint32_t whole = weir_model_get_info(model)->embedding_width;
+    uint32_t width = e->dimensions ? MIN(e->dimensions, whole) : whole;
+    float *vectors = mem_alloc(e->count * width + 1, sizeof *vectors);
+    if (!vectors) return failure_memory(failure);
+    weir_embed_options how = {sizeof how, e->dimensions, e->truncate, is_still_wanted, job};
+    uint64_t tokens;
+    bool ok = weir_embed(model, e->texts, e->count, &how, vectors, &tokens) == WEIR_OK;
+    if (!ok && !job_is_cancelled(job))
+        failure_from_library(failure, !whole                  ? "model"
+                                      : e->dimensions > whole ? "dimensions"
+                                                              : job->request.prompt_field);
+    Reply *reply = job_lock(job);
+    reply->vectors = vectors;
+    reply->vector_width = width;
+    reply->usage.prompt = (uint32_t)tokens;
+    job_unlock(job);
+    job_finish(job, ok, failure);
+    mem_free(vectors);
+    return ok;
 }
 
 typedef struct Download {

@@ -106,7 +106,7 @@ void ollama_write_show(Buffer *out, const Card *card) {
     write_details(out, card);
     wire(out, ",'model_info':{'general.architecture':%s,'general.parameter_count':%" PRIu64 ",%s:%u}",
          card->architecture, card->parameters, key, card->context);
-    wire(out, ",'capabilities':['completion'");
+    wire(out, ",'capabilities':[%s", card->embeds ? "embedding" : "completion");
     if (card->has_tools) wire(out, ",'tools'");
     if (card->has_reasoning) wire(out, ",'thinking'");
     if (card->has_vision) wire(out, ",'vision','pdf'");

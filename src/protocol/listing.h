@@ -13,6 +13,7 @@ typedef struct Card {
     uint64_t parameters;
     uint32_t context; /* the window that requests really get */
     bool has_tools, has_reasoning, has_vision;
+    bool embeds; /* rather than generates */
 
     bool loaded;
     uint64_t ram_bytes, vram_bytes;

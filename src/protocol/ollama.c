@@ -26,10 +26,6 @@ static void close_line(Reply *reply, Scores scores) {
     wire(&reply->out, ",'done':false}\n");
 }
 
-static uint64_t nanoseconds(double seconds) {
-    return (uint64_t)(seconds * 1e9);
-}
-
 static void close_last_line(Reply *reply, Scores scores) {
     const Request *r = reply->request;
     const Usage *u = &reply->usage;
@@ -43,8 +39,8 @@ static void close_last_line(Reply *reply, Scores scores) {
          ",'prompt_eval_count':%u,'prompt_eval_cached_count':%u,'prompt_eval_duration':%" PRIu64
          ",'eval_count':%u,'eval_duration':%" PRIu64 "}\n",
          ending_is_cut(reply->choices->ending) ? "length" : "stop",
-         nanoseconds(system_seconds() - reply->started), nanoseconds(reply->load_seconds), u->prompt,
-         u->cached, nanoseconds(u->prefill_seconds), u->generated, nanoseconds(u->decode_seconds));
+         ollama_duration(system_seconds() - reply->started), ollama_duration(reply->load_seconds), u->prompt,
+         u->cached, ollama_duration(u->prefill_seconds), u->generated, ollama_duration(u->decode_seconds));
 }
 
 /* Arguments are objects here, so a call that was cut short has no form, and is left out. */

@@ -24,7 +24,7 @@ static double parse_duration(Str text) {
     return negative ? -total : total;
 }
 
-static void read_keep_alive(Request *r, const Field *body) {
+void ollama_read_keep_alive(Request *r, const Field *body) {
     enum { YEAR = 365 * 24 * 3600 };
     Field field = field_member(body, "keep_alive");
     double seconds = json_is(field.value, JSON_STRING) ? parse_duration(json_str(field.value))
@@ -70,7 +70,7 @@ static void read_format(Request *r, const Field *body) {
 static void read_settings(Request *r, const Field *body) {
     const Json *think = json_get(body->value, "think");
     r->stream = field_flag(body, "stream", true);
-    read_keep_alive(r, body);
+    ollama_read_keep_alive(r, body);
     read_options(r, body);
     read_format(r, body);
     read_logprobs(r, body);

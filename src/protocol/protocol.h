@@ -31,6 +31,7 @@ extern const Protocol protocol_chat_completions, protocol_completions, protocol_
 extern const Protocol protocol_messages, protocol_count_tokens;
 extern const Protocol protocol_ollama_chat, protocol_ollama_generate, protocol_ollama_show,
     protocol_ollama_pull;
+extern const Protocol protocol_embeddings, protocol_ollama_embed, protocol_ollama_embeddings;
 
 WriteFailure openai_refuse, anthropic_refuse, ollama_refuse;
 

@@ -64,6 +64,9 @@ typedef struct Reply {
     Usage usage;                    /* the caller may set `prompt` before any event gives it */
     Usage finished;                 /* of the choices before the current one */
     Buffer scores;                  /* of weir_scored_token */
+
+    const float *vectors; /* [embedding.count][vector_width] */
+    uint32_t vector_width;
 } Reply;
 
 bool reply_open(Reply *reply, const Protocol *protocol, const Request *request, Str model_name);

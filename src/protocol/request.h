@@ -9,6 +9,7 @@ enum {
     REQUEST_MAX_CHOICES = 128,
     REQUEST_MAX_STOPS = 64,
     REQUEST_MAX_TOOLS = 4096,
+    REQUEST_MAX_TEXTS = 16384,
     REQUEST_MAX_NAME = 512,      /* bytes of a model's or a tool's name, or of a stop string */
     REQUEST_MAX_SCHEMA = 1 << 20 /* bytes; masks for a larger one would slow every other request's step */
 };
@@ -48,6 +49,14 @@ typedef struct Turn {
     Buffer media;
 } Turn;
 
+/* Texts to turn into vectors. */
+typedef struct Embedding {
+    weir_text *texts;
+    size_t count;
+    uint32_t dimensions;
+    bool truncate, base64;
+} Embedding;
+
 typedef struct Request {
     Arena arena;
     const Json *body;
@@ -64,6 +73,7 @@ typedef struct Request {
     uint32_t samples; /* replies to each prompt */
     Tool *tools;
     size_t tool_count, tool_capacity;
+    Embedding embedding;
     double keep_seconds; /* that the model should stay loaded afterwards */
 
     /* Which members to blame for what the library refuses. */

@@ -95,8 +95,7 @@ def test_probes_and_what_is_unknown(agent):
     assert agent.json(f"{MESSAGES}?beta=true", body, headers={"anthropic-beta": "x"})["model"] == "m"
     assert re.fullmatch(r"\d+\.\d+\.\d+", agent.json("/api/version")["version"])
     assert agent.json("/api/tags")["models"][0].keys() >= {"name", "model"}
-    for path in ["/v1/embeddings", "/api/embed", "/api/embeddings"]:
-        assert "embeddings" in agent.refusal(path, {}, 404).split(":")[1]
+    assert "audio" in agent.refusal("/v1/audio/speech", {}, 404).split(":")[1]
     assert "/v1/messages/batches" in agent.refusal("/v1/messages/batches", {}, 404)
     assert "POST" in agent.refusal(CHAT, None, 405)
     assert "gzip" in agent.refusal(CHAT, b"x", 415, headers={"Content-Encoding": "gzip"})
