@@ -33,8 +33,9 @@ static bool add_tensor(Checkpoint *checkpoint, const File *file, uint64_t data_s
     if (!sound)
         return fail(error, ERROR_BAD_MODEL, "%s: the entry for %.*s is damaged", file->name,
                     STR_ARG(entry->key));
+    if (tensor.unsupported) tensor.bytes = (uint64_t)(end - begin);
     if (!checkpoint_add_tensor(checkpoint, &tensor, error)) return false;
-    return tensor.unsupported || tensor.bytes == (uint64_t)(end - begin) ||
+    return tensor.bytes == (uint64_t)(end - begin) ||
            fail(error, ERROR_BAD_MODEL, "%s: the shape of %.*s does not match its size", file->name,
                 STR_ARG(entry->key));
 }
