@@ -144,7 +144,8 @@ typedef enum weir_io { WEIR_IO_AUTO, WEIR_IO_DIRECT, WEIR_IO_BUFFERED } weir_io;
 typedef enum weir_spec {
     WEIR_SPEC_AUTO, /* whatever the model has, whenever it pays */
     WEIR_SPEC_NONE,
-    WEIR_SPEC_NGRAM /* copies from earlier in the prompt or reply */
+    WEIR_SPEC_NGRAM, /* copies from earlier in the prompt or reply */
+    WEIR_SPEC_MODEL  /* asks `draft_model`, and copies only if `ngram_draft_tokens` is set */
 } weir_spec;
 
 typedef struct weir_model_options {
@@ -191,6 +192,8 @@ typedef struct weir_model_options {
     uint64_t media_live;       /* bytes of RAM for decoded and encoded images; up to 512 MiB */
     uint32_t image_max_tokens; /* a larger image is scaled down; 4,096 */
     bool vision;               /* loads the tower at once, and fails without one */
+
+    const char *draft_model; /* a small model with the same vocabulary, named as the model itself is */
 } weir_model_options;
 
 /* `name` is a GGUF file (the first, if it is split), a Hugging Face folder, or a name in the store. */

@@ -162,8 +162,10 @@ const Option options[OPTION_COUNT] = {
     [OPTION_PREFIX_CACHE_FILE] = {"prefix-cache-file", TYPE_TEXT, "FILE", "Prefix cache", REPLYING,
         "Keeps the cache from one run to the next"},
 
-    [OPTION_SPEC] = {"spec", TYPE_CHOICE, "auto|none|ngram", "Drafting", REPLYING | BENCH,
+    [OPTION_SPEC] = {"spec", TYPE_CHOICE, "auto|none|ngram|model", "Drafting", REPLYING | BENCH,
         "How to guess the next tokens, so that one step can check several", "auto"},
+    [OPTION_DRAFT_MODEL] = {"draft-model", TYPE_TEXT, "MODEL", "Drafting", REPLYING | BENCH,
+        "A small model with the same vocabulary, to guess with"},
     [OPTION_DRAFT_TOKENS] = {"draft-tokens", TYPE_INTEGER, "N", "Drafting", REPLYING | BENCH,
         "Tokens to guess in a round", "(whatever pays best)", 1, 15},
     [OPTION_NGRAM_DRAFT_TOKENS] = {"ngram-draft-tokens", TYPE_INTEGER, "N", "Drafting", REPLYING | BENCH,

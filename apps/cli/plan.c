@@ -9,7 +9,8 @@ enum { BAR_WIDTH = 50 };
 static const struct {
     const char *key;
     char mark;
-} parts[] = {{"weights", '#'}, {"experts", '='}, {"context", 'c'}, {"scratch", 's'}, {"process", '.'}};
+} parts[] = {{"weights", '#'}, {"experts", '='}, {"context", 'c'},
+             {"scratch", 's'}, {"vision", 'v'},  {"process", '.'}};
 
 static const struct {
     const char *key, *title;

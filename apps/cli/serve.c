@@ -81,7 +81,7 @@ int command_serve(const Call *call) {
                            .loading = model_options(call),
                            .max_pending = s[OPTION_MAX_PENDING_REQUESTS].integer,
                            .embeddings = is_on(call, OPTION_EMBEDDINGS),
-.defaults = defaults_for_requests(call),
+                           .defaults = defaults_for_requests(call),
                            .log = {shared_log}};
     weir_store_options store = *config.loading.store;
     store.log = config.loading.log = shared_log;

@@ -110,6 +110,7 @@ weir_model_options model_options(const Call *call) {
         .host_context = has_later_turns(call) ? mebibytes(&s[OPTION_HOST_CONTEXT_MIB]) : WEIR_NONE,
         .prefix_cache_file = s[OPTION_PREFIX_CACHE_FILE].text,
         .spec = (weir_spec)s[OPTION_SPEC].integer,
+        .draft_model = s[OPTION_DRAFT_MODEL].text,
         .draft_tokens = s[OPTION_DRAFT_TOKENS].integer,
         .ngram_draft_tokens = amount(&s[OPTION_NGRAM_DRAFT_TOKENS], 1),
         .ngram_min_match = s[OPTION_NGRAM_MIN_MATCH].integer,

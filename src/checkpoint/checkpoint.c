@@ -47,14 +47,16 @@ static bool measure_tensor(Tensor *tensor, Error *error) {
 
 static bool check_inside(const Tensor *tensor, Error *error) {
     const File *file = tensor->file;
-    if (!tensor->bytes || (tensor->offset <= file->size && tensor->bytes <= file->size - tensor->offset)) return true;
+    if (!tensor->bytes || (tensor->offset <= file->size && tensor->bytes <= file->size - tensor->offset))
+        return true;
     char what[256];
     snprintf(what, sizeof what, "tensor %.*s", STR_ARG(tensor->name));
     return fail_cut_short(file, what, error);
 }
 
 bool checkpoint_add_tensor(Checkpoint *checkpoint, Tensor *tensor, Error *error) {
-    if ((!tensor->unsupported && !measure_tensor(tensor, error)) || !check_inside(tensor, error)) return false;
+    if ((!tensor->unsupported && !measure_tensor(tensor, error)) || !check_inside(tensor, error))
+        return false;
     if (!mem_grow(&checkpoint->tensors, &checkpoint->tensor_capacity, checkpoint->tensor_count + 1,
                   sizeof *tensor))
         return fail_memory(error);
@@ -101,7 +103,8 @@ Checkpoint *checkpoint_open_from(FileSource *source, const char *path, Checkpoin
         ok = checkpoint->kind == CHECKPOINT_HF ? safetensors_read(checkpoint, error)
                                                : gguf_read(checkpoint, error);
     }
-    if (ok && kind == CHECKPOINT_HF) ok = index_tensors(checkpoint, error) && quantised_join(checkpoint, error);
+    if (ok && kind == CHECKPOINT_HF)
+        ok = index_tensors(checkpoint, error) && quantised_join(checkpoint, error);
     if (ok && index_tensors(checkpoint, error)) return checkpoint;
     checkpoint_close(checkpoint);
     return NULL;

@@ -50,7 +50,8 @@ static bool make_fp4(const Joined *j, uint64_t first, size_t *count, Piece *piec
 }
 
 static float e4m3_to_float(uint8_t code) {
-    return (code & 0x7F) == 0x7F ? NAN : 256 * f16_to_float((uint16_t)((code & 0x80) << 8 | (code & 0x7F) << 7));
+    return (code & 0x7F) == 0x7F ? NAN
+                                 : 256 * f16_to_float((uint16_t)((code & 0x80) << 8 | (code & 0x7F) << 7));
 }
 
 /* It stays within a row. */
@@ -58,7 +59,8 @@ static bool make_bf16(const Joined *j, uint64_t first, size_t *count, Piece *pie
     const uint64_t *dims = j->codes.dims;
     uint64_t row = first / dims[0], column = first % dims[0], width = j->block_inputs;
     *count = MIN(MIN(*count, dims[0] - column), MIN(PIECE_CODES, (PIECE_SCALES - 1) * width));
-    uint64_t scale_row = row / dims[1] * ceil_div(dims[1], j->block_outputs) + row % dims[1] / j->block_outputs;
+    uint64_t scale_row =
+        row / dims[1] * ceil_div(dims[1], j->block_outputs) + row % dims[1] / j->block_outputs;
     uint64_t first_scale = scale_row * ceil_div(dims[0], width) + column / width;
     size_t scale_count = (column + *count - 1) / width - column / width + 1;
     uint8_t codes[PIECE_CODES];
@@ -80,7 +82,8 @@ static bool joined_read(const File *file, uint64_t offset, void *out, size_t siz
     for (size_t done = 0; done < size;) {
         Piece piece;
         size_t skip = (offset + done) % block_bytes, count = ceil_div(skip + size - done, block_bytes);
-        if (!(j->format == FORMAT_BF16 ? make_bf16 : make_fp4)(j, (offset + done) / block_bytes, &count, &piece, error))
+        if (!(j->format == FORMAT_BF16 ? make_bf16 : make_fp4)(j, (offset + done) / block_bytes, &count,
+                                                               &piece, error))
             return false;
         size_t bytes = MIN(count * block_bytes - skip, size - done);
         memcpy((char *)out + done, (char *)&piece + skip, bytes);

@@ -41,9 +41,10 @@ static bool shape_fp4(Joined *j, Tensor *matrix) {
     j->format = nv ? FORMAT_NVFP4 : FORMAT_MXFP4;
     memcpy(matrix->dims, j->scales.dims, sizeof matrix->dims);
     matrix->dims[0] *= run;
-    return (nv || is_stored_as(&j->scales, "U8") || is_stored_as(&j->scales, "F8_E8M0")) && is_whole(&j->scales) &&
-           j->codes.bytes == j->scales.bytes * run / 2 &&
-           (j->codes.dims[0] == matrix->dims[0] / 2 || (j->codes.dims[0] == run / 2 && j->codes.dims[1] == j->scales.dims[0]));
+    return (nv || is_stored_as(&j->scales, "U8") || is_stored_as(&j->scales, "F8_E8M0")) &&
+           is_whole(&j->scales) && j->codes.bytes == j->scales.bytes * run / 2 &&
+           (j->codes.dims[0] == matrix->dims[0] / 2 ||
+            (j->codes.dims[0] == run / 2 && j->codes.dims[1] == j->scales.dims[0]));
 }
 
 /* The settings give a block's size as outputs, then inputs. It matters only where the last block is short. */
@@ -74,9 +75,10 @@ static bool join(Checkpoint *checkpoint, const Tensor *scales, Tensor *matrix, E
     if (!j) return fail_memory(error);
     *j = (Joined){.codes = *matrix, .scales = *scales};
     const Json *config = json_get(checkpoint->settings, "quantization_config");
-    if (!is_whole(matrix) || !(is_stored_as(matrix, "U8") ? shape_fp4(j, matrix) : shape_fp8(config, j, matrix)))
-        return fail(error, ERROR_BAD_MODEL, "%s: %.*s does not suit the weights that it scales", checkpoint->path,
-                    STR_ARG(scales->name));
+    if (!is_whole(matrix) ||
+        !(is_stored_as(matrix, "U8") ? shape_fp4(j, matrix) : shape_fp8(config, j, matrix)))
+        return fail(error, ERROR_BAD_MODEL, "%s: %.*s does not suit the weights that it scales",
+                    checkpoint->path, STR_ARG(scales->name));
     if (matrix->dims[0] % format_traits(j->format)->block_weights)
         return fail(error, ERROR_UNSUPPORTED, "%s: the rows of %.*s are not a multiple of 64 weights",
                     checkpoint->path, STR_ARG(matrix->name));

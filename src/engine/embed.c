@@ -99,8 +99,7 @@ static bool run_step(const Work *w, size_t *done, float *vectors, Error *error) 
     weir_model *m = w->model;
     model_lock(m);
     Step step = fill_step(w, *done);
-    bool ok = pager_begin(m->pager, &step, error) && pager_run(m->pager, m->model.program.layers, error) &&
-              pager_finish(m->pager, error);
+    bool ok = pager_step(m->pager, &step, error);
     for (uint32_t i = 0; ok && i < step.sequence_count; i++)
         ok = pool(w, &step.sequences[i], vectors + (*done)++ * w->options.dimensions, error);
     m->prefilled_tokens += step.rows;

@@ -5,6 +5,7 @@
 
 #include "decode/draft/length.h"
 #include "decode/draft/ngram.h"
+#include "engine/draft_model.h"
 #include "engine/placement/pager.h"
 #include "engine/reply/generation.h"
 #include "engine/turns.h"
@@ -23,10 +24,13 @@ typedef struct Batch {
 } Batch;
 
 typedef struct Drafting {
-    uint32_t most; /* tokens in a round; 0 is off */
-    bool fixed;    /* always that many, whether or not it pays */
+    uint32_t most_copied, most_modelled; /* tokens in a round; 0 is off */
+    bool fixed;                          /* always that many, whether or not it pays */
     uint32_t least_match;
-    DraftRecord record;
+    DraftModel small;
+    DraftRecord copies, models;
+    uint32_t model_rounds;
+    DraftRecord *timed; /* the record that the step in the making is a fair sample for, or NULL */
 } Drafting;
 
 struct weir_model {
@@ -90,6 +94,7 @@ struct weir_session {
     Landmarks landmarks;
     Ngrams ngrams;       /* of this reply */
     Copy copy;           /* what this step could have drafted */
+    bool modelled;       /* its draft is the small model's instead */
     uint64_t served_at;  /* the last step that read part of its prompt */
     uint32_t unread;     /* tokens generated since its owner last pulled */
     Random *forced;      /* a benchmark's tokens, which replace the sampled ones */
@@ -104,6 +109,13 @@ enum { MAX_UNREAD_TOKENS = 32 };
 static inline bool session_wants_rows(const weir_session *s) {
     return s->phase == PHASE_RUNNING && s->unread < MAX_UNREAD_TOKENS && !atomic_load(&s->cancelled);
 }
+
+/* model.c */
+
+/* The two halves of opening a model that serves another, and has no tower: the first plans, and loads
+ * nothing. */
+weir_model *model_prepare(const char *name, const weir_model_options *options, Error *error);
+bool model_load(weir_model *model, Error *error);
 
 /* roster.c */
 
@@ -156,11 +168,14 @@ void landmarks_visit(weir_session *session);
 
 /* drafting.c */
 
+/* Leaves any draft model to be loaded. */
 bool drafting_open(weir_model *model, const weir_model_options *options, Error *error);
 /* Writes a draft after the session's tokens, without counting it among them, and returns its length. */
 uint32_t drafting_propose(weir_session *session, uint32_t decoders);
 /* After each round of decoding, with a draft or without. */
 void drafting_note(weir_session *session, uint32_t accepted, uint32_t drafted);
+/* After each step. `rows` is 0 unless it decoded one session and did nothing else. */
+void drafting_note_step(weir_model *model, uint32_t rows, double seconds);
 
 /* pictures.c */
 

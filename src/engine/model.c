@@ -45,19 +45,23 @@ static void describe(weir_model *m) {
     info->disk_weight_bytes = weights_in(&m->plan, TIER_DISK);
 }
 
-static bool open_device(weir_model *m, const weir_model_options *o, Error *error) {
-    if (!drafting_open(m, o, error) || !plan_make(&m->model, m->vision->optics.bytes, o, &m->plan, error) ||
-        !vision_open(m->vision, m->plan.media_live, o, error) ||
-        !(m->pager = pager_open(&m->model, &m->plan, error)))
+static bool make_plan(weir_model *m, const weir_model_options *o, Error *error) {
+    if (!drafting_open(m, o, error)) return false;
+    const weir_model *drafter = m->drafting.small.model;
+    Companions companions = {m->vision->optics.bytes, drafter ? drafter->plan.ram_bytes : 0,
+                             drafter ? drafter->plan.vram_bytes : 0};
+    return plan_make(&m->model, companions, o, &m->plan, error);
+}
+
+static bool load(weir_model *m, const char *cache_file, Error *error) {
+    if (!draft_model_load(&m->drafting.small, error) || !(m->pager = pager_open(&m->model, &m->plan, error)))
         return false;
     m->device = pager_device(m->pager);
     describe(m);
-    return scheduler_open(m, error) &&
-           (m->model.pooling || prefix_cache_open(m, o->prefix_cache_file, error));
+    return scheduler_open(m, error) && (m->model.pooling || prefix_cache_open(m, cache_file, error));
 }
 
 static bool find_vision(weir_model *m, const char *name, const weir_model_options *o, Error *error) {
-    if (!(m->vision = ARENA_NEW(&m->arena, Vision, 1))) return fail_memory(error);
     return vision_find(m->vision, name, m->checkpoint, &m->model, m->voice.tokenizer, o, error);
 }
 
@@ -73,28 +77,50 @@ static bool open_for_tokens(weir_model *m, const char *name, weir_model_options 
     return ok;
 }
 
-static bool open_model(weir_model *m, const char *name, const weir_model_options *o, Error *error) {
-    m->log = (Log){o->log, o->user};
-    if (!(m->checkpoint = choose_checkpoint(name, o, error))) return false;
-    m->info = (weir_model_info){m->checkpoint->path, "", "", ""};
-    describe_weights(m->checkpoint, &m->info);
-    if (o->tokenizer_only) return open_for_tokens(m, name, *o, error);
+static bool read_model(weir_model *m, const weir_model_options *o, Error *error) {
     return model_build(m->checkpoint, NULL, &m->model, error) &&
            voice_open(&m->voice, m->checkpoint, m->model.vocabulary, o, &m->info, error) &&
-           advice_read(m->checkpoint, m->model.family, &m->log, &m->voice.sampling, error) &&
-           find_vision(m, name, o, error) && open_device(m, o, error);
+           advice_read(m->checkpoint, m->model.family, &m->log, &m->voice.sampling, error);
+}
+
+static weir_model *model_new(const char *name, const weir_model_options *o, Error *error) {
+    weir_model *m = mem_alloc(1, sizeof *m);
+    if (!m) return (void)fail_memory(error), NULL;
+    turns_open(&m->lock);
+    pthread_mutex_init(&m->brief_lock, NULL);
+    m->log = (Log){o->log, o->user};
+    m->vision = ARENA_NEW(&m->arena, Vision, 1);
+    if (!(m->vision || fail_memory(error)) || !(m->checkpoint = choose_checkpoint(name, o, error))) {
+        weir_model_close(m);
+        return NULL;
+    }
+    m->info = (weir_model_info){m->checkpoint->path, "", "", ""};
+    describe_weights(m->checkpoint, &m->info);
+    return m;
+}
+
+weir_model *model_prepare(const char *name, const weir_model_options *options, Error *error) {
+    weir_model *m = model_new(name, options, error);
+    if (m && read_model(m, options, error) && make_plan(m, options, error)) return m;
+    weir_model_close(m);
+    return NULL;
+}
+
+bool model_load(weir_model *model, Error *error) {
+    return load(model, NULL, error);
+}
+
+static bool open_model(weir_model *m, const char *name, const weir_model_options *o, Error *error) {
+    if (o->tokenizer_only) return open_for_tokens(m, name, *o, error);
+    return read_model(m, o, error) && find_vision(m, name, o, error) && make_plan(m, o, error) &&
+           vision_open(m->vision, m->plan.media_live, o, error) && load(m, o->prefix_cache_file, error);
 }
 
 weir_status weir_model_open(const char *name, const weir_model_options *options, weir_model **model) {
     Error error;
     weir_model_options o;
-    weir_model *m = mem_alloc(1, sizeof *m);
-    if (m) {
-        turns_open(&m->lock);
-        pthread_mutex_init(&m->brief_lock, NULL);
-    }
-    bool ok = (m || fail_memory(&error)) && api_take_options(&o, sizeof o, options, &error) &&
-              open_model(m, name, &o, &error);
+    weir_model *m = api_take_options(&o, sizeof o, options, &error) ? model_new(name, &o, &error) : NULL;
+    bool ok = m && open_model(m, name, &o, &error);
     if (ok)
         roster_publish_stats(m);
     else
@@ -105,6 +131,7 @@ weir_status weir_model_open(const char *name, const weir_model_options *options,
 
 void weir_model_close(weir_model *m) {
     if (!m) return;
+    draft_model_close(&m->drafting.small);
     prefix_cache_close(m);
     pager_close(m->pager);
     if (m->vision) vision_close(m->vision);

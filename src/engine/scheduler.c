@@ -184,8 +184,7 @@ static void run_gathered(weir_model *m, double start) {
     double seconds = system_seconds() - start;
     m->decode_credit =
         2 * prefill_rows > m->plan.prefill_chunk ? seconds * DECODE_SHARE : m->decode_credit - seconds;
-    if (!prefill_rows && b->step.sequence_count == 1)
-        draft_note_step(&m->drafting.record, decode_rows, seconds);
+    drafting_note_step(m, !prefill_rows && b->step.sequence_count == 1 ? decode_rows : 0, seconds);
     for (uint32_t i = 0; i < b->step.sequence_count; i++) {
         weir_event *progress = &b->owners[i]->progress;
         *(b->sequences[i].first_row < decode_rows ? &progress->decode_seconds : &progress->prefill_seconds) +=

@@ -89,13 +89,14 @@ static uint32_t next_prompt(Talk *talk, Random *random) {
 
 /* With `tight`, the pool holds one context and nothing else is kept, so sessions wait and lose their pages.
  */
-static void check_mixed_traffic(bool tight) {
+static void check_mixed_traffic(bool tight, const char *draft_model) {
     weir_model *model = open_model((weir_model_options){.max_sessions = SESSIONS,
                                                         .prefill_chunk = 40,
                                                         .kv_capacity = tight ? CONTEXT : 16 * CONTEXT,
                                                         .host_context = tight ? WEIR_NONE : 0,
                                                         .draft_tokens = tight ? 6 : 2,
-                                                        .ngram_min_match = 1});
+                                                        .ngram_min_match = draft_model ? 3 : 1,
+                                                        .draft_model = draft_model});
     Talk talks[SESSIONS] = {0};
     Random random = {1};
     for (int i = 0; i < SESSIONS; i++) MUST(weir_session_open(model, &talks[i].session));
@@ -260,8 +261,9 @@ int main(int argc, char **argv) {
     REQUIRE(argc == 2 || (argc == 3 && strcmp(argv[2], "--paged") == 0));
     model_path = argv[1];
     if (argc == 3) return check_paged(), check_result();
-    check_mixed_traffic(false);
-    check_mixed_traffic(true);
+    check_mixed_traffic(false, NULL);
+    check_mixed_traffic(true, NULL);
+    check_mixed_traffic(true, model_path);
     check_shared_start();
     check_chat_reuse();
     check_struct_versions(argv[1]);

@@ -87,7 +87,7 @@ typedef struct Findings {
 static bool explain(const Sight *sight, const Model *model, const Optics *optics, const weir_model_options *o,
                     Findings *f, Buffer *out, Error *error) {
     const Survey *survey = &f->survey;
-    if (!survey_make(model, optics->bytes, o, &f->survey, error)) return false;
+    if (!survey_make(model, (Companions){optics->bytes}, o, &f->survey, error)) return false;
     evidence_gather(survey, sight->stored ? main_file(sight->checkpoint) : NULL, &f->evidence);
     report_open(out, NULL, '{');
     report_subject(out, sight, survey);

@@ -254,6 +254,10 @@ bool pager_finish(Pager *p, Error *error) {
     return true;
 }
 
+bool pager_step(Pager *p, const Step *step, Error *error) {
+    return pager_begin(p, step, error) && pager_run(p, p->program->layers, error) && pager_finish(p, error);
+}
+
 PagerCounts pager_counts(const Pager *p) {
     PagerCounts counts = p->counts;
     if (p->readers) counts.disk_bytes = readers_counts(p->readers).bytes - p->loading_bytes;

@@ -17,6 +17,8 @@ Device *pager_device(const Pager *pager);
 bool pager_begin(Pager *pager, const Step *step, Error *error);
 bool pager_run(Pager *pager, uint32_t end_layer, Error *error);
 bool pager_finish(Pager *pager, Error *error);
+/* All three, for a step in one segment. */
+bool pager_step(Pager *pager, const Step *step, Error *error);
 
 /* Since loading. */
 typedef struct PagerCounts {

@@ -135,9 +135,9 @@ static void choose(Survey *s) {
     }
 }
 
-bool survey_make(const Model *model, uint64_t tower_bytes, const weir_model_options *options, Survey *s,
+bool survey_make(const Model *model, Companions companions, const weir_model_options *options, Survey *s,
                  Error *error) {
-    *s = (Survey){model, options, tower_bytes};
+    *s = (Survey){model, options, companions};
     if (!check_options(options, error)) return false;
     open_venues(s);
     set_budgets(s);
@@ -184,11 +184,11 @@ static void log_surprises(const Survey *s, const Log *log) {
              passed ? "too little of the model fits the GPU for it to be faster" : miss->why.message);
 }
 
-bool plan_make(const Model *model, uint64_t tower_bytes, const weir_model_options *o, Plan *plan,
+bool plan_make(const Model *model, Companions companions, const weir_model_options *o, Plan *plan,
                Error *error) {
     Log log = {o->log, o->user};
     Survey *survey = mem_alloc(1, sizeof *survey);
-    bool ok = (survey || fail_memory(error)) && survey_make(model, tower_bytes, o, survey, error) &&
+    bool ok = (survey || fail_memory(error)) && survey_make(model, companions, o, survey, error) &&
               (survey->chosen || survey_fail(survey, error));
     if (ok) {
         ProgramSizes sizes = program_sizes(&model->program);

@@ -24,10 +24,16 @@ typedef enum Part {
     PART_CONTEXT, /* keys, values, and recurrent states with their snapshots */
     PART_PREFIX_CACHE,
     PART_SCRATCH,
-    PART_PROCESS, /* code, the tokenizer, sessions and drivers */
+    PART_PROCESS, /* code, the tokenizer, sessions, drivers and a draft model */
     PART_VISION,  /* the tower, its scratch, and media in flight */
     PART_COUNT
 } Part;
+
+/* The bytes that other models take out of the same budgets. */
+typedef struct Companions {
+    uint64_t tower; /* of RAM */
+    uint64_t drafter_ram, drafter_vram;
+} Companions;
 
 typedef struct Plan {
     const DeviceApi *api;
@@ -54,5 +60,5 @@ static inline bool route_on_gpu(Route route) {
 }
 
 /* Chooses the route, and logs it in one line. The plan borrows `options->kernels` and `expert_state`. */
-bool plan_make(const Model *model, uint64_t tower_bytes, const weir_model_options *options, Plan *plan,
+bool plan_make(const Model *model, Companions companions, const weir_model_options *options, Plan *plan,
                Error *error);

@@ -125,7 +125,7 @@ static uint64_t media_bytes(const Layout *l) {
 /* A step's rows may all be an image's. */
 static uint64_t vision_bytes(const Layout *l) {
     uint64_t rows = (uint64_t)l->plan->config.max_rows * l->survey->model->width * sizeof(float);
-    return l->survey->tower_bytes ? l->survey->tower_bytes + rows + media_bytes(l) : 0;
+    return l->survey->companions.tower ? l->survey->companions.tower + rows + media_bytes(l) : 0;
 }
 
 /* Everything but the weights. */
@@ -140,6 +140,8 @@ static void place_fixed(const Layout *l) {
     plan->bytes[l->home][PART_PROCESS] = l->venue->info.own_bytes;
     plan->bytes[TIER_RAM][PART_SCRATCH] += needs->host + c->readers * reader_buffer_bytes(l->program);
     plan->bytes[TIER_RAM][PART_PROCESS] = process_bytes(l);
+    plan->bytes[TIER_RAM][PART_PROCESS] += l->survey->companions.drafter_ram;
+    plan->bytes[TIER_VRAM][PART_PROCESS] += l->survey->companions.drafter_vram;
     plan->bytes[TIER_RAM][PART_VISION] = optics_wanted(l->options) ? vision_bytes(l) : 0;
     plan->bytes[TIER_RAM][PART_PREFIX_CACHE] = host_context == WEIR_NONE ? 0 : host_context;
 }

@@ -35,7 +35,7 @@ typedef struct Venue {
 typedef struct Survey {
     const Model *model;
     const weir_model_options *options;
-    uint64_t tower_bytes; /* the RAM that its vision tower takes, if it has one */
+    Companions companions;
     Venue gpu, cpu;
     uint64_t free_ram;
     uint64_t budgets[TIER_DISK];
@@ -44,7 +44,7 @@ typedef struct Survey {
 } Survey;
 
 /* Fails only for bad options, or for want of memory. */
-bool survey_make(const Model *model, uint64_t tower_bytes, const weir_model_options *options, Survey *survey,
+bool survey_make(const Model *model, Companions companions, const weir_model_options *options, Survey *survey,
                  Error *error);
 /* Sets the error for a survey that chose nothing, and returns false. */
 bool survey_fail(const Survey *survey, Error *error);

@@ -1,0 +1,94 @@
+"""A broken drafter changes only speed, so its guesses are counted against those that transformers makes."""
+
+import copy
+import json
+import shutil
+
+import pytest
+import torch
+from support import scripted, tiny
+
+PROMPT, REPLY, DRAFTED = (
+    "A prompt of more than one page of tokens, since each of its bytes is a token. ",
+    90,
+    4,
+)
+
+
+@pytest.fixture(scope="module")
+def save(tmp_path_factory):
+    text = scripted.save(tmp_path_factory.mktemp("text"), [b"a"])
+
+    def run(model):
+        model.save_pretrained(folder := tmp_path_factory.mktemp("model"))
+        shutil.copy(text / "tokenizer.json", folder)
+        return folder
+
+    return run
+
+
+def run(weir, folder, *args, status=0):
+    how = ["--raw", "--prompt", PROMPT, "--temperature", 0, "--max-tokens", REPLY, "--ignore-eos", "--json"]
+    return json.loads(weir("run", folder, *how, *args, status=status).stdout)
+
+
+def perturbed(model):
+    torch.manual_seed(1)
+    other = copy.deepcopy(model)
+    for parameter in other.parameters():
+        parameter.data += 0.03 * parameter.std(unbiased=False) * torch.randn_like(parameter)
+    return other
+
+
+def expected_acceptances(drafter, prompt, reply, recurrent):
+    """The first token comes with the prompt. Each round then keeps the right guesses, and adds one token.
+
+    A recurrent model computes a spoilt round's rows again, and drafts nothing while more than 8 are due."""
+    guesses = tiny.logits(drafter, prompt + reply)[len(prompt) - 1 :].argmax(1)
+    at, accepted, due = 1, 0, 1
+    while at < len(reply):
+        right, drafted = 0, DRAFTED * (due <= 8)
+        while right < drafted and at + right + 1 < len(reply) and guesses[at + right] == reply[at + right]:
+            right += 1
+        at, accepted = at + right + 1, accepted + right
+        due = due + right + 1 if recurrent and right < drafted else 1
+    return accepted
+
+
+@pytest.mark.parametrize("name", ["llama", "qwen35", "qwen35moe"])
+def test_guesses_are_the_drafters_own(weir, save, name):
+    model = tiny.make(name)
+    drafter = perturbed(model)
+    folder = save(model)
+    plain = run(weir, folder, "--lossless", "--spec", "none")
+    drafting = ["--spec", "model", "--draft-model", save(drafter)]
+    drafted = run(weir, folder, "--lossless", *drafting, "--draft-tokens", DRAFTED)
+    assert drafted["tokens"] == plain["tokens"]
+    want = expected_acceptances(drafter, list(PROMPT.encode()), plain["tokens"], name != "llama")
+    assert 20 < drafted["accepted_tokens"] == want < drafted["drafted_tokens"] - 20
+    assert run(weir, folder, *drafting)["tokens"] == run(weir, folder, "--spec", "none")["tokens"]
+
+
+def test_mismatches_are_named(weir, save, tiny_model, tmp_path):
+    folder = save(tiny.make("llama"))
+    other = shutil.copytree(folder, tmp_path / "other")
+    tokenizer = json.loads((other / "tokenizer.json").read_text())
+    vocabulary = tokenizer["model"]["vocab"]
+    vocabulary["a"], vocabulary["b"] = vocabulary["b"], vocabulary["a"]
+    (other / "tokenizer.json").write_text(json.dumps(tokenizer))
+    for args, status, cause in [
+        (["--draft-model", other], 1, 'token 97 is "b", and the model\'s is "a"'),
+        (["--draft-model", tmp_path / "absent"], 1, "the draft model"),
+        (["--spec", "model"], 2, "needs --draft-model"),
+        (["--spec", "ngram", "--draft-model", folder], 2, "rules the draft model out"),
+    ]:
+        assert cause in run(weir, folder, *args, status=status)["error"]["message"]
+
+
+def test_the_budget_covers_both(weir, save):
+    folder, budget = save(tiny.make("llama")), 1 << 20
+    error = run(weir, folder, "--draft-model", folder, "--ram", budget, status=1)["error"]
+    assert error["code"] == "BUDGET_TOO_SMALL"
+    assert (
+        run(weir, folder, "--draft-model", folder, "--ram", error["need_bytes"])["generated_tokens"] == REPLY
+    )
