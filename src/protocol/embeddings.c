@@ -40,8 +40,9 @@ static void read_openai(Request *r, const Field *body) {
 
 /* Without a text, Ollama only loads the model. */
 static void read_ollama_texts(Request *r, const Field *body, const char *key) {
+    read_texts(r, body, key);
     Str lone = json_str(json_get(body->value, key));
-    if (!lone.data || lone.size) read_texts(r, body, key);
+    if (lone.data && !lone.size) r->embedding.count = 0;
     r->embedding.truncate = field_flag(body, "truncate", true);
     ollama_read_keep_alive(r, body);
 }

@@ -40,7 +40,7 @@ class Said:
 def body_for(path, text="Hi", tools=(), max_tokens=None, think=None, **more):
     """One question, in that protocol's spelling. `tools` are {"name", "parameters"}."""
     body = {"model": "m", "stream": False}
-    key = {RESPONSES: "input", COMPLETIONS: "prompt", GENERATE: "prompt"}.get(path)
+    key = {RESPONSES: "input", COMPLETIONS: "prompt", GENERATE: "prompt", "/v1/embeddings": "input"}.get(path)
     body |= {key: text} if key else {"messages": [{"role": "user", "content": text}]}
     if tools:
         body["tools"] = [
