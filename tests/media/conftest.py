@@ -1,7 +1,9 @@
 import json
+import subprocess
 
 import numpy as np
 import pytest
+from server.conftest import serve  # noqa: F401
 
 
 @pytest.fixture(scope="session")
@@ -34,3 +36,21 @@ def read(weir, tmp_path):
         return report["tokens"], np.fromfile(out, "<f4").reshape(report["rows"], -1)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def ask(build):
+    """Gives pixels, or the tool's line."""
+    with subprocess.Popen(build / "tests/media_tool", stdin=subprocess.PIPE, stdout=subprocess.PIPE) as tool:
+
+        def run(verb, data, sizes=(0, 0, 0, 0)):
+            tool.stdin.write(f"{verb} {' '.join(map(str, sizes))} {len(data)}\n".encode() + data)
+            tool.stdin.flush()
+            line = tool.stdout.readline().decode(errors="replace")
+            if line.startswith("!"):
+                return line[2:-1]
+            width, height = map(int, line.split())
+            return np.frombuffer(tool.stdout.read(width * height * 3), np.uint8).reshape(height, width, 3)
+
+        yield run
+    assert tool.returncode == 0

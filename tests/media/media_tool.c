@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "media/cut.h"
 #include "media/digest.h"
-#include "media/image.h"
 
 static bool decode(Str file, Image *image, Error *error) {
     ImageHeader header;
@@ -15,10 +15,28 @@ static bool decode(Str file, Image *image, Error *error) {
     return true;
 }
 
+/* For a tower of the published sizes. The last two numbers are its style and a video's frames. */
+static void print_cut(const unsigned long *numbers) {
+    bool grid = numbers[2] == STYLE_GRID;
+    Tower tower = {(TowerStyle)numbers[2],
+                   {.pixels = {1 << 16, 1 << 24}, 448, 9},
+                   {.pixels = {1 << 12, 3 << 23}, 448, 9},
+                   .patch_side = grid ? 16 : 14,
+                   .token_side = grid ? 2 : 4,
+                   .frames = grid ? 2 : 1,
+                   .most_patches = grid ? 1 << 16 : 8192,
+                   .most_tokens = 1 << 14};
+    Cut cut = cut_choose(&tower, (Extent){numbers[0], numbers[1]}, numbers[3]);
+    printf("! [%u, %u, %u, %u, %u, %u]\n", cut.whole.height, cut.whole.width, cut.grid.height, cut.grid.width,
+           cut.slice.height, cut.slice.width);
+}
+
 static void answer(char verb, const unsigned long *numbers, char *bytes) {
     Error error;
     Image image = {0};
-    if (verb == 'h') {
+    if (verb == 'c') {
+        print_cut(numbers);
+    } else if (verb == 'h') {
         Digest digest = digest_of(bytes, numbers[4]);
         printf("! ");
         for (int i = 0; i < DIGEST_WORDS; i++) printf("%08x", digest.words[i]);

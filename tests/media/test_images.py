@@ -4,31 +4,12 @@ import hashlib
 import io
 import random
 import struct
-import subprocess
 import zlib
 
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
 from support.pictures import noise, picture, saved
-
-
-@pytest.fixture(scope="module")
-def ask(build):
-    """Gives pixels, or the tool's line."""
-    with subprocess.Popen(build / "tests/media_tool", stdin=subprocess.PIPE, stdout=subprocess.PIPE) as tool:
-
-        def run(verb, data, sizes=(0, 0, 0, 0)):
-            tool.stdin.write(f"{verb} {' '.join(map(str, sizes))} {len(data)}\n".encode() + data)
-            tool.stdin.flush()
-            line = tool.stdout.readline().decode(errors="replace")
-            if line.startswith("!"):
-                return line[2:-1]
-            width, height = map(int, line.split())
-            return np.frombuffer(tool.stdout.read(width * height * 3), np.uint8).reshape(height, width, 3)
-
-        yield run
-    assert tool.returncode == 0
 
 
 def as_pillow_shows(file):
