@@ -189,7 +189,7 @@ typedef struct weir_model_options {
 
     /* Images and video. A tower that is not asked for is used only if the text model leaves room for it. */
     const char *mmproj;        /* its file, or that file's name in the repository; the model's own */
-    uint64_t media_live;       /* bytes of RAM for decoded and encoded images; up to 512 MiB */
+    uint64_t media_live;       /* bytes of RAM for decoded and encoded images; up to 640 MiB */
     uint32_t image_max_tokens; /* a larger image is scaled down; 4,096 */
     bool vision;               /* loads the tower at once, and fails without one */
 

@@ -153,7 +153,7 @@ const Option options[OPTION_COUNT] = {
     [OPTION_IMAGE_MAX_TOKENS] = {"image-max-tokens", TYPE_INTEGER, "N", "Images", SEEING,
         "Scale down an image that would take more tokens", "4096", 1, 65536},
     [OPTION_MEDIA_LIVE_MIB] = {"media-live-mib", TYPE_INTEGER, "N", "Images", SEEING,
-        "RAM for the images being decoded, and for encoded ones", "(up to 512)", 1, MOST_MIB},
+        "RAM for the images being decoded, and for encoded ones", "(up to 640)", 1, MOST_MIB},
 
     [OPTION_KV_CAPACITY] = {"kv-capacity", TYPE_INTEGER, "N", "Prefix cache", REPLYING | PLAN,
         "Tokens that the device holds for all requests together", "(what fits)", 2, INT32_MAX},

@@ -57,6 +57,21 @@ static bool note_file(void *any, const FolderEntry *entry, Error *error) {
     return true;
 }
 
+static bool is_projector(const Model *model) {
+    return model->is_companion && strcasestr(model->path, "mmproj");
+}
+
+/* They came with a model, so they go with the last one. */
+static bool remove_projectors(Remover *remover, const Catalog *catalog, Error *error) {
+    const Model *end = catalog->models + catalog->count;
+    for (const Model *model = catalog->models; model < end; model++)
+        if (!model->is_companion && model->count && model->files[model->count - 1]->linked) return true;
+    for (const Model *model = catalog->models; model < end; model++)
+        for (size_t i = 0; is_projector(model) && i < model->count; i++)
+            if (!remove_file(remover, model->revision, model->files[i], error)) return false;
+    return true;
+}
+
 static bool remove_quant(Remover *remover, Str quant, Error *error) {
     Repo *repo = remover->repo;
     for (size_t i = 0; i < repo->count; i++) {
@@ -65,6 +80,7 @@ static bool remove_quant(Remover *remover, Str quant, Error *error) {
         const Model *model = catalog_pick(&catalog, (Wish){quant});
         for (size_t j = 0; model && j < model->count; j++)
             if (!remove_file(remover, model->revision, model->files[j], error)) return false;
+        if (model && remover->found && !remove_projectors(remover, &catalog, error)) return false;
     }
     bool any_left = false;
     if (!folder_walk(repo_blob_path(repo, "").text, true, note_file, &any_left, error) ||

@@ -40,8 +40,9 @@ void attachment_release(Attachment *attachment) {
     if (attachment && --attachment->holders == 0) mem_free(attachment);
 }
 
-bool fail_media_memory(uint64_t need, uint64_t most, Error *error) {
-    error_set(error, ERROR_INVALID_ARGUMENT, "decoding it takes %" PRIu64 " MiB, and media may take %" PRIu64,
-              ceil_div(need, 1 << 20), most >> 20);
-    return fail_remedy(error, "Make it smaller, or raise --media-live-mib.");
+bool fail_media_memory(uint64_t need, uint64_t live, Error *error) {
+    error_set(error, ERROR_INVALID_ARGUMENT,
+              "it is too large: it needs --media-live-mib %" PRIu64 ", which is %" PRIu64,
+              ceil_div(need, 1 << 20), ceil_div(live, 1 << 20));
+    return fail_remedy(error, "Make it smaller or shorter, or raise that option.");
 }

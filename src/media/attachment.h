@@ -41,5 +41,5 @@ typedef struct MediaPart {
     Str text;
 } MediaPart;
 
-/* The refusal of any media that needs more memory than there is for it. */
-bool fail_media_memory(uint64_t need, uint64_t most, Error *error);
+/* Refuses what would need a larger budget for media in flight than `live`. */
+bool fail_media_memory(uint64_t need, uint64_t live, Error *error);

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <pthread.h>
 #include <signal.h>
 #include <spawn.h>
 #include <sys/mman.h>
@@ -13,7 +14,7 @@
 #include "base/size.h"
 #include "base/system.h"
 
-enum { MOST_DATA_MIB = 2048, COMPLAINT_BYTES = 4096, PIECE_BYTES = 1 << 16 };
+enum { MOST_CHILDREN = 2, MOST_DATA_MIB = 2048, COMPLAINT_BYTES = 4096, PIECE_BYTES = 1 << 16 };
 
 typedef struct Running {
     const Child *child;
@@ -40,7 +41,6 @@ static void set_limits(const Running *r) {
     rlim_t seconds = (rlim_t)MAX(r->child->deadline - system_seconds(), 0) + 1;
     const rlim_t limits[][2] = {{RLIMIT_DATA, (rlim_t)MOST_DATA_MIB << 20},
                                 {RLIMIT_CPU, seconds * system_cores()}, /* in case this process ends first */
-                                {RLIMIT_FSIZE, 0},
                                 {RLIMIT_CORE, 0}};
     for (size_t i = 0; i < COUNT_OF(limits); i++)
         (void)prlimit(r->pid, (int)limits[i][0], &(struct rlimit){limits[i][1], limits[i][1]}, NULL);
@@ -120,12 +120,26 @@ static bool finish(Running *r, bool heard_out, Error *error) {
     return heard_out && (status == 0 || report_failure(r, error));
 }
 
+/* Waits for room among the process's children, or with -1 gives it back. */
+static void count_child(int change) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static pthread_cond_t left = PTHREAD_COND_INITIALIZER;
+    static int running;
+    pthread_mutex_lock(&lock);
+    while (running + change > MOST_CHILDREN) pthread_cond_wait(&left, &lock);
+    running += change;
+    pthread_mutex_unlock(&lock);
+    if (change < 0) pthread_cond_signal(&left);
+}
+
 bool child_run(const Child *child, Error *error) {
+    count_child(1);
     Running r = {child, 0, -1, {-1, -1}, {-1, -1}};
     bool ok = open_descriptors(&r, error) && start(&r, error) && finish(&r, read_all(&r, error), error);
     int *descriptors[] = {&r.input, &r.output[0], &r.output[1], &r.complaints[0], &r.complaints[1]};
     for (size_t i = 0; i < COUNT_OF(descriptors); i++) close_descriptor(descriptors[i]);
     buffer_free(&r.complaint);
+    count_child(-1);
     return ok;
 }
 

@@ -1,5 +1,5 @@
 /* Runs one of the programs that read video and PDF. They parse what anybody may have sent, so they get no
- * shell, no descriptor of ours, no way to write a file, and only so much time and memory. */
+ * shell, no descriptor or variable of ours, and only so much time and memory, and few run at once. */
 #pragma once
 
 #include "base/memory.h"

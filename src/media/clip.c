@@ -54,7 +54,12 @@ static bool read_footage(const Json *stream, Footage *footage, Error *error) {
     return image_check_size(width, height, error);
 }
 
-static bool probe(Child child, Footage *footage, Error *error) {
+static Child reader_of(const Attachment *video) {
+    return (Child){NULL, "ffmpeg", attachment_bytes(video), system_seconds() + MOST_SECONDS};
+}
+
+static bool probe(const Attachment *video, Footage *footage, Error *error) {
+    Child child = reader_of(video);
     child.arguments = (const char *[]){"ffprobe", INPUT_ARGUMENTS,  "-select_streams",
                                        "V:0",     "-count_packets", "-show_streams",
                                        "-of",     "json",           NULL};
@@ -105,7 +110,6 @@ static void write_choice(Buffer *out, const uint32_t *numbers, uint32_t count) {
 
 typedef struct Arrival {
     Clip *clip;
-    Extent size;
     Buffer pending;
     uint32_t filled;
 } Arrival;
@@ -118,7 +122,7 @@ static bool take_frames(void *user, Str bytes, Error *error) {
     if (pending->failed) return fail_memory(error);
     for (Image image; pending->size > 0;) {
         size_t size = ppm_read(buffer_str(pending), &image);
-        if (size ? image_bytes(&image) > (size_t)a->size.width * a->size.height * 3
+        if (size ? image_bytes(&image) > (size_t)clip->size.width * clip->size.height * 3
                  : pending->size > LONGEST_PPM_HEADER)
             return fail(error, ERROR_INVALID_ARGUMENT, "its frames are not of the size that it states");
         if (size == 0 || size > pending->size) break;
@@ -131,19 +135,19 @@ static bool take_frames(void *user, Str bytes, Error *error) {
     return true;
 }
 
-static bool decode(Child child, Extent size, Clip *clip, Error *error) {
+bool clip_decode(Clip *clip, const Attachment *video, Error *error) {
+    Child child = reader_of(video);
     Buffer filter = {0};
     buffer_add(&filter, STR("select='"));
     write_choice(&filter, clip->numbers, clip->count);
-    buffer_add_byte(&filter, '\'');
-    Arrival arrival = {clip, size};
-    child.arguments = (const char *[]){"ffmpeg",     "-nostdin",    INPUT_ARGUMENTS,
-                                       "-map",       "0:V:0",       "-filter_threads",
-                                       "1",          "-vf",         filter.data,
-                                       "-vsync",     "passthrough", "-pix_fmt",
-                                       "rgb24",      "-c:v",        "ppm",
-                                       "-threads",   "1",           "-f",
-                                       "image2pipe", "pipe:1",      NULL};
+    buffer_add(&filter,
+               STR("',setpts=N/TB")); /* one a second, as the output is, so none is dropped or doubled */
+    Arrival arrival = {clip};
+    // clang-format off
+    child.arguments = (const char *[]){
+        "ffmpeg", "-nostdin", INPUT_ARGUMENTS, "-map", "0:V:0", "-filter_threads", "1", "-vf", filter.data,
+        "-r", "1", "-pix_fmt", "rgb24", "-c:v", "ppm", "-threads", "1", "-f", "image2pipe", "pipe:1", NULL};
+    // clang-format on
     child.take = take_frames;
     child.user = &arrival;
     bool ok = filter.failed ? fail_memory(error) : child_run(&child, error);
@@ -157,29 +161,29 @@ static bool decode(Child child, Extent size, Clip *clip, Error *error) {
                        clip->count));
 }
 
-static bool fill(const Tower *tower, const Attachment *video, uint64_t most_bytes, Clip *clip, Error *error) {
-    Child child = {NULL, "ffmpeg", attachment_bytes(video), system_seconds() + MOST_SECONDS};
+static bool plan(const Tower *tower, const Attachment *video, Clip *clip, Error *error) {
     Footage footage;
     clip->numbers = mem_alloc(tower->most_frames, sizeof *clip->numbers);
     clip->frames = mem_alloc(tower->most_frames, sizeof *clip->frames);
     if (!clip->numbers || !clip->frames) return fail_memory(error);
-    if (!probe(child, &footage, error)) return false;
+    if (!probe(video, &footage, error)) return false;
     sample(tower, footage, clip);
     clip->rate = footage.rate;
-    clip->cut = cut_choose(tower, footage.size, clip->count);
+    clip->size = footage.size;
+    clip->cut = cut_choose(tower, clip->size, clip->count);
     clip->bytes = clip->count * frame_bytes(&clip->cut, (Extent){0});
-    uint64_t need = clip->bytes + frame_bytes(&clip->cut, footage.size) +
-                    (uint64_t)6 * footage.size.width * footage.size.height;
-    return need <= most_bytes ? decode(child, footage.size, clip, error)
-                              : fail_media_memory(need, most_bytes, error);
+    /* The buffer that a frame arrives in grows by doubling. */
+    clip->decode_bytes =
+        frame_bytes(&clip->cut, clip->size) + (uint64_t)2 * 3 * clip->size.width * clip->size.height;
+    return true;
 }
 
-Clip *clip_open(const Tower *tower, const Attachment *video, uint64_t most_bytes, Error *error) {
+Clip *clip_open(const Tower *tower, const Attachment *video, Error *error) {
     Clip *clip = mem_alloc(1, sizeof *clip);
     if (!clip) return (void)fail_memory(error), NULL;
     atomic_init(&clip->holders, 1);
     clip->digest = video->digest;
-    if (fill(tower, video, most_bytes, clip, error)) return clip;
+    if (plan(tower, video, clip, error)) return clip;
     clip_release(clip);
     return NULL;
 }

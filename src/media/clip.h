@@ -4,19 +4,22 @@
 #include "media/attachment.h"
 #include "media/cut.h"
 
-/* It never changes once it is open, and the last holder frees it. */
+/* It never changes once it is decoded, and the last holder frees it. */
 typedef struct Clip {
+    struct Clip *next; /* for whoever keeps a list */
     atomic_uint holders;
     Digest digest; /* the video's */
+    Extent size;   /* the same */
     Cut cut;
     double rate; /* the video's frames in a second */
     uint32_t count;
-    uint32_t *numbers; /* [count]: of each among the video's frames, never decreasing */
-    Frame *frames;     /* [count] */
-    uint64_t bytes;
+    uint32_t *numbers;            /* [count]: of each among the video's frames, never decreasing */
+    Frame *frames;                /* [count] */
+    uint64_t bytes, decode_bytes; /* of the frames, and besides them while they are decoded */
 } Clip;
 
-/* Frames that would take more than `most_bytes` are refused before any is decoded. */
-Clip *clip_open(const Tower *tower, const Attachment *video, uint64_t most_bytes, Error *error);
+/* Chooses the frames and their size, and takes little memory. */
+Clip *clip_open(const Tower *tower, const Attachment *video, Error *error);
+bool clip_decode(Clip *clip, const Attachment *video, Error *error);
 Clip *clip_hold(Clip *clip);
 void clip_release(Clip *clip);

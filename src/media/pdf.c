@@ -28,6 +28,7 @@ static bool add_part(Document *d, Attachment *attachment, Str text, Error *error
     buffer_free(&paragraph);
     if (!kept.data || !mem_grow(&d->parts, &d->capacity, d->count + 1, sizeof *d->parts))
         return attachment_release(attachment), fail_memory(error);
+    d->bytes += kept.size + (attachment ? attachment->size : 0);
     d->parts[d->count++] = (MediaPart){attachment, kept};
     return true;
 }

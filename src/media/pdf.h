@@ -6,6 +6,7 @@
 typedef struct Document {
     MediaPart *parts;
     size_t count, capacity;
+    size_t bytes; /* of text and pixels */
     Arena arena;
 } Document;
 

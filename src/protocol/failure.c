@@ -29,6 +29,7 @@ static unsigned status_for_request(weir_status status) {
     case WEIR_ACCESS_DENIED: return STATUS_FORBIDDEN;
     case WEIR_NOT_FOUND: return STATUS_NOT_FOUND;
     case WEIR_RATE_LIMITED: return STATUS_RATE_LIMITED;
+    case WEIR_BUSY: return STATUS_UNAVAILABLE;
     case WEIR_NETWORK_ERROR: return STATUS_BAD_GATEWAY;
     default: return STATUS_SERVER_ERROR;
     }

@@ -165,6 +165,7 @@ void conversation_truncate(Conversation *c, size_t count) {
         mem_free(message->calls);
         for (size_t i = 0; i < message->attachment_count; i++) attachment_release(message->attachments[i]);
         mem_free(message->attachments);
+        c->unpacked_bytes -= message->unpacked_bytes;
         buffer_free(&message->extended);
         mem_free(message->storage);
     }

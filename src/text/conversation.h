@@ -29,7 +29,8 @@ typedef struct Message {
     char *storage;
     Attachment **attachments;
     size_t attachment_count, attachment_capacity;
-    Buffer extended; /* holds `text` once something has been added to it */
+    Buffer extended;       /* holds `text` once something has been added to it */
+    size_t unpacked_bytes; /* that its PDFs have become */
 } Message;
 
 typedef struct Tool {
@@ -53,6 +54,7 @@ typedef struct Conversation {
     Tool *tools;
     size_t tool_count, tool_capacity;
     ChatOptions options;
+    size_t unpacked_bytes; /* of all messages */
     Arena tool_arena, option_arena;
 } Conversation;
 

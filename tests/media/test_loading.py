@@ -105,6 +105,8 @@ def test_an_mmproj_is_downloaded_with_its_model(weir, read, qwen, text_gguf, tmp
         assert [path.name for path in (tmp_path / store).rglob("mmproj*")] == ["mmproj-F16.gguf"]
     read("a/b", MESSAGES, *flags, "--mmproj", "mmproj-F32.gguf", env=env)
     assert list((tmp_path / store).rglob("mmproj-F32.gguf"))
+    weir("rm", "a/b:F32", env=env)
+    assert not list((tmp_path / store).rglob("*.gguf"))
 
 
 def test_a_model_that_cannot_see_refuses(weir, read, qwen, tmp_path):

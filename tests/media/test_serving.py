@@ -120,7 +120,9 @@ def test_requests_share_little_memory_for_images(serve, qwen, tmp_path):
         with ThreadPoolExecutor() as pool:
             together = list(pool.map(lambda prompt: chat(small, prompt)[0], prompts))
         assert small.log.count("as 841 tokens") == 3
-        assert "MiB, and media may take" in small.refusal(CHAT, {"messages": [says("user", noise(600, 600))]})
+        assert "needs --media-live-mib 4" in small.refusal(
+            CHAT, {"messages": [says("user", noise(600, 600))]}
+        )
     with serve(folder, *FLAGS) as roomy:
         assert chat(roomy, prompts[1])[0] == together[1]
 

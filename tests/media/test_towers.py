@@ -105,6 +105,13 @@ def test_every_form_of_a_picture_reaches_the_model_alike(read, qwen):
     assert np.array_equal(read(qwen.folder, [says("user", *exact)])[1], want)
 
 
+def test_the_library(build, qwen, tmp_path):
+    (tmp_path / "png").write_bytes(saved(IMAGES[0]))
+    (tmp_path / "rgb").write_bytes(IMAGES[0].tobytes())
+    arguments = [qwen.folder, tmp_path / "png", tmp_path / "rgb", *map(str, IMAGES[0].size)]
+    subprocess.run([build / "tests/seeing_tool", *arguments], check=True)
+
+
 # It runs apart, since it brings its own gguf package.
 CONVERT = """
 import json, sys

@@ -4,10 +4,20 @@
 
 _Static_assert((int)WEIR_MEDIA_PDF == MEDIA_PDF, "the public enum and the attachment's are the same list");
 
+/* A PDF of a few hundred bytes can be dozens of images. */
+enum { MOST_UNPACKED_MIB = 256 };
+
 static bool add_pdf(Conversation *c, Media media, Str after, Error *error) {
     Document document;
     bool ok = pdf_read(media.bytes, media.name, &document, error) &&
+              (c->unpacked_bytes + document.bytes <= MOST_UNPACKED_MIB << 20 ||
+               fail(error, ERROR_INVALID_ARGUMENT, "%s: the conversation's PDFs unpack to over %d MiB",
+                    media.name, MOST_UNPACKED_MIB)) &&
               conversation_extend(c, document.parts, document.count, after, error);
+    if (ok) {
+        c->messages[c->count - 1].unpacked_bytes += document.bytes;
+        c->unpacked_bytes += document.bytes;
+    }
     document_free(&document);
     return ok;
 }

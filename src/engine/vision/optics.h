@@ -6,7 +6,7 @@
 #include "weir.h"
 
 /* The bounds on the default for media in flight. The upper is enough for a phone's 48 megapixels. */
-enum { LEAST_MEDIA_BYTES = 16 << 20, MOST_MEDIA_BYTES = 512 << 20 };
+enum { LEAST_MEDIA_BYTES = 16 << 20, MOST_MEDIA_BYTES = 640 << 20 };
 
 typedef struct Optics {
     const Checkpoint *source; /* the model's own or `projector`; NULL if there is no tower to use */

@@ -3,7 +3,8 @@
 #include "base/size.h"
 #include "engine/fingerprint.h"
 
-enum { GALLERY_SHARE = 4 }; /* of the memory for media in flight */
+/* Of the memory for media in flight: an image being decoded, videos' frames, and encoded pictures. */
+enum { DECODE_SHARE = 2, CLIP_SHARE = 4, GALLERY_SHARE = 4 };
 
 static int32_t find_newline(const Tokenizer *tokenizer) {
     TokenList tokens = {0};
@@ -80,14 +81,15 @@ bool vision_open(Vision *v, uint64_t live_bytes, const weir_model_options *o, Er
         return go_blind(v, o, error);
     }
     v->gallery_limit = live_bytes / GALLERY_SHARE;
-    v->decode_limit = live_bytes - v->gallery_limit;
+    v->decode_limit = live_bytes / DECODE_SHARE;
+    v->clip_limit = live_bytes / CLIP_SHARE;
     return identify(v, o->prefix_cache_file != NULL, error) &&
            (!o->vision || (v->encoder = encoder_open(&v->optics, v->text, error)));
 }
 
 void vision_close(Vision *v) {
     gallery_close(v);
-    clip_release(v->clip);
+    for (Clip *clip; (clip = v->clips); clip_release(clip)) v->clips = clip->next;
     optics_close(&v->optics);
     pthread_mutex_destroy(&v->decoding);
     pthread_mutex_destroy(&v->filming);
@@ -117,7 +119,8 @@ static bool check_image(Vision *v, const Picture *picture, Error *error) {
     const Attachment *a = picture->source;
     uint64_t need =
         a->header.decode_bytes + frame_bytes(&picture->cut, (Extent){a->header.width, a->header.height});
-    if (need > v->decode_limit) return fail_media_memory(need, v->decode_limit, error);
+    if (need > v->decode_limit)
+        return fail_media_memory(need * DECODE_SHARE, v->decode_limit * DECODE_SHARE, error);
     if (a->kind == MEDIA_RGB) return true;
     Digest *known = &v->sound[a->digest.words[0] % KNOWN_SOUND];
     Image image = {0};
@@ -137,14 +140,43 @@ bool vision_check_scene(Vision *v, const Scene *scene, Error *error) {
     return true;
 }
 
-Clip *vision_take_clip(Vision *v, const Attachment *video, uint64_t held_bytes, Error *error) {
-    uint64_t room = v->decode_limit - MIN(held_bytes, v->decode_limit);
-    pthread_mutex_lock(&v->filming);
-    if (!v->clip || !digest_equal(&v->clip->digest, &video->digest)) {
-        clip_release(v->clip);
-        v->clip = clip_open(&v->optics.outline, video, room, error);
+/* Drops the oldest clips that no prompt holds, until `bytes` more fit. Returns whether they do. */
+static bool make_room_for_clip(Vision *v, uint64_t bytes) {
+    for (;;) {
+        uint64_t total = bytes;
+        Clip **oldest = NULL;
+        for (Clip **link = &v->clips; *link; link = &(*link)->next) {
+            total += (*link)->bytes;
+            if ((*link)->holders == 1) oldest = link;
+        }
+        if (total <= v->clip_limit || !oldest) return total <= v->clip_limit;
+        Clip *dropped = *oldest;
+        *oldest = dropped->next;
+        clip_release(dropped);
     }
-    Clip *clip = v->clip ? clip_hold(v->clip) : NULL;
+}
+
+static Clip *add_clip(Vision *v, const Attachment *video, uint64_t held_bytes, Error *error) {
+    Clip *clip = clip_open(&v->optics.outline, video, error);
+    if (!clip) return NULL;
+    uint64_t need = clip->bytes + clip->decode_bytes;
+    if ((need + held_bytes <= v->clip_limit ||
+         fail_media_memory((need + held_bytes) * CLIP_SHARE, v->clip_limit * CLIP_SHARE, error)) &&
+        (make_room_for_clip(v, need) ||
+         fail(error, ERROR_BUSY, "other replies' videos take the memory for it")) &&
+        clip_decode(clip, video, error)) {
+        clip->next = v->clips;
+        return v->clips = clip;
+    }
+    clip_release(clip);
+    return NULL;
+}
+
+Clip *vision_take_clip(Vision *v, const Attachment *video, uint64_t held_bytes, Error *error) {
+    pthread_mutex_lock(&v->filming);
+    Clip *clip = v->clips;
+    while (clip && !digest_equal(&clip->digest, &video->digest)) clip = clip->next;
+    if (clip || (clip = add_clip(v, video, held_bytes, error))) clip_hold(clip);
     pthread_mutex_unlock(&v->filming);
     if (!clip) error_add_context(error, "%s", video->name);
     return clip;

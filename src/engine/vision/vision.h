@@ -31,12 +31,12 @@ struct Vision {
     Log log;
     Markers markers;
     Digest identity;
-    uint64_t decode_limit, gallery_limit; /* bytes */
+    uint64_t decode_limit, clip_limit, gallery_limit; /* bytes */
 
     pthread_mutex_t decoding;  /* one image at a time; also held for `sound` */
     Digest sound[KNOWN_SOUND]; /* files that have been decoded once, by a hash of their digest */
-    pthread_mutex_t filming;   /* one video at a time; also held for `clip` */
-    Clip *clip;                /* the latest, since the next turn will show it again */
+    pthread_mutex_t filming;   /* one video at a time; also held for `clips` */
+    Clip *clips; /* the newest first; kept while there is room, since the next turn shows them again */
 
     /* The model's lock is held for the rest. */
     Encoder *encoder; /* NULL until it is needed */
