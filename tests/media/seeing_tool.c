@@ -3,7 +3,7 @@
 #include "support/check.h"
 #include "weir.h"
 
-#define OK(call) CHECK((call) == WEIR_OK)
+#define OK(call) REQUIRE((call) == WEIR_OK)
 
 typedef struct Fixture {
     weir_model *model;
@@ -34,7 +34,7 @@ static void score(const Fixture *f, Buffer *logits) {
 static const weir_event *finish(const Fixture *f) {
     const weir_event *event = NULL;
     while (weir_session_next(f->session, &event) == WEIR_OK && event->kind != WEIR_EVENT_DONE) continue;
-    CHECK(event);
+    REQUIRE(event);
     return event;
 }
 
@@ -68,8 +68,8 @@ static void check_drafting(const Fixture *f) {
 int main(int argc, char **argv) {
     Error error;
     Buffer png = {0}, rgb = {0}, from_png = {0}, from_rgb = {0};
-    CHECK(argc == 6 && file_read_all(argv[2], 1 << 20, &png, &error) &&
-          file_read_all(argv[3], 1 << 20, &rgb, &error));
+    REQUIRE(argc == 6 && file_read_all(argv[2], 1 << 20, &png, &error) &&
+            file_read_all(argv[3], 1 << 20, &rgb, &error));
     weir_media file = {sizeof file, WEIR_MEDIA_IMAGE, png.data, png.size};
     weir_media raw = {sizeof raw,
                       WEIR_MEDIA_RGB,
@@ -100,5 +100,5 @@ int main(int argc, char **argv) {
     weir_session_close(f.session);
     weir_model_close(f.model);
     for (Buffer **b = (Buffer *[]){&png, &rgb, &from_png, &from_rgb, NULL}; *b; b++) buffer_free(*b);
-    return 0;
+    return check_result();
 }
