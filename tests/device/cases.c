@@ -155,7 +155,8 @@ static void attention_case(Fixture *f, Format format, const uint32_t *sizes) {
         op_attention(&f->builder, q, k, v, sizes[1], (AttentionOp){0, sizes[0], 1 / sqrtf((float)sizes[2])}));
 }
 
-/* heads, KV heads, head width, window. A second op reads the first one's keys and values. */
+/* heads, KV heads, head width, window. Later ops read the first one's state, the last for selected rows only.
+ */
 static void window_case(Fixture *f, Format format, const uint32_t *sizes) {
     (void)format;
     Builder *b = &f->builder;
@@ -167,6 +168,8 @@ static void window_case(Fixture *f, Format format, const uint32_t *sizes) {
     b->layer++;
     attention = (AttentionOp){0, sizes[0], attention.scale, sizes[3] + 9, .period = 23, .growth = 0.1f};
     tap(f, op_shared_attention(b, input(f, sizes[0] * sizes[2], 2), attention));
+    q = op_rope(b, input(f, sizes[0] * sizes[2], 2), rotation(f, sizes[2], sizes[2] / 2, false));
+    tap(f, op_select(b, op_shared_attention(b, q, attention)));
 }
 
 /* heads, groups, head width, state width */

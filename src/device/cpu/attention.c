@@ -52,12 +52,12 @@ static uint16_t *page_at(const Attention *a, uint32_t kv_head, uint32_t page) {
     return first + ((size_t)kv_head * a->cpu->config.pages + page) * page_halves(a->state);
 }
 
-static const StepSequence *sequence_of(const Cpu *cpu, uint32_t row) {
-    return &cpu->step->sequences[cpu->row_sequences[row]];
+static const StepSequence *sequence_of(const Attention *a, uint32_t row) {
+    return &a->cpu->step->sequences[a->cpu->row_sequences[step_row(a->cpu, a->op->out, row)]];
 }
 
-static uint32_t index_of(const Cpu *cpu, uint32_t row) {
-    return sequence_of(cpu, row)->index + (row - sequence_of(cpu, row)->first_row);
+static uint32_t index_of(const Attention *a, uint32_t row) {
+    return sequence_of(a, row)->index + (step_row(a->cpu, a->op->out, row) - sequence_of(a, row)->first_row);
 }
 
 void store_entry(Cpu *cpu, const State *shape, uint16_t *page, size_t entry, const float *key,
@@ -77,7 +77,7 @@ void store_entry(Cpu *cpu, const State *shape, uint16_t *page, size_t entry, con
 
 void store_kv(Cpu *cpu, const Op *op, uint32_t row, const float *keys, const float *values) {
     Attention a = attention_of(cpu, op);
-    uint32_t index = index_of(cpu, row), page = sequence_of(cpu, row)->pages[index / PAGE_TOKENS];
+    uint32_t index = index_of(&a, row), page = sequence_of(&a, row)->pages[index / PAGE_TOKENS];
     for (size_t head = 0; head < a.state->kv_heads; head++)
         store_entry(cpu, a.state, page_at(&a, (uint32_t)head, page), index % PAGE_TOKENS,
                     keys + head * a.state->key_width, values + head * a.state->value_width);
@@ -128,12 +128,12 @@ typedef struct Tile {
     uint32_t row, tokens, kv_head, first_page, end_page;
 } Tile;
 
-static uint32_t pages_seen(const Cpu *cpu, uint32_t row) {
-    return index_of(cpu, row) / PAGE_TOKENS + 1;
+static uint32_t pages_seen(const Attention *a, uint32_t row) {
+    return index_of(a, row) / PAGE_TOKENS + 1;
 }
 
 static uint32_t pages_passed(const Attention *a, uint32_t row) {
-    return attention_start(&a->op->attention, index_of(a->cpu, row)) / PAGE_TOKENS;
+    return attention_start(&a->op->attention, index_of(a, row)) / PAGE_TOKENS;
 }
 
 static void attend(const Attention *a, Tile tile, Workspace work) {
@@ -143,14 +143,14 @@ static void attend(const Attention *a, Tile tile, Workspace work) {
         uint32_t row = tile.row + (uint32_t)(i / a->group);
         const float *from = value_row(a->cpu, a->op->in[0], row) + head * width;
         float *to = work.queries + i * row_stride(width);
-        float scale = attention_scale(&a->op->attention, index_of(a->cpu, row));
+        float scale = attention_scale(&a->op->attention, index_of(a, row));
         for (size_t j = 0; j < width; j++) to[j] = from[j] * scale;
         work.partial.softmax[i] = SOFTMAX_START;
     }
     memset(work.partial.sums, 0, queries * row_stride(a->state->value_width) * sizeof(float));
 
-    const uint32_t *pages = sequence_of(a->cpu, tile.row)->pages;
-    uint32_t last_page = pages_seen(a->cpu, tile.row + tile.tokens - 1) - 1;
+    const uint32_t *pages = sequence_of(a, tile.row)->pages;
+    uint32_t last_page = pages_seen(a, tile.row + tile.tokens - 1) - 1;
     PageAttention page = {.key_width = a->state->key_width,
                           .value_width = a->state->value_width,
                           .tokens = tile.tokens,
@@ -163,7 +163,7 @@ static void attend(const Attention *a, Tile tile, Workspace work) {
     for (uint32_t i = tile.first_page; i < tile.end_page; i++) {
         page.page = page_at(a, tile.kv_head, pages[i]);
         page.next_page = page_at(a, tile.kv_head, pages[MIN(i + 1, last_page)]);
-        page.visible = (int64_t)index_of(a->cpu, tile.row) + 1 - (int64_t)i * PAGE_TOKENS;
+        page.visible = (int64_t)index_of(a, tile.row) + 1 - (int64_t)i * PAGE_TOKENS;
         use_slot(a->cpu, SLOT_ATTENTION)->attention(&page);
     }
 }
@@ -190,7 +190,7 @@ static void prefill_job(void *context, uint32_t begin, uint32_t end, uint32_t wo
         Tile tile = {a->first_row + first, MIN(a->rows - first, prefill_tokens(a)),
                      item % a->state->kv_heads};
         tile.first_page = pages_passed(a, tile.row);
-        tile.end_page = pages_seen(a->cpu, tile.row + tile.tokens - 1);
+        tile.end_page = pages_seen(a, tile.row + tile.tokens - 1);
         attend(a, tile, work);
         for (uint32_t i = 0; i < tile.tokens * a->group; i++)
             write_head(a, work.partial, i, tile.row + i / a->group, tile.kv_head);
@@ -198,11 +198,11 @@ static void prefill_job(void *context, uint32_t begin, uint32_t end, uint32_t wo
 }
 
 static uint32_t span_pages(const Attention *a, uint32_t row) {
-    return (uint32_t)MAX(ceil_div(pages_seen(a->cpu, row) - pages_passed(a, row), MAX_SPANS), MIN_SPAN_PAGES);
+    return (uint32_t)MAX(ceil_div(pages_seen(a, row) - pages_passed(a, row), MAX_SPANS), MIN_SPAN_PAGES);
 }
 
 static uint32_t span_count(const Attention *a, uint32_t row) {
-    return (uint32_t)ceil_div(pages_seen(a->cpu, row) - pages_passed(a, row), span_pages(a, row));
+    return (uint32_t)ceil_div(pages_seen(a, row) - pages_passed(a, row), span_pages(a, row));
 }
 
 /* Items are [row][KV head][span]. */
@@ -214,7 +214,7 @@ static void span_job(void *context, uint32_t begin, uint32_t end, uint32_t worke
         uint32_t head = item / a->spans, row = a->first_row + head / a->state->kv_heads;
         Tile tile = {row, 1, head % a->state->kv_heads,
                      pages_passed(a, row) + item % a->spans * span_pages(a, row)};
-        tile.end_page = MIN(tile.first_page + span_pages(a, row), pages_seen(a->cpu, row));
+        tile.end_page = MIN(tile.first_page + span_pages(a, row), pages_seen(a, row));
         work.partial = span_partial(a, item);
         if (tile.first_page < tile.end_page) attend(a, tile, work);
     }
@@ -246,17 +246,18 @@ static void merge_job(void *context, uint32_t begin, uint32_t end, uint32_t work
 
 void run_attention(StageRun *run) {
     Cpu *cpu = run->cpu;
-    const Step *step = cpu->step;
+    /* Selected rows need not be neighbours. */
+    uint32_t lone_rows = run->stage->selected ? run->rows : cpu->step->decode_rows;
     Attention a = attention_of(cpu, run->stage->instructions->op);
-    for (; a.first_row < step->decode_rows; a.first_row += a.rows) {
-        a.rows = MIN(step->decode_rows - a.first_row, DECODE_TILE);
+    for (; a.first_row < lone_rows; a.first_row += a.rows) {
+        a.rows = MIN(lone_rows - a.first_row, DECODE_TILE);
         a.spans = 0;
         for (uint32_t i = 0; i < a.rows; i++) a.spans = MAX(a.spans, span_count(&a, a.first_row + i));
         team_run(cpu->team, a.rows * a.state->kv_heads * a.spans, 1, span_job, &a);
         team_run(cpu->team, a.rows * a.op->attention.heads, 2 * MAX_SPANS / a.spans, merge_job, &a);
     }
-    for (; a.first_row < step->rows; a.first_row += a.rows) {
-        a.rows = sequence_of(cpu, a.first_row)->rows;
+    for (; a.first_row < run->rows; a.first_row += a.rows) {
+        a.rows = sequence_of(&a, a.first_row)->rows;
         team_run(cpu->team, (uint32_t)ceil_div(a.rows, prefill_tokens(&a)) * a.state->kv_heads, 1,
                  prefill_job, &a);
     }

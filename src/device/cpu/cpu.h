@@ -119,6 +119,11 @@ static inline float *value_row(const Cpu *cpu, ValueId value, size_t row) {
     return cpu->plan.values[value].floats + row * cpu->plan.values[value].stride;
 }
 
+/* The step's row that a row of `value` stands for. */
+static inline uint32_t step_row(const Cpu *cpu, ValueId value, uint32_t row) {
+    return cpu->program.values[value].selected ? cpu->step->selected[row] : row;
+}
+
 /* weights.c */
 uint64_t packed_bytes(const Matrix *matrix);
 Weights packed_weights(const Matrix *matrix, const uint8_t *panels);

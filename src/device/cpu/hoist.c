@@ -4,8 +4,11 @@
 
 #include "program/sources.h"
 
-static bool needs_every_row(OpKind kind) {
-    return op_is_source(kind) || kind == OP_BIDIRECTIONAL || kind == OP_ROPE || kind == OP_ATTENTION ||
+/* Attention that stores nothing needs only its own queries, so whole layers that share keys can leave rows
+ * out. */
+static bool needs_every_row(const Op *op) {
+    OpKind kind = op->kind;
+    return op_is_source(kind) || kind == OP_BIDIRECTIONAL || (kind == OP_ATTENTION && op->in[1]) ||
            kind == OP_CONV || kind == OP_DELTA || kind == OP_MAMBA;
 }
 
@@ -14,7 +17,7 @@ static void narrow_values(const Program *program, Value *values, uint32_t *wide_
     for (uint32_t i = program->op_count; i-- > 0;) {
         const Op *op = &program->ops[i];
         Value *out = &values[op->out];
-        if (out->readers && !wide_readers[op->out] && !out->tapped && !needs_every_row(op->kind))
+        if (out->readers && !wide_readers[op->out] && !out->tapped && !needs_every_row(op))
             out->selected = true;
         for (int j = 0; j < OP_MAX_INPUTS; j++) wide_readers[op->in[j]] += !out->selected;
     }

@@ -119,8 +119,10 @@ static void run_op(Row row, const Op *op) {
         break;
     }
     case OP_ROPE:
-        rotate(&op->rope, prepared_of(cpu, op)->rotation->turns + (size_t)row.number * 2 * op->rope.pairs, x,
-               width, out);
+        rotate(&op->rope,
+               prepared_of(cpu, op)->rotation->turns +
+                   (size_t)step_row(cpu, op->out, row.number) * 2 * op->rope.pairs,
+               x, width, out);
         break;
     case OP_ROUTE: choose_experts(cpu, &op->route, x, width, out_width, (Pick *)out); break;
     case OP_TOP: use_slot(cpu, SLOT_TOP)->top(x, width, out_width, (Pick *)out); break;
