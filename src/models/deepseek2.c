@@ -1,19 +1,22 @@
 /* GLM-4.7-Flash, and DeepSeek V3 whose shape it has: latent attention, and experts after the first layers. */
+#include <stdio.h>
+
 #include "models/blocks/blocks.h"
 
 static const Spelling spellings[] = {{"shared_expert", "shared_experts"}, {0}};
 
-/* GLM's first files do not state their sigmoid, and are known by their vocabulary. */
-static bool is_sigmoid_unless_stated(Loader *loader) {
-    enum { GLM_VOCABULARY = 154880 };
-    return !loader->gguf || matrix_outputs(loader, (Weight){"token_embd"}) == GLM_VOCABULARY;
+/* GLM's files do not state their sigmoid. Only a router with one has a bias. */
+static bool is_sigmoid_unless_stated(const Trunk *trunk) {
+    Name bias;
+    snprintf(bias.text, sizeof bias.text, "blk.%u.exp_probs_b.bias", trunk->layers - 1);
+    return !trunk->loader->gguf || checkpoint_find(trunk->loader->checkpoint, bias.text);
 }
 
 static Networks read_networks(const Trunk *trunk) {
     Loader *loader = trunk->loader;
     setting_must_be(loader, (Key){NULL, "topk_method"}, "noaux_tc");
     MixtureStyle style = {
-        .sigmoid = is_sigmoid_unless_stated(loader), .rescale = true, .rule_is_stated = true};
+        .sigmoid = is_sigmoid_unless_stated(trunk), .rescale = true, .rule_is_stated = true};
     style.bias = mixture_reads_sigmoid(loader, style.sigmoid) ? BIAS_REQUIRED : BIAS_NONE;
     Networks n = {feed_forward_read(trunk)};
     n.mixture = mixture_read(trunk, style);

@@ -26,27 +26,45 @@ static Matrix rows_of(Loader *loader, Matrix whole, uint32_t first, uint32_t out
     return linear_rows(loader, (Linear){whole}, first, outputs).matrix;
 }
 
-static const Matrix *load_part(Loader *loader, ExpertPart part, WeightRole role, uint32_t count) {
+static bool is_transposed(Loader *loader, Weight weight, ExpertPart part, ExpertShape shape) {
+    return shape.may_be_transposed && !loader->gguf &&
+           claim_tensor(loader, weight, "")->dims[0] != part.inputs;
+}
+
+/* Every `step`th output from `first` on, of one expert in a stack of [outputs, inputs] matrices. */
+static Matrix transposed_expert(Loader *loader, Matrix stack, uint32_t inputs, uint32_t expert,
+                                uint32_t first, uint32_t step) {
+    if (format_traits(stack.format)->block_weights > 1)
+        builder_fail(&loader->builder, ERROR_UNSUPPORTED, "the tensor %s is both quantised and transposed",
+                     stack.name);
+    Matrix own = rows_of(loader, stack, expert * inputs, inputs);
+    return checked_view(loader, view_transposed(&loader->builder.program.arena, &own, first, step));
+}
+
+static const Matrix *load_part(Loader *loader, ExpertPart part, WeightRole role, ExpertShape shape) {
     const char *suffix = loader->gguf ? ".weight" : "";
     Name stacked_name, own_name;
     snprintf(stacked_name.text, sizeof stacked_name.text, "mlp.experts.%s", part.hf);
     Weight fused = {"ffn_gate_up_exps.weight", "mlp.experts.gate_up_proj"};
     Weight stacked = {part.gguf, stacked_name.text, role};
 
-    uint32_t first = 0, stride = 0; /* in rows of `stack`; no stride means a tensor per expert */
+    bool is_fused = part.fused_at >= 0 && has_vector(loader, fused);
+    bool is_stack = is_fused || loader->gguf || has_vector(loader, stacked); /* or else a tensor per expert */
+    uint32_t count = shape.count, first = is_fused ? part.fused_at * part.outputs : 0;
+    uint32_t outputs = is_fused ? 2 * part.outputs : part.outputs;
+    bool transposed = is_stack && is_transposed(loader, is_fused ? fused : stacked, part, shape);
+    if (transposed) export_refuse(loader, "a folder's transposed experts");
     Matrix stack = {0};
-    if (part.fused_at >= 0 && has_vector(loader, fused)) {
-        first = part.fused_at * part.outputs;
-        stride = 2 * part.outputs;
-        stack = load_stack(loader, fused, "", part.inputs, stride, count);
-    } else if (loader->gguf || has_vector(loader, stacked)) {
-        stride = part.outputs;
-        stack = load_stack(loader, stacked, suffix, part.inputs, stride, count);
-    }
+    if (is_stack)
+        stack = load_stack(loader, is_fused ? fused : stacked, is_fused ? "" : suffix,
+                           transposed ? outputs : part.inputs, transposed ? part.inputs : outputs, count);
     Matrix *matrices = builder_alloc(&loader->builder, count, sizeof *matrices);
     for (uint32_t i = 0; i < count && !loader->builder.failed; i++) {
-        if (stride) {
-            matrices[i] = rows_of(loader, stack, i * stride + first, part.outputs);
+        if (transposed) {
+            matrices[i] =
+                rows_of(loader, transposed_expert(loader, stack, part.inputs, i, 0, 1), first, part.outputs);
+        } else if (is_stack) {
+            matrices[i] = rows_of(loader, stack, i * outputs + first, part.outputs);
         } else {
             snprintf(own_name.text, sizeof own_name.text, "mlp.experts.%u.%s", i, part.hf);
             matrices[i] =
@@ -61,9 +79,9 @@ static const Matrix *load_part(Loader *loader, ExpertPart part, WeightRole role,
 ExpertBank load_experts(Loader *loader, ExpertShape shape) {
     ExpertParts parts = parts_of(shape);
     ExpertBank bank = {shape.count};
-    if (!shape.ungated) bank.gate = load_part(loader, parts.gate, ROLE_ORDINARY, shape.count);
-    bank.up = load_part(loader, parts.up, ROLE_ORDINARY, shape.count);
-    bank.down = load_part(loader, parts.down, ROLE_SENSITIVE, shape.count);
+    if (!shape.ungated) bank.gate = load_part(loader, parts.gate, ROLE_ORDINARY, shape);
+    bank.up = load_part(loader, parts.up, ROLE_ORDINARY, shape);
+    bank.down = load_part(loader, parts.down, ROLE_SENSITIVE, shape);
     return bank;
 }
 
@@ -84,8 +102,7 @@ static const Matrix *load_interleaved_part(Loader *loader, ExpertPart part, uint
                 linear_part(loader, (Linear){stack}, i * outputs + first, part.outputs, run, run * step)
                     .matrix;
         } else {
-            Matrix own = rows_of(loader, stack, i * part.inputs, part.inputs);
-            matrices[i] = checked_view(loader, view_transposed(&b->program.arena, &own, first, step));
+            matrices[i] = transposed_expert(loader, stack, part.inputs, i, first, step);
         }
     }
     return matrices;

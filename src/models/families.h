@@ -30,7 +30,9 @@
     X(qwen35) \
     X(qwen35moe) \
     X(qwen3moe) \
-    X(qwen3next)
+    X(qwen3next) \
+    X(qwen3vl) \
+    X(qwen3vlmoe)
 // clang-format on
 
 #define DECLARE_FAMILY(name) extern const Family name##_family;

@@ -103,7 +103,7 @@ static Gemma read_settings(Loader *loader, Model *model) {
     setting_must_be(loader, (Key){NULL, "use_bidirectional_attention"}, "vision");
     if (setting_flag(loader, (Key){NULL, "attention_bias"}, false))
         export_refuse(loader, "its attention_bias");
-    Gemma g = {trunk_read(loader, model, (TrunkStyle){ACTIVATION_GELU_TANH})};
+    Gemma g = {trunk_read(loader, model, (TrunkStyle){ACTIVATION_GELU_TANH, .varies = true})};
     g.trunk.logit_cap = setting_amount(loader, (Key){"final_logit_softcapping", "final_logit_softcapping"});
     export_float(loader, "final_logit_softcapping", g.trunk.logit_cap);
     g.windows = windows_read(&g.trunk, 0);

@@ -43,6 +43,7 @@ static const int32_t *read_attending(const Trunk *trunk) {
 static void build(Trunk *trunk, Model *model, const Networks *networks) {
     Loader *loader = trunk->loader;
     Builder *b = &loader->builder;
+    setting_must_be_off(loader, (Key){"attention.sliding_window"});
     const int32_t *attends = read_attending(trunk);
     Attention attention =
         attention_read(trunk, (AttentionStyle){.rope = {.base = 1e6f}, .qk_norm = QK_NORM_HEADS});

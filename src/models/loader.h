@@ -137,6 +137,7 @@ void export_tensor(Loader *loader, Weight weight, const char *suffix, ExportTens
 typedef struct ExpertShape {
     uint32_t count, outer, inner;
     bool ungated;
+    bool may_be_transposed; /* in a folder's stacked tensors, as their shape tells */
 } ExpertShape;
 
 /* Experts as separate, stacked or fused tensors under a folder's mlp.experts, or under GGUF's usual names. */

@@ -6,6 +6,7 @@
 static const Spelling spellings[] = {
     {"hidden_act", "mlp_hidden_act"},
     {"rms_norm_eps", "layer_norm_epsilon"},
+    {"head_dim", "head_dim|attention_head_dim"},
     {"embed_tokens", "embeddings"},
     {"input_layernorm", "norm"},
     {"mamba.norm", "mixer.norm"},

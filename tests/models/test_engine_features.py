@@ -34,6 +34,8 @@ CASES = {
     "qwen35moe": ["qwen35moe"],
     "qwen3moe": ["qwen3moe"],
     "qwen3next": ["qwen3next-moe"],
+    "qwen3vl": ["qwen3vl"],
+    "qwen3vlmoe": ["qwen3vlmoe"],
 }
 
 

@@ -49,8 +49,7 @@ AS_PUBLISHED = {
     "nemotron-h-moe-latent": nemotron("ME*E"),
     "granite-h": GRANITE,
     "granite-h-moe": GRANITE,
-    "glm-moe": dict(mlp_layer_types=None, first_k_dense_replace=1, scoring_func="sigmoid"),
-    "deepseek-moe": dict(scoring_func="sigmoid"),
+    "glm-moe": dict(mlp_layer_types=None, first_k_dense_replace=1),
     "mistral3": dict(architectures=["Ministral3ForCausalLM"]),
 }
 NAMES = [
@@ -64,7 +63,7 @@ NAMES = [
     "qwen35",
     "qwen35moe",
 ]
-NAMES += ["qwen3next-moe", "ernie", *tiny.CPU_ONLY]
+NAMES += ["qwen3next-moe", "qwen3vl", "qwen3vlmoe", "ernie", *tiny.CPU_ONLY]
 
 
 @pytest.fixture(scope="module")

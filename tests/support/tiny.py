@@ -66,7 +66,7 @@ NEMOTRON_EXPERTS |= dict(routed_scaling_factor=2.5, layers_block_type=["mamba", 
 GRANITE = ODD | dict(hidden_size=60, intermediate_size=35, embedding_multiplier=3.0, logits_scaling=1.5)
 GRANITE |= dict(residual_multiplier=0.6, attention_multiplier=0.2)
 GRANITE_H = GRANITE | kinds("lfl") | dict(mamba_n_heads=5, mamba_d_state=12, mamba_chunk_size=32)
-LATENT = ODD | dict(num_key_value_heads=6, num_hidden_layers=3, intermediate_size=53, rms_norm_eps=1e-6)
+LATENT = ODD | dict(num_key_value_heads=6, num_hidden_layers=3, intermediate_size=53)
 LATENT |= dict(kv_lora_rank=22, qk_nope_head_dim=14, qk_rope_head_dim=8, v_head_dim=18)
 LATENT |= dict(num_experts_per_tok=3, moe_intermediate_size=19, routed_scaling_factor=1.8)
 GROUPED = dict(n_routed_experts=12, n_group=4, topk_group=2, first_k_dense_replace=1)
@@ -216,6 +216,8 @@ MODELS = {
         "qwen3_next",
         ODD | HYBRID | EXPERTS | rope("default", partial_rotary_factor=0.5),
     ),
+    "qwen3vl": ("qwen3_vl_text", QWEN3 | rope("default", mrope_section=[4, 3, 3])),
+    "qwen3vlmoe": ("qwen3_vl_moe_text", QWEN3 | ROUTED | rope("default", mrope_section=[4, 3, 3])),
     "ernie": ("ernie4_5", QWEN3),
     "llama-blocked": ("llama", BLOCKED | dict(intermediate_size=512)),
     "qwen3-blocked": ("qwen3", BLOCKED | dict(intermediate_size=256, tie_word_embeddings=True)),
@@ -228,7 +230,7 @@ MODELS = {
     ),
 } | CPU_ONLY
 # `weir convert` refuses these folders.
-NOT_CONVERTED = ["gpt-oss-moe", "glm-moe", "deepseek-moe"]
+NOT_CONVERTED = ["qwen3vlmoe", "gpt-oss-moe", "glm-moe", "deepseek-moe"]
 PLAIN = dict(attn_implementation="eager", experts_implementation="eager")
 TOKENS = np.random.default_rng(7).integers(0, COMMON["vocab_size"], 150)  # More than two KV pages.
 
@@ -255,18 +257,28 @@ def randomise(model, seed=0):
     return model.eval()
 
 
+# Text models that have a head only as part of a whole: its other settings.
+TOWER = dict(hidden_size=16, intermediate_size=16)
+QWEN_TOWER = dict(
+    vision_config=TOWER | dict(depth=1, num_heads=2, out_hidden_size=42, deepstack_visual_indexes=[0])
+)
+WHOLES = {
+    "muse_glimmer_text": dict(
+        vision_config=TOWER | dict(num_hidden_layers=1, num_attention_heads=2),
+        projector_hidden_size=8,
+        out_hidden_size=64,
+    ),
+    "qwen3_vl_text": QWEN_TOWER,
+    "qwen3_vl_moe_text": QWEN_TOWER,
+}
+
+
 def make(name, **changes):
     model_type, settings = MODELS[name]
     settings = copy.deepcopy(COMMON | settings | changes)
-    if model_type == "muse_glimmer_text":  # Only the whole model has a head.
-        vision = dict(num_hidden_layers=1, hidden_size=16, intermediate_size=16, num_attention_heads=2)
-        config = transformers.AutoConfig.for_model(
-            "muse_glimmer",
-            text_config=settings,
-            vision_config=vision,
-            projector_hidden_size=8,
-            out_hidden_size=64,
-        )
+    if model_type in WHOLES:
+        whole = copy.deepcopy(WHOLES[model_type]) | dict(text_config=settings)
+        config = transformers.AutoConfig.for_model(model_type.removesuffix("_text"), **whole)
         return randomise(transformers.AutoModelForImageTextToText.from_config(config, **PLAIN))
     config = transformers.AutoConfig.for_model(model_type, **settings)
     return randomise(transformers.AutoModelForCausalLM.from_config(config, **PLAIN))
@@ -301,6 +313,11 @@ def save(model, folder):
     model.save_pretrained(folder)
     if model.config.model_type == "glm4_moe":
         rename_as_ling(folder, model.config)
+    if model.config.model_type == "qwen3_vl_moe":  # As published, whichever way transformers saves them.
+        experts = {
+            k: v.transpose(1, 2).contiguous() for k, v in model.state_dict().items() if ".experts." in k
+        }
+        save_file(load_file(folder / "model.safetensors") | experts, folder / "model.safetensors")
     return folder
 
 

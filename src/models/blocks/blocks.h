@@ -14,6 +14,7 @@ typedef struct TrunkStyle {
     bool centred;    /* its norms are LayerNorms without a bias */
     float epsilon;   /* if a folder is silent; 0 is 1e-6 */
     uint32_t layers; /* if a folder may be silent */
+    bool varies;     /* the family reads a folder's per_layer_config */
 } TrunkStyle;
 
 /* What surrounds the layers: the embedding, the norms and the output head. */
@@ -116,7 +117,7 @@ const int32_t *attending_layers_read(const Trunk *trunk, const char *other);
 typedef struct LatentAttention {
     uint32_t heads, q_rank, rank;                     /* without a q_rank, queries take one matrix */
     uint32_t still_width, turning_width, value_width; /* of a head */
-    float scale, epsilon;
+    float scale;
     RopeOp rope;
 } LatentAttention;
 
@@ -163,8 +164,9 @@ typedef struct MixtureStyle {
     RescaleSource rescale_source;
     bool rule_is_stated; /* settings may change those two, and give groups and a factor for the weights */
     RouterBias bias;
-    bool width_is_dense; /* a folder has an expert's width where a dense network's would be */
-    bool gated_shared;   /* beside them is a shared expert with a gate of its own */
+    bool width_is_dense;    /* a folder has an expert's width where a dense network's would be */
+    bool gated_shared;      /* beside them is a shared expert with a gate of its own */
+    bool may_be_transposed; /* as in ExpertShape */
 } MixtureStyle;
 
 typedef struct Mixture {

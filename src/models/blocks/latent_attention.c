@@ -5,10 +5,13 @@
 #include "checkpoint/views.h"
 #include "models/blocks/blocks.h"
 
+/* Of the latent vectors' norms, whatever the other norms have, as in transformers. */
+static const float EPSILON = 1e-6f;
+
 LatentAttention latent_attention_read(const Trunk *trunk) {
     Loader *loader = trunk->loader;
     export_refuse(loader, "a folder's latent attention");
-    LatentAttention a = {.epsilon = loader->gguf ? trunk->epsilon : 1e-6f};
+    LatentAttention a = {0};
     a.heads = setting_size(loader, (Key){"attention.head_count", "num_attention_heads"}, REQUIRED);
     a.q_rank = setting_count(loader, (Key){"attention.q_lora_rank", "q_lora_rank"});
     a.rank = setting_size(loader, (Key){"attention.kv_lora_rank", "kv_lora_rank"}, REQUIRED);
@@ -53,9 +56,8 @@ static Expansion load_expansion(Loader *loader, const LatentAttention *a) {
                        linear_part(loader, both, a->still_width, values, a->value_width, each).matrix};
 }
 
-static ValueId latent_norm(Loader *loader, const LatentAttention *a, ValueId x, Weight weight,
-                           uint32_t width) {
-    return op_norm(&loader->builder, x, (NormOp){width, a->epsilon, load_vector(loader, weight, width, 1)});
+static ValueId latent_norm(Loader *loader, ValueId x, Weight weight, uint32_t width) {
+    return op_norm(&loader->builder, x, (NormOp){width, EPSILON, load_vector(loader, weight, width, 1)});
 }
 
 ValueId latent_attention_block(const Trunk *trunk, const LatentAttention *a, ValueId x) {
@@ -69,7 +71,7 @@ ValueId latent_attention_block(const Trunk *trunk, const LatentAttention *a, Val
     if (a->q_rank) {
         x = project(loader, x,
                     load_linear(loader, (Weight){"attn_q_a", "self_attn.q_a_proj"}, trunk->width, a->q_rank));
-        x = latent_norm(loader, a, x, (Weight){"attn_q_a_norm.weight", "self_attn.q_a_layernorm.weight"},
+        x = latent_norm(loader, x, (Weight){"attn_q_a_norm.weight", "self_attn.q_a_layernorm.weight"},
                         a->q_rank);
     }
     Linear to_q = a->q_rank
@@ -85,8 +87,8 @@ ValueId latent_attention_block(const Trunk *trunk, const LatentAttention *a, Val
     Expansion expansion = load_expansion(loader, a);
     q = op_project_parts(b, q, expansion.keys, a->heads);
     q = op_join(b, q, op_rope(b, turning_q, a->rope), a->heads);
-    latent = latent_norm(loader, a, latent,
-                         (Weight){"attn_kv_a_norm.weight", "self_attn.kv_a_layernorm.weight"}, a->rank);
+    latent = latent_norm(loader, latent, (Weight){"attn_kv_a_norm.weight", "self_attn.kv_a_layernorm.weight"},
+                         a->rank);
     ValueId k = op_join(b, latent, op_rope(b, turning_k, a->rope), 1);
     ValueId mixed = op_attention(b, q, k, latent, 1, (AttentionOp){.heads = a->heads, .scale = a->scale});
     mixed = op_project_parts(b, mixed, expansion.values, a->heads);

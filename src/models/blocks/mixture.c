@@ -83,7 +83,8 @@ ValueId mixture_experts(const Trunk *trunk, const Mixture *m, ValueId scores, Va
         route.bias = load_vector(loader, bias, m->experts, 1);
     if (m->latent) x = project(loader, x, load_linear(loader, into, trunk->width, m->latent));
     ValueId picks = op_route(&loader->builder, scores, m->picks, route);
-    ExpertShape shape = {m->experts, m->latent ? m->latent : trunk->width, m->inner, trunk->style.ungated};
+    ExpertShape shape = {m->experts, m->latent ? m->latent : trunk->width, m->inner, trunk->style.ungated,
+                         m->style.may_be_transposed};
     x = op_experts(&loader->builder, x, picks, load_experts(loader, shape),
                    (ExpertsOp){.activation = trunk->style.activation});
     return m->latent ? project(loader, x, load_linear(loader, out_of, m->latent, trunk->width)) : x;

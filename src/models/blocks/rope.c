@@ -189,6 +189,13 @@ static RopeOp read_table(Loader *loader, RopeStyle style, uint32_t head_width) {
     return (RopeOp){head_width, table.pairs, adjacent, magnitude, table.frequency, axis};
 }
 
+static void refuse_scopes(Loader *loader) {
+    Key base = {"rope.freq_base"},
+        scoped = {"rope.freq_base_swa", HF_ROPE("sliding_attention") "|" HF_ROPE("full_attention")};
+    const Json *own = setting(loader, scoped);
+    if (own && json_number(own, -1) != json_number(setting(loader, base), 0)) setting_refuse(loader, scoped);
+}
+
 /* A folder keeps each scope's parameters in an object of their own. */
 RopeOp rope_read(Loader *loader, RopeStyle style, uint32_t head_width) {
     static const Spelling scopes[][2] = {
@@ -196,6 +203,7 @@ RopeOp rope_read(Loader *loader, RopeStyle style, uint32_t head_width) {
         [ROPE_SLIDING_LAYERS] = {{"rope_parameters", "rope_parameters.sliding_attention"}},
     };
     if (style.none) return (RopeOp){0};
+    if (style.scope == ROPE_ALL_LAYERS) refuse_scopes(loader);
     const Spelling *family = loader->spellings;
     if (style.scope != ROPE_ALL_LAYERS) loader->spellings = scopes[style.scope];
     Key own = {NULL, "rope_parameters"};

@@ -10,6 +10,11 @@ static const char *const activation_names[ACTIVATION_COUNT] = {
 Trunk trunk_read(Loader *loader, Model *model, TrunkStyle style) {
     Trunk trunk = {loader, style, .logit_factor = 1};
     setting_must_be(loader, (Key){NULL, "hidden_act"}, activation_names[style.activation]);
+    Key causal = {"attention.causal", "is_causal"}, overrides = {NULL, "per_layer_config"};
+    if (!json_bool(setting(loader, causal), true)) setting_refuse(loader, causal);
+    if (!style.varies && json_is(setting(loader, overrides), JSON_OBJECT) &&
+        setting(loader, overrides)->count)
+        setting_refuse(loader, overrides);
     model->context = setting_size(loader, (Key){"context_length", "max_position_embeddings"}, 2048);
     model->width = trunk.width = setting_size(loader, (Key){"embedding_length", "hidden_size"}, REQUIRED);
     Key epsilon = style.centred ? (Key){"attention.layer_norm_epsilon", "layer_norm_eps"}
