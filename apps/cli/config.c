@@ -113,6 +113,11 @@ static bool set_option(Reader *r, Str name, const char *value, Error *error) {
     return true;
 }
 
+/* Text that was copied from a web page often has one. */
+static bool has_odd_space(Str text) {
+    return str_starts(text, STR("\xC2\xA0")) || str_ends(text, STR("\xC2\xA0"));
+}
+
 static bool read_line(Reader *r, Str line, Error *error) {
     if (memchr(line.data, 0, line.size)) {
         error_set(error, ERROR_INVALID_ARGUMENT, "there is a NUL byte, as in UTF-16");
@@ -126,8 +131,12 @@ static bool read_line(Reader *r, Str line, Error *error) {
         error_set(error, ERROR_INVALID_ARGUMENT, "the line has no =");
         return fail_remedy(error, "Write option = value, such as threads = 4 or quiet = on.");
     }
-    Str name = str_trim(str_slice(line, 0, equals));
-    const char *value = read_value(&r->call->arena, str_trim(str_slice(line, equals + 1, line.size)), error);
+    Str name = str_trim(str_slice(line, 0, equals)), text = str_trim(str_slice(line, equals + 1, line.size));
+    if (has_odd_space(name) || has_odd_space(text)) {
+        error_set(error, ERROR_INVALID_ARGUMENT, "there is a no-break space (U+00A0)");
+        return fail_remedy(error, "Type an ordinary space in its place.");
+    }
+    const char *value = read_value(&r->call->arena, text, error);
     return value && (str_is(name, "model") ? add_model(r, value, error) : set_option(r, name, value, error));
 }
 

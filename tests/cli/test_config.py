@@ -1,6 +1,7 @@
 """The config file."""
 
 import json
+import random
 import re
 
 import pytest
@@ -68,6 +69,7 @@ def test_what_the_arguments_exclude_gives_way(answer):
         ("top_k = 3", "--top-k"),
         ("threads = many", "whole number"),
         ("threads: 4", "no ="),
+        ("api-key =\u00a0x", "no-break space"),
         ("quiet = maybe", "on or off"),
         ('system = "open', "quotes"),
         ("system = 'single'", "quotes"),
@@ -80,6 +82,20 @@ def test_what_the_arguments_exclude_gives_way(answer):
 def test_a_mistake_names_its_line(answer, line, words):
     error = answer(f"# First\r\n\r\n{line}\r\n", status=2)["error"]
     assert "weir.conf, line 3: " in error["message"] and words in error["message"] + error["remedy"]
+
+
+def test_random_damage_gives_a_result_or_an_error(weir, tmp_path):
+    rng = random.Random(11)
+    for _ in range(25):
+        text = bytearray(CLEAN.encode())
+        for _ in range(rng.randint(1, 4)):
+            at = rng.randrange(len(text))
+            text[at : at + rng.randint(0, 3)] = rng.choice(
+                [b"", b"model=x\n", *(bytes([c]) for c in b'"\\#=[]\r\n\0\xff~')]
+            )
+        (tmp_path / "weir.conf").write_bytes(text)
+        done = weir("options", "--config", tmp_path / "weir.conf", status=(0, 2))
+        assert ("--threads" in done.stdout) != ("weir.conf" in done.stderr), text
 
 
 def test_where_it_is_looked_for(weir, model, tmp_path):
