@@ -44,8 +44,8 @@ void chat_open(Chat *chat, const Tokenizer *tokenizer, Str source) {
         error_set(&chat->problem, ERROR_TEMPLATE, "this model has no chat template");
     else if (!(chat->parsed = jinja_parse(source, &chat->problem)))
         error_add_context(&chat->problem, "the chat template");
-    else
-        chat_probe(chat);
+    else if (!chat_probe(chat))
+        (void)fail_memory(&chat->problem);
 }
 
 void chat_close(Chat *chat) {

@@ -15,14 +15,16 @@ enum { MILD_REPAIRS = FIT_FULL_TOOLS | FIT_SHORT_IDS };
 typedef struct Probe {
     Chat *chat;
     Rendered rendered;
+    bool failed; /* for want of memory, which must not pass for a refusal */
 } Probe;
 
 static void try_template(Probe *p, unsigned fit, const Conversation *c) {
-    Error ignored; /* a refusal shows nothing, which is the answer */
+    Error error; /* a refusal shows nothing, which is the answer */
     if (p->rendered.exhausted) return;
     rendered_free(&p->rendered);
     Rendering how = {p->chat, p->chat->fit | fit, .add_header = true};
-    render_repaired(&how, c, MILD_REPAIRS, &p->rendered, &ignored);
+    p->failed |=
+        !render_repaired(&how, c, MILD_REPAIRS, &p->rendered, &error) && error.code == ERROR_OUT_OF_MEMORY;
 }
 
 static size_t place_of(const Probe *p, const char *part) {
@@ -83,6 +85,7 @@ static const CallFormat *format_shown(Probe *p) {
             buffer_truncate(&call, strcspn(call.data, "\"")); /* or a ' */
         if (shows_markup(p, str_trim(buffer_str(&call)), i < call_format_count)) found = format;
     }
+    p->failed |= call.failed;
     buffer_free(&call);
     return found;
 }
@@ -152,15 +155,17 @@ static void probe_tools(Probe *p, Tool *tool) {
     }
 }
 
-void chat_probe(Chat *chat) {
+bool chat_probe(Chat *chat) {
     Probe probe = {chat};
     Arena arena = {0};
     Error ignored;
+    const Json *schema = json_parse(&arena, STR(SCHEMA), &ignored);
     try_template(&probe, 0, &(Conversation){&(Message){ROLE_USER, STR("probe_user")}, 1});
     if (probe.rendered.text.size) { /* or else it needs variables from the caller, and can teach nothing */
         probe_system(&probe);
-        probe_tools(&probe, &(Tool){STR("probe_call"), STR("d"), json_parse(&arena, STR(SCHEMA), &ignored)});
+        probe_tools(&probe, &(Tool){STR("probe_call"), STR("d"), schema});
     }
     rendered_free(&probe.rendered);
     arena_free(&arena);
+    return schema && !probe.failed;
 }

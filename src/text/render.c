@@ -94,14 +94,17 @@ bool render_repaired(Rendering *how, const Conversation *c, unsigned repairs, Re
         trial.fit |= last = repair;
         ok = render(&trial, c, out, &later);
     }
-    if (!ok) return false;
+    if (!ok) return later.code == ERROR_OUT_OF_MEMORY && fail_memory(error);
 
     *how = trial;
     for (unsigned repair = last / 2; repair; repair /= 2) {
         Rendered without;
         trial.fit = how->fit & ~repair;
-        if (!(repair & repairs) || !render(&trial, c, &without, &later)) continue;
+        if (!(repair & repairs)) continue;
+        ok = render(&trial, c, &without, &later);
+        if (!ok && later.code != ERROR_OUT_OF_MEMORY) continue;
         rendered_free(out);
+        if (!ok) return fail_memory(error);
         *out = without;
         *how = trial;
     }

@@ -20,5 +20,6 @@ bool render_repaired(Rendering *how, const Conversation *conversation, unsigned 
 
 enum { ALL_REPAIRS = 2 * FIT_LAST_REPAIR - 1 };
 
-/* probe.c: learns what the template does with system messages, tools and calls by trying it on some. */
-void chat_probe(Chat *chat);
+/* probe.c: learns what the template does with system messages, tools and calls by trying it on some.
+ * Fails only for want of memory. */
+bool chat_probe(Chat *chat);

@@ -2,6 +2,8 @@
 
 import re
 
+from transformers.utils.chat_template_utils import _compile_jinja_template
+
 from support import scripted
 
 
@@ -129,3 +131,53 @@ def tokenizer_for(text):
     tokenizer = scripted.byte_tokenizer(tags=[])
     tokenizer.add_special_tokens(sorted({"<|im_end|>", *TAG.findall(text)}))
     return tokenizer
+
+
+TURN_END = re.compile(
+    r"\s*(<\|(im_end|eot|eot_id|eom_id|return|call|calls|END_OF_TURN_TOKEN|end_of_text|message_sep)\|>"
+    r"|<turn\|>|<\|tool_response>|</s>|<｜end▁of▁sentence｜>|<｜hy_eos|\[e~\[|<end_of_sentence>"
+    r"|<SPECIAL_12>|<sep>|</assistant>|<\|end\|>\s*(</s>)?$|$)"
+)
+
+
+class Writer:
+    """Jinja2 in the place of a model."""
+
+    def __init__(self, source, tools):
+        self.source, self.tools, self.template = source, tools, _compile_jinja_template(source)
+        self.prompt = self.render([], add_generation_prompt=True)
+
+    def render(self, messages, **variables):
+        return self.template.render(
+            messages=[{"role": "user", "content": "Hi"}, *messages],
+            tools=self.tools,
+            **{"bos_token": "<s>", "eos_token": "</s>", "enable_thinking": True, "reasoning_effort": "high"},
+            **variables,
+        )
+
+    def turn(self, reasoning, text, calls):
+        """What the model would write, or None if the template cannot show this."""
+        message = {"role": "assistant", "content": text}
+        if reasoning:
+            message |= dict.fromkeys(["reasoning_content", "reasoning", "thinking"], reasoning)
+        if calls:
+            message["tool_calls"] = [
+                {"id": f"abcdefgh{i}", "type": "function", "function": {"name": name, "arguments": arguments}}
+                for i, (name, arguments) in enumerate(calls)
+            ]
+        try:
+            whole = self.render([message], add_generation_prompt=False)
+        except Exception:
+            return None
+        start = self.prompt[self.prompt.rindex("Hi") :].removesuffix("Here are my reasoning steps:\n")
+        whole = whole[whole.index("Hi", whole.index(start[:4])) :]
+        if (
+            not whole.startswith(start)
+            and start.endswith(("<think>", "<think>\n"))
+            and "</think>" not in whole
+        ):
+            start = start[
+                : start.rindex("<think>")
+            ]  # It opens reasoning in a prompt, and shows none in a turn.
+            return "</think>" + TURN_END.split(whole[len(start) :])[0] if whole.startswith(start) else None
+        return TURN_END.split(whole[len(start) :])[0] if whole.startswith(start) else None

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 from support import forms
-from transformers.utils.chat_template_utils import _compile_jinja_template
 
 from text import library
 
@@ -29,11 +28,6 @@ muse-glimmer openai-gpt-oss-120b poolside-Laguna-S-2.1 poolside-Laguna-XS-2.1 te
 unsloth-mistral-Devstral-Small-2507 upstage-Solar-Open-100B
 """
 REAL_NAMES = NAMES.split()
-TURN_END = re.compile(
-    r"\s*(<\|(im_end|eot|eot_id|eom_id|return|call|calls|END_OF_TURN_TOKEN|end_of_text|message_sep)\|>"
-    r"|<turn\|>|<\|tool_response>|</s>|<｜end▁of▁sentence｜>|<｜hy_eos|\[e~\[|<end_of_sentence>"
-    r"|<SPECIAL_12>|<sep>|</assistant>|<\|end\|>\s*(</s>)?$|$)"
-)
 PROPERTIES = {
     "s": {"type": "string"},
     "i": {"type": "integer", "maximum": 5},
@@ -48,6 +42,7 @@ PARAMETERS = {
     "required": [],
 }
 TOOLS = [{"name": name, "description": "d", "parameters": PARAMETERS} for name in ("f", "f.g-2")]
+WRAPPED = [{"type": "function", "function": tool} for tool in TOOLS]
 THOUGHT, TEXT = "First <b>, {think}.\n\nTwice.", "Let me < look\n\né."
 
 
@@ -71,50 +66,9 @@ def random_arguments(rng, pieces):
     return dict(rng.sample(list(values.items()), rng.randrange(7)))
 
 
-class Writer:
-    def __init__(self, source):
-        self.source, self.template = source, _compile_jinja_template(source)
-        self.prompt = self.render([], add_generation_prompt=True)
-
-    def render(self, messages, **variables):
-        return self.template.render(
-            messages=[{"role": "user", "content": "Hi"}, *messages],
-            tools=[{"type": "function", "function": tool} for tool in TOOLS],
-            **{"bos_token": "<s>", "eos_token": "</s>", "enable_thinking": True, "reasoning_effort": "high"},
-            **variables,
-        )
-
-    def turn(self, reasoning, text, calls):
-        """What the model would write, or None if the template cannot show this."""
-        message = {"role": "assistant", "content": text}
-        if reasoning:
-            message |= dict.fromkeys(["reasoning_content", "reasoning", "thinking"], reasoning)
-        if calls:
-            message["tool_calls"] = [
-                {"id": f"abcdefgh{i}", "type": "function", "function": {"name": name, "arguments": arguments}}
-                for i, (name, arguments) in enumerate(calls)
-            ]
-        try:
-            whole = self.render([message], add_generation_prompt=False)
-        except Exception:
-            return None
-        start = self.prompt[self.prompt.rindex("Hi") :].removesuffix("Here are my reasoning steps:\n")
-        whole = whole[whole.index("Hi", whole.index(start[:4])) :]
-        if (
-            not whole.startswith(start)
-            and start.endswith(("<think>", "<think>\n"))
-            and "</think>" not in whole
-        ):
-            start = start[
-                : start.rindex("<think>")
-            ]  # It opens reasoning in a prompt, and shows none in a turn.
-            return "</think>" + TURN_END.split(whole[len(start) :])[0] if whole.startswith(start) else None
-        return TURN_END.split(whole[len(start) :])[0] if whole.startswith(start) else None
-
-
-class Family(Writer):
+class Family(forms.Writer):
     def __init__(self, build, text_model, folder, source):
-        super().__init__(source)
+        super().__init__(source, WRAPPED)
         self.build, self.folder = build, folder
         for name in ("config.json", "model.safetensors", "tokenizer_config.json"):
             (folder / name).symlink_to(text_model / name)
@@ -279,7 +233,7 @@ def test_every_split_of_damaged_turns_gives_the_same_events(build):
     """The tool compares the splits."""
     rng, turns = random.Random(4), []
     for source in forms.TEMPLATES.values():
-        writer = Writer(source)
+        writer = forms.Writer(source, WRAPPED)
         calls = [("f", {"s": "x'", "o": {"k": [1]}}), ("f.g-2", {})]
         turns.append(writer.prompt.split("assistant:")[1] + writer.turn("a", "b", calls))
     trials = [

@@ -42,6 +42,10 @@ static bool open_chats(Voice *voice, const Checkpoint *checkpoint, Str source, w
                               chat_tool_template_source(checkpoint, &scratch, &for_tools, error));
     if (ok) chat_open(&voice->chat, voice->tokenizer, source);
     if (ok && for_tools.data) chat_open(&voice->tool_chat, voice->tokenizer, for_tools);
+    /* Any other problem with a template matters only to those who chat. */
+    if (voice->chat.problem.code == ERROR_OUT_OF_MEMORY ||
+        voice->tool_chat.problem.code == ERROR_OUT_OF_MEMORY)
+        ok = fail_memory(error);
     info->has_chat_template = source.data != NULL;
     info->has_tools = voice->tool_chat.parsed ? voice->tool_chat.has_tools : voice->chat.has_tools;
     describe_reasoning(&voice->chat, info);
