@@ -61,7 +61,7 @@ weir_model_options model_options(const Call *call);
 int open_model(const Call *call, weir_model_options chosen, weir_model **model);
 /* Reads a file, or standard input for "-", as it is. */
 bool read_bytes(const char *path, Buffer *bytes, Error *error);
-/* The same, for UTF-8 that a person saved: it drops a byte-order mark. */
+/* The same, for UTF-8 that a person saved: it drops a byte-order mark, and the CR of CRLF. */
 bool read_text(const char *path, Buffer *text, Error *error);
 /* A text as a model reads it without a template: after its first token, if it has one. The caller frees the
  * ids with mem_free. Returns an exit status. */

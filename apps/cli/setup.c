@@ -145,10 +145,10 @@ bool read_text(const char *path, Buffer *text, Error *error) {
             error_set(error, ERROR_INVALID_ARGUMENT, "%s is not UTF-8 at byte %zu", name, valid);
         return fail_remedy(error, "Save it as UTF-8 text.");
     }
-    if (str_starts(all, STR("\xEF\xBB\xBF"))) {
-        memmove(text->data, text->data + 3, text->size - 3);
-        buffer_truncate(text, text->size - 3);
-    }
+    size_t kept = 0;
+    for (size_t at = all.size - utf8_without_mark(all).size; at < all.size; at++)
+        if (!str_starts(str_slice(all, at, all.size), STR("\r\n"))) text->data[kept++] = all.data[at];
+    buffer_truncate(text, kept);
     return true;
 }
 

@@ -17,3 +17,9 @@ size_t utf8_valid_size(Str s);
 void utf8_append(Buffer *buffer, int32_t code_point);
 /* Appends `s` with U+FFFD in place of each invalid sequence. */
 void utf8_append_repaired(Buffer *buffer, Str s);
+
+/* Without the byte-order mark that some editors put first. */
+static inline Str utf8_without_mark(Str text) {
+    Str mark = STR("\xEF\xBB\xBF");
+    return str_slice(text, str_starts(text, mark) ? mark.size : 0, text.size);
+}

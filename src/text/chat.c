@@ -3,6 +3,7 @@
 #include <time.h>
 
 #include "base/size.h"
+#include "base/utf8.h"
 #include "text/render.h"
 
 /* Older configurations hold a list of named templates. */
@@ -42,7 +43,7 @@ void chat_open(Chat *chat, const Tokenizer *tokenizer, Str source) {
                    .thinking_switch = usual_switch ? "enable_thinking" : "thinking"};
     if (!source.data)
         error_set(&chat->problem, ERROR_TEMPLATE, "this model has no chat template");
-    else if (!(chat->parsed = jinja_parse(source, &chat->problem)))
+    else if (!(chat->parsed = jinja_parse(utf8_without_mark(source), &chat->problem)))
         error_add_context(&chat->problem, "the chat template");
     else if (!chat_probe(chat))
         (void)fail_memory(&chat->problem);

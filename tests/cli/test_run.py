@@ -78,6 +78,8 @@ def test_prompt_sources_agree(ask, tmp_path):
     (path := tmp_path / "a prompt é.txt").write_bytes("\ufeffa\0é".encode())
     assert ask("--input", path, "--raw")["prompt_tokens"] == ask("--raw", stdin="a\0é")["prompt_tokens"] == 4
     assert ask("--input", "-", "--prompt", "b", "--raw", stdin="a")["prompt_tokens"] == len("a\n\nb")
+    path.write_bytes(b"a\r\nb\rc\r\n")
+    assert ask("--input", path, "--raw")["prompt_tokens"] == len("a\nb\rc\n")
     path.write_bytes("hi".encode("utf-16"))
     assert "UTF-16" in ask("--input", path, status=2)["error"]["message"]
 

@@ -5,6 +5,11 @@ foreach(name calloc realloc mem_map arena_alloc arena_copy read pread64 write pw
     target_link_options(fuzz_support INTERFACE -Wl,--wrap=${name})
 endforeach()
 
+# The kernels parse nothing, and take minutes to compile with all the instrumentation. They keep ASan.
+if(WEIR_SANITIZE MATCHES fuzzer)
+    target_compile_options(weir_cpu PRIVATE -fno-sanitize=fuzzer-no-link,undefined)
+endif()
+
 function(weir_fuzz_target name)
     weir_test_tool(fuzz_${name} ${ARGN} fuzz_support)
     if(WEIR_SANITIZE MATCHES fuzzer)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from PIL import Image
 from support import forms, scripted, tiny
+
 from text.tokenizer import samples
 
 SCHEMAS = [
@@ -36,11 +37,16 @@ MESSAGES = [
     {"role": "assistant", "content": "", "reasoning_content": "So", "tool_calls": [CALL]},
     {"role": "tool", "content": "ok", "tool_call_id": "a"},
 ]
-LANGUAGE = """{% set n = namespace(a=[]) %}{% macro m(x, y=2) %}{{ caller() if caller else x * y }}{% endmacro %}
-{% for k, v in messages[1] | dictsort if k is not none %}{{ loop.index ~ m(v) }}{% break %}{% else %}-{% endfor %}
-{{ '%5.2f %s' % (1 / 3, 2 ** 5 // 3) }}{{ '{0:>4}'.format('é') }}{{ strftime_now('%Y') }}{{ range(9)[::-2] | list }}
-{{ tools | map(attribute='function') | selectattr('name') | list | tojson(indent=2) | indent(2) | trim | title }}
-{% filter upper %}{{ 'a,b'.split(',', 1) | join('-') | replace('a', 'c') | center(9) }}{% endfilter %}{# c #}"""
+LANGUAGE = """{% set n = namespace(a=[]) %}
+{% macro m(x, y=2) %}{{ caller() if caller else x * y }}{% endmacro %}
+{% for k, v in messages[1] | dictsort if k is not none %}
+{{ loop.index ~ m(v) }}{% break %}{% else %}-{% endfor %}
+{{ '%5.2f %s' % (1 / 3, 2 ** 5 // 3) }}{{ '{0:>4}'.format('é') }}
+{{ strftime_now('%Y') }}{{ range(9)[::-2] | list }}
+{{ tools | map(attribute='function') | selectattr('name') | list | tojson(indent=2)
+| indent(2) | trim | title }}
+{% filter upper %}{{ 'a,b'.split(',', 1) | join('-') | replace('a', 'c') | center(9) }}
+{% endfilter %}{# c #}"""
 
 
 def spelled(value):
@@ -123,8 +129,18 @@ def requests():
     schema = {"name": "a", "schema": SCHEMAS[1]}
     text = {"type": "text", "text": "Hi"}
     bodies = [
-        {"messages": history, "tools": TOOLS, "tool_choice": "required", "stop": ["a"], "logit_bias": {"1": 2}}
-        | {"response_format": {"type": "json_schema", "json_schema": schema}, "reasoning_effort": "low", "seed": 1},
+        {
+            "messages": history,
+            "tools": TOOLS,
+            "tool_choice": "required",
+            "stop": ["a"],
+            "logit_bias": {"1": 2},
+        }
+        | {
+            "response_format": {"type": "json_schema", "json_schema": schema},
+            "reasoning_effort": "low",
+            "seed": 1,
+        },
         {
             "instructions": "a",
             "input": [
@@ -133,7 +149,10 @@ def requests():
                 {"type": "function_call", "call_id": "a", "name": "f", "arguments": "{}"},
                 {"type": "function_call_output", "call_id": "a", "output": "ok"},
             ],
-            "tools": [{"type": "custom", "name": "f"}, {"type": "namespace", "name": "n", "tools": [{"type": "function"} | FUNCTION]}],
+            "tools": [
+                {"type": "custom", "name": "f"},
+                {"type": "namespace", "name": "n", "tools": [{"type": "function"} | FUNCTION]},
+            ],
         },
         {
             "system": [text],
@@ -146,10 +165,15 @@ def requests():
             "thinking": {"type": "enabled", "budget_tokens": 5},
             "max_tokens": 9,
         },
-        {"messages": MESSAGES, "tools": TOOLS, "options": {"top_k": 3, "num_predict": -1}, "keep_alive": "5m"},
+        {
+            "messages": MESSAGES,
+            "tools": TOOLS,
+            "options": {"top_k": 3, "num_predict": -1},
+            "keep_alive": "5m",
+        },
         {"prompt": "Hi", "system": "a", "format": "json", "think": "low"},
         {"prompt": [[1, 2], [3]], "n": 2, "echo": True, "logprobs": 2, "temperature": 0.5},
-    ]  # fmt: skip
+    ]
     for i, body in enumerate(bodies):
         yield bytes([i]) + spelled(body | {"model": "m", "stream": i % 2 == 0})
 

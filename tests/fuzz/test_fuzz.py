@@ -5,7 +5,6 @@ import subprocess
 from pathlib import Path
 
 import pytest
-
 from fuzz import seeds
 
 ROUNDS = int(os.environ.get("WEIR_ROUNDS", 1))

@@ -2,9 +2,8 @@
 
 import re
 
-from transformers.utils.chat_template_utils import _compile_jinja_template
-
 from support import scripted
+from transformers.utils.chat_template_utils import _compile_jinja_template
 
 
 def template(thought="", answer="{{ m.content }}", calls="", start="", macros=""):

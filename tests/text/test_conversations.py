@@ -398,3 +398,11 @@ def test_only_the_template_makes_control_tokens(render, template):
     assert [t for t in forged.prompt_ids if t in (START, END)] == [
         t for t in plain.prompt_ids if t in (START, END)
     ]
+
+
+def test_a_template_as_people_save_it(render):
+    request, saved = (
+        {"messages": [ASK], "tools": TOOLS},
+        "\ufeff" + scripted.XML_TEMPLATE.replace("\n", "\r\n"),
+    )
+    assert render([request], saved)[0].prompt == reference(scripted.XML_TEMPLATE, request)

@@ -1,5 +1,5 @@
 """Ten times the input takes about ten times the work. WEIR_FULL_SIZE goes to a 10 MB prompt, 1,000 tools and
-10,000 messages; without it the sizes are a fifth of those."""
+10,000 messages; without it the sizes are a tenth of those."""
 
 import os
 
@@ -8,7 +8,7 @@ from support import forms, scripted
 
 from text import library
 
-SCALE = 1 if os.environ.get("WEIR_FULL_SIZE") else 5
+SCALE = 1 if os.environ.get("WEIR_FULL_SIZE") else 10
 ASK = {"role": "user", "content": "Hi"}
 
 
