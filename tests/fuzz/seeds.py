@@ -55,7 +55,7 @@ def spelled(value):
 
 def save_model(folder, name="qwen35moe"):
     """Random weights, a vocabulary of bytes and tags, and a template with tools."""
-    tiny.make(name).save_pretrained(folder)
+    tiny.make(name, eos_token_id=257).save_pretrained(folder)
     scripted.byte_tokenizer().save(str(folder / "tokenizer.json"))
     (folder / "chat_template.jinja").write_text(scripted.XML_TEMPLATE)
     return folder
