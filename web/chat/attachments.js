@@ -17,7 +17,7 @@ const VIDEOS = ["video/mp4", "video/quicktime", "video/webm", "video/x-matroska"
 
 /** @type {{ kind: Attachment["kind"], capability: string, noun: string, types: string[] }[]} */
 const KINDS = [
-  { kind: "image", capability: "vision", noun: "PNG, JPEG, WebP and GIF images", types: IMAGES },
+  { kind: "image", capability: "vision", noun: "images (PNG, JPEG, WebP, GIF)", types: IMAGES },
   { kind: "video", capability: "vision", noun: "videos", types: VIDEOS },
   { kind: "pdf", capability: "pdf", noun: "PDFs", types: ["application/pdf"] },
 ];
@@ -36,7 +36,7 @@ export async function readAttachment(file, model) {
   const { name } = file;
   const kinds = kindsFor(model);
   const kind = kinds.find(({ types }) => types.includes(file.type))?.kind;
-  const taken = ["text", ...kinds.map(({ noun }) => noun)].join("; ");
+  const taken = kinds.map(({ noun }) => noun).join(", ").replace(/,(?=[^,]*$)/, " and") || "text";
   if (!kind) throw new Error(`${name} was not attached: this model takes only ${taken}`);
   if (file.size > MAX_BYTES) throw new Error(`${name} was not attached: it is over ${bytes(MAX_BYTES)}`);
   return new Promise((resolve, reject) => {

@@ -41,7 +41,7 @@ function showRepository(name, found, download) {
     fill(holder, panel);
   }
 
-  const size = found.parameters && `${(found.parameters / 1e9).toPrecision(2)}B parameters`;
+  const size = found.parameters && `${found.parameters.toLocaleString("en", { notation: "compact" })} parameters`;
   const about = h("p", { class: "about" }, facts(found.architecture, size, !offers.length && bytes(found.bytes)));
   const title = h("div", { class: "name" }, h("h3", {}, repository), about);
   quants.onchange = plan;
