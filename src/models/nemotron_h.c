@@ -72,8 +72,9 @@ static void build(Loader *loader, Model *model) {
                         .layers = loader->gguf ? REQUIRED : look_over_folder(loader)};
     Trunk trunk = trunk_read(loader, model, style);
     const int32_t *kinds = read_kinds(loader, trunk.layers);
+    if (!kinds) return;
     bool has[KINDS] = {false};
-    for (uint32_t i = 0; kinds && i < trunk.layers; i++) has[kinds[i]] = true;
+    for (uint32_t i = 0; i < trunk.layers; i++) has[kinds[i]] = true;
     if (has[DENSE] && has[SPARSE]) export_refuse(loader, "dense layers beside those with experts");
     export_attending_layers(&trunk, kinds, ATTENTION);
     Attention attention =

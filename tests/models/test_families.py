@@ -9,6 +9,7 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 from support import tiny
+from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 LOSSLESS = 1e-4  # Float32 rounding in transformers, which the delta rule's norm magnifies.
 FAST = 2e-2  # Halves in the KV cache, or on a GPU's tensor cores.
@@ -92,6 +93,30 @@ def test_mistral_small_as_published(weir_logits, tmp_path):
     tensors = {"language_model." + k: v for k, v in model.state_dict().items()}
     save_file(tensors | {"multi_modal_projector.norm.weight": torch.ones(3)}, tmp_path / "model.safetensors")
     assert tiny.row_errors(weir_logits(tmp_path, "--lossless"), tiny.logits(model)).max() < LOSSLESS
+
+
+def test_gpt_oss_as_published(weir, weir_logits, tmp_path):
+    """With its experts in MXFP4."""
+    model = tiny.make("gpt-oss-moe", hidden_size=96, intermediate_size=64)
+    tensors, random = dict(model.state_dict()), torch.Generator().manual_seed(1)
+    for name in [name for name in tensors if name.endswith("_proj")]:
+        experts, inputs, outputs = (weights := tensors.pop(name)).shape
+        blocks = torch.randint(256, (experts, outputs, inputs // 32, 16), generator=random, dtype=torch.uint8)
+        scales = torch.randint(120, 124, blocks.shape[:-1], generator=random, dtype=torch.uint8)
+        weights.copy_(convert_moe_packed_tensors(blocks, scales, dtype=torch.float32))
+        tensors |= {name + "_blocks": blocks, name + "_scales": scales}
+    model.config.save_pretrained(tmp_path)
+    tiny.edit_config(tmp_path, dict(quantization_config=dict(quant_method="mxfp4")))
+    save_file(tensors, tmp_path / "model.safetensors")
+    want = tiny.logits(model)
+    assert tiny.row_errors(weir_logits(tmp_path, "--lossless"), want).max() < LOSSLESS
+    assert np.median(tiny.row_errors(weir_logits(tmp_path), want)) < FAST
+
+    save_file(tensors | {name + "_scales": scales[:, 1:].clone()}, tmp_path / "model.safetensors")
+    assert (
+        f"{name}_scales"
+        in weir("logits", tmp_path, "--tokens", "1", "--out", tmp_path / "out", status=1).stderr
+    )
 
 
 def test_settings_with_a_bare_infinity(weir_logits, tiny_model, tmp_path):

@@ -53,6 +53,7 @@ static void multiply(Cpu *cpu, const Weights *weights, Block x, uint32_t first, 
 /* Outputs [first, end) of one part. A panel that it shares with another part is computed aside. */
 static void multiply_part(Cpu *cpu, const Weights *weights, Block x, uint32_t first, uint32_t end,
                           Block out) {
+    if (!out.floats) __builtin_unreachable(); /* only a gated product may have none */
     size_t skipped = (size_t)(first / (weights->outputs / weights->parts)) * weights->inputs;
     if (x.floats) x.floats += skipped;
     if (x.groups) x.groups += skipped / GROUP_WEIGHTS * x.rows;

@@ -197,7 +197,7 @@ void reference_top(const float *x, uint32_t width, Pick *picks, uint32_t count) 
 
 static void keep_best_groups(const RouteOp *op, float *ranks, uint32_t width) {
     uint32_t size = width / op->groups;
-    float merits[MAX_PICKS];
+    float merits[MAX_PICKS] = {0};
     Pick best[MAX_PICKS] = {{0}};
     bool kept[MAX_PICKS] = {false};
     for (size_t group = 0; group < op->groups; group++) {
@@ -206,8 +206,8 @@ static void keep_best_groups(const RouteOp *op, float *ranks, uint32_t width) {
     }
     reference_top(merits, op->groups, best, op->kept_groups);
     for (uint32_t i = 0; i < op->kept_groups; i++) kept[best[i].id] = true;
-    for (uint32_t i = 0; i < width; i++)
-        if (!kept[i / size]) ranks[i] = -INFINITY;
+    for (size_t group = 0; group < op->groups; group++)
+        for (size_t i = 0; !kept[group] && i < size; i++) ranks[group * size + i] = -INFINITY;
 }
 
 typedef struct Shares {
@@ -225,7 +225,7 @@ void reference_route(const RouteOp *op, const float *x, uint32_t width, Pick *pi
     Shares shares = {x, op->sigmoid, picks[0].weight};
     for (uint32_t i = 0; i < width; i++) shares.total += exp(x[i] - shares.highest);
     if (op->bias || op->groups) {
-        float ranks[MAX_RANKED];
+        float ranks[MAX_RANKED] = {0};
         for (uint32_t i = 0; i < width; i++)
             ranks[i] = (float)(share_of(shares, i) + (op->bias ? op->bias[i] : 0));
         if (op->groups) keep_best_groups(op, ranks, width);
