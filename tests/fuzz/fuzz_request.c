@@ -17,9 +17,9 @@ static void answer(const Protocol *protocol, const Request *request) {
 }
 
 void fuzz(Str input) {
-    static const Protocol *const protocols[] = {&protocol_chat_completions, &protocol_responses,
-                                                &protocol_messages,         &protocol_ollama_chat,
-                                                &protocol_ollama_generate,  &protocol_completions};
+    static const Protocol *const protocols[] = {
+        &protocol_chat_completions, &protocol_responses,   &protocol_messages,   &protocol_ollama_chat,
+        &protocol_ollama_generate,  &protocol_completions, &protocol_embeddings, &protocol_ollama_embed};
     static weir_model *model;
     if (!model)
         REQUIRE(!weir_model_open(model_folder(),

@@ -1,5 +1,6 @@
 """python -m fuzz.seeds FOLDER WEIR: writes each fuzz target's first inputs, and a tiny model."""
 
+import base64
 import io
 import json
 import shutil
@@ -71,15 +72,10 @@ def models(weir, scratch, names):
         yield "safetensors", flags + config + b"\0" + file[8 : 8 + struct.unpack("<Q", file[:8])[0]]
         (folder / "tokenizer.json").unlink()
         (folder / "chat_template.jinja").unlink()
-        subprocess.run(
-            [weir, "convert", folder, "--quant", "F16", "--out", folder / "a.gguf"],
-            check=True,
-            capture_output=True,
-        )
-        yield (
-            "gguf",
-            flags + (folder / "a.gguf").read_bytes()[: gguf.GGUFReader(folder / "a.gguf").data_offset],
-        )
+        out = folder / "a.gguf"
+        subprocess.run([weir, "convert", folder, "--quant", "F16", "--out", out], capture_output=True)
+        if out.exists():  # Not every family converts.
+            yield "gguf", flags + out.read_bytes()[: gguf.GGUFReader(out).data_offset]
 
 
 def tokenizers(scratch):
@@ -125,6 +121,8 @@ def tokenizers(scratch):
 
 def requests():
     call = CALL | {"function": {"name": "f", "arguments": "{}"}}
+    url = "data:image/jpeg;base64," + base64.b64encode(next(images())).decode()
+    picture = {"role": "user", "content": [{"type": "image_url", "image_url": {"url": url}}]}
     history = [*MESSAGES[:2], MESSAGES[2] | {"tool_calls": [call]}, MESSAGES[3]]
     schema = {"name": "a", "schema": SCHEMAS[1]}
     text = {"type": "text", "text": "Hi"}
@@ -173,7 +171,10 @@ def requests():
         },
         {"prompt": "Hi", "system": "a", "format": "json", "think": "low"},
         {"prompt": [[1, 2], [3]], "n": 2, "echo": True, "logprobs": 2, "temperature": 0.5},
+        {"input": ["a", "b"], "encoding_format": "base64", "dimensions": 2},
+        {"input": "a", "truncate": False},
     ]
+    yield b"\0" + spelled({"model": "m", "messages": [picture]})
     for i, body in enumerate(bodies):
         yield bytes([i]) + spelled(body | {"model": "m", "stream": i % 2 == 0})
 

@@ -23,7 +23,6 @@
 #define SEED_PATTERN CONTRACTION "|" LEAD "\\p{L}+|" DIGIT "| ?[^\\s\\p{L}\\p{N}\\r\\n]+|" SPACES
 #define LING_PATTERN                                                                                         \
     "'(?i:[sdmt]|ll|ve|re)|" LEAD "+\\p{L}+|" DIGIT "|" SYMBOLS "+[\\r\\n]*|\\s*[\\r\\n]|\\s+(?!\\S)|\\s+"
-#define THOUSANDS "\\d{1,3}(?=(?:\\d{3})*\\b)"
 #define BLOOM_PATTERN " ?[^(\\s|[.,!?…。，、।۔،])]+"
 
 #define DEEPSEEK_CJK "[一-龥ࠀ-一가-\uD7FF]+"
@@ -60,7 +59,7 @@ static const Preset presets[] = {
     {"seed-coder ", {SEED_PATTERN}, .nfc = true},
     {"tekken pixtral ", {CASED_PATTERN("", DIGIT)}, .ignore_merges = true, .add_bos = true},
     {"gpt-4o llama4 kanana2 talkie minimax-m2 ", {CASED_PATTERN(CONTRACTION "?", THREE_DIGITS)}},
-    {"tiny_aya cohere2moe ", {THOUSANDS, CASED_PATTERN(CONTRACTION "?", THREE_DIGITS)}},
+    {"tiny_aya cohere2moe ", {THOUSANDS_PATTERN, CASED_PATTERN(CONTRACTION "?", THREE_DIGITS)}},
     {"bailingmoe2 bailingmoe llada-moe ", {LING_PATTERN}},
     {"laguna ", {"[^\\n]+|[\\n]+", GPT4_PATTERN(DIGIT)}},
     {"gpt-2 phi-2 gigachat a.x-4.0 mellum jais trillion granite-docling exaone4 ", {GPT2_PATTERN}},

@@ -196,7 +196,12 @@ static bool build(Regex *regex, const Buffer *pattern, bool literal, Error *erro
     return true;
 }
 
+/* The original scans the rest of a number for each group. This does so for the first, and goes on from there.
+ */
+#define LINEAR_THOUSANDS "\\G(?<=\\d)\\d{3}|(?<!\\d)\\d{1,3}(?=(?:\\d{3})*+\\b)"
+
 Regex *regex_compile(Str pattern, bool literal, Error *error) {
+    if (!literal && str_is(pattern, THOUSANDS_PATTERN)) pattern = STR(LINEAR_THOUSANDS);
     Buffer original = {0}, respelled = {0};
     buffer_add(&original, pattern);
     Regex *regex = mem_alloc(1, sizeof *regex);

@@ -4,6 +4,9 @@
 
 #include "text/tokenizer/tokenizer.h"
 
+/* Cohere's groups of three digits, counted from the right. */
+#define THOUSANDS_PATTERN "\\d{1,3}(?=(?:\\d{3})*\\b)"
+
 typedef struct Regex Regex;
 
 /* With `literal`, no character is special. Syntax that the engine would misread is ERROR_UNSUPPORTED. */

@@ -192,7 +192,7 @@ def test_long_runs_match(tool, tmp_path, style):
     )
 
 
-@pytest.mark.parametrize("name", ["qwen35", "tekken", "smollm", "deepseek-llm", "llama2"])
+@pytest.mark.parametrize("name", ["qwen35", "tekken", "smollm", "deepseek-llm", "tiny_aya", "llama2"])
 def test_long_runs_take_linear_time(tool, tmp_path, name):
     """Quadratic work on one of these would take minutes."""
     settings = samples.gguf_settings("llama2" if name == "llama2" else "gpt-2") | {"pre": name}
@@ -201,6 +201,17 @@ def test_long_runs_take_linear_time(tool, tmp_path, name):
     start = time.monotonic()
     tool.run("encode", model, stdin=[[text] for text in texts])
     assert time.monotonic() - start < 20
+
+
+def test_digits_are_grouped_from_the_right(tool, tmp_path):
+    tokenizer = make_tokenizer("tiny_aya")
+    texts = [
+        f"{a}{'67890' * 4:.{n}}{b}"
+        for n in range(14)
+        for a in ("", "x", " 12.")
+        for b in ("", "x", "²", " 345", "٣")
+    ]
+    assert_ids(tool, samples.write_folder(tmp_path, tokenizer), texts, tokenizer)
 
 
 def test_repeated_group_outgrows_the_jit_stack(tool, tmp_path):
