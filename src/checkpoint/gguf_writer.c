@@ -31,12 +31,11 @@ static Buffer *start_array(GgufHeader *header, const char *key, GgufType type, s
 }
 
 bool gguf_has_setting(const GgufHeader *header, const char *key) {
-    Buffer stored = {0};
-    put_string(&stored, str_from(key));
-    bool found = header->settings.size && !stored.failed &&
-                 memmem(header->settings.data, header->settings.size, stored.data, stored.size);
-    buffer_free(&stored);
-    return found;
+    Str all = buffer_str(&header->settings), name = str_from(key);
+    uint64_t size = name.size; /* which is stored before it */
+    for (size_t at = sizeof size; at < all.size && (at = str_find(all, name, at)) != STR_NOT_FOUND; at++)
+        if (memcmp(all.data + at - sizeof size, &size, sizeof size) == 0) return true;
+    return false;
 }
 
 void gguf_put_bool(GgufHeader *header, const char *key, bool value) {
