@@ -30,6 +30,8 @@ bool matrix_read_floats(const Matrix *matrix, uint32_t first, uint32_t count, fl
             size_t blocks = MIN(left, sizeof chunk / traits->block_bytes);
             if (!file_read(matrix->file, offset, chunk, blocks * traits->block_bytes, error)) return false;
             traits->decode(chunk, out, blocks * traits->block_weights);
+            for (size_t i = 0; matrix->scale != 0 && i < blocks * traits->block_weights; i++)
+                out[i] *= matrix->scale;
             offset += blocks * traits->block_bytes;
             out += blocks * traits->block_weights;
             left -= blocks;

@@ -13,7 +13,12 @@ typedef struct Matrix {
     Format format;
     uint32_t inputs, outputs;
     uint32_t run, stride;
+    float scale; /* a factor for every weight beside those in its blocks, or 0 for none */
 } Matrix;
+
+static inline float matrix_scale(const Matrix *matrix) {
+    return matrix->scale != 0 ? matrix->scale : 1;
+}
 
 static inline uint64_t matrix_row_bytes(const Matrix *matrix) {
     return format_bytes(matrix->format, matrix->inputs);
@@ -30,5 +35,5 @@ static inline bool matrix_same(const Matrix *a, const Matrix *b) {
 
 /* Reads rows [first, first + count), packed and still in the matrix's format. Thread-safe. */
 bool matrix_read(const Matrix *matrix, uint32_t first, uint32_t count, void *out, Error *error);
-/* The same rows, decoded. Allocates nothing. */
+/* The same rows, decoded and scaled. Allocates nothing. */
 bool matrix_read_floats(const Matrix *matrix, uint32_t first, uint32_t count, float *out, Error *error);

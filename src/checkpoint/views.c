@@ -14,9 +14,15 @@ static Matrix open_view(Arena *arena, View view, Matrix shape) {
     view.file.name = shape.name;
     view.file.size = matrix_bytes(&shape);
     if (kept) *kept = view;
-    return (Matrix){
-        shape.name,   kept ? &kept->file : NULL, 0, shape.format, shape.inputs, shape.outputs, shape.outputs,
-        shape.outputs};
+    return (Matrix){shape.name,
+                    kept ? &kept->file : NULL,
+                    0,
+                    shape.format,
+                    shape.inputs,
+                    shape.outputs,
+                    shape.outputs,
+                    shape.outputs,
+                    shape.scale};
 }
 
 static bool read_stacked(const File *file, uint64_t offset, void *out, size_t size, Error *error) {

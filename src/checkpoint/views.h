@@ -4,7 +4,8 @@
 
 #include "checkpoint/matrix.h"
 
-/* The rows of each of `parts` in turn. They have one format and one number of inputs, and outlive the view.
+/* The rows of each of `parts` in turn. They have one format, scale and number of inputs, and outlive the
+ * view.
  */
 Matrix view_stacked(Arena *arena, const Matrix *parts, uint32_t count);
 

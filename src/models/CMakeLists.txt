@@ -1,5 +1,5 @@
 weir_layer(models
-    SOURCES experts.c model.c settings.c tensors.c
+    SOURCES encoding.c experts.c model.c rotation.c settings.c tensors.c
             blocks/attention.c blocks/delta_net.c blocks/feed_forward.c blocks/latent_attention.c blocks/mamba.c
             blocks/mixture.c blocks/pooling.c blocks/rope.c blocks/short_conv.c blocks/trunk.c
             bailingmoe2.c bert.c cohere2moe.c deepseek2.c ernie.c gemma4.c gpt_oss.c granite.c hunyuan.c lfm2.c llama.c

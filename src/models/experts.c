@@ -71,6 +71,7 @@ static const Matrix *load_part(Loader *loader, ExpertPart part, WeightRole role,
                 load_stack(loader, (Weight){NULL, own_name.text}, ".weight", part.inputs, part.outputs, 1);
         }
     }
+    if (is_stack && count > 1) encoding_load_scales(loader, matrices, count);
     export_tensor(loader, stacked, ".weight",
                   (ExportTensor){.dims = {part.inputs, part.outputs, count}, .matrices = matrices});
     return matrices;

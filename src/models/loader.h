@@ -7,6 +7,9 @@
 #include "models/model.h"
 #include "program/builder.h"
 
+typedef struct Rotations Rotations;
+typedef struct Rotated Rotated;
+
 struct Loader {
     Builder builder;
     const Checkpoint *checkpoint;
@@ -21,6 +24,7 @@ struct Loader {
     bool *used;                /* [tensor] */
     uint32_t blocks;           /* layers read so far */
     Export *export;            /* or NULL */
+    Rotations *rotations;      /* or NULL */
 };
 
 typedef struct Name {
@@ -92,6 +96,7 @@ typedef struct Weight {
 typedef struct Linear {
     Matrix matrix;
     const float *bias; /* if the checkpoint has one */
+    Rotated *rotated;  /* if its input is to be rotated first */
 } Linear;
 
 /* Later names are this layer's; returns false once loading has failed, to end a loop over layers. */
@@ -146,6 +151,27 @@ ExpertBank load_experts(Loader *loader, ExpertShape shape);
  */
 ExpertBank load_interleaved_experts(Loader *loader, ExpertShape shape);
 
+/* encoding.c */
+
+/* Refuses a folder that is quantised in a way that checkpoint/ does not read. */
+bool encoding_check(const Checkpoint *checkpoint, Error *error);
+/* Whether the tensor only serves another program's way of rounding. */
+bool encoding_is_needless(Str name);
+/* Sets the `scale` of each of the NVFP4 matrices that one tensor holds. */
+void encoding_load_scales(Loader *loader, Matrix *matrices, uint32_t count);
+
+/* rotation.c */
+
+void rotations_read(Loader *loader);
+/* NULL unless the matrix is rotated. `inputs` is its Weight's. */
+Rotated *rotation_of(Loader *loader, const Matrix *matrix, Transpose inputs);
+ValueId rotation_apply(Loader *loader, ValueId x, Rotated *rotated);
+/* For a row of the embedding. `rotated` may be NULL. */
+ValueId rotation_undo(Loader *loader, ValueId x, Rotated *rotated);
+/* Once the family is built. */
+void rotations_check(Loader *loader, bool (*is_unread)(const Loader *loader, Str name));
+
 static inline ValueId project(Loader *loader, ValueId x, Linear linear) {
+    if (linear.rotated) x = rotation_apply(loader, x, linear.rotated);
     return op_project(&loader->builder, x, linear.matrix, linear.bias);
 }

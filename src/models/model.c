@@ -37,24 +37,6 @@ static bool find_family(Loader *loader, Error *error) {
         error, "Choose a model of a family that docs/models.md lists, such as Qwen3.5, Gemma 4 or gpt-oss.");
 }
 
-/* Settings that change what every weight means. Ignoring one would give fluent nonsense. */
-static bool check_weight_encoding(const Loader *loader, Error *error) {
-    const Json *settings = loader->checkpoint->settings,
-               *quantised = json_get(settings, "quantization_config");
-    if (quantised) {
-        error_set(error, ERROR_UNSUPPORTED, "its weights are quantised as \"%.*s\", which Weir cannot read",
-                  STR_ARG(json_str(json_get(quantised, "quant_method"))));
-        return fail_remedy(error, "Use the model's BF16 checkpoint or one of its GGUF files.");
-    }
-    if (json_get(settings, "prism.hadamard.version"))
-        return fail(error, ERROR_UNSUPPORTED,
-                    "its weights are rotated (prism.hadamard), which Weir cannot undo");
-    if (loader->checkpoint->tensor_count == 0)
-        return fail(error, ERROR_BAD_MODEL,
-                    loader->gguf ? "it holds no tensors" : "it holds no safetensors weights");
-    return true;
-}
-
 static const char *find_hf_prefix(const Checkpoint *checkpoint) {
     static const char *const prefixes[] = {"model.language_model.", "language_model.model.", "backbone."};
     for (size_t i = 0; i < COUNT_OF(prefixes); i++)
@@ -78,7 +60,7 @@ static bool stands_aside(const Loader *loader, const Tensor *tensor) {
                                         "model.merger.", "mtp.",   "model.mtp_", "rotary_emb."};
     for (size_t i = 0; !loader->gguf && i < COUNT_OF(parts); i++)
         if (strstr(tensor->name.data, parts[i])) return true;
-    return is_draft_layer(loader, tensor->name);
+    return is_draft_layer(loader, tensor->name) || encoding_is_needless(tensor->name);
 }
 
 /* A weight that nothing read means that the settings describe another model. */
@@ -93,14 +75,19 @@ static void check_all_used(Loader *loader) {
 }
 
 static bool build(Loader *loader, Model *model, Error *error) {
-    if (!find_family(loader, error) || !check_weight_encoding(loader, error)) return false;
+    if (!find_family(loader, error) || !encoding_check(loader->checkpoint, error)) return false;
+    if (loader->checkpoint->tensor_count == 0)
+        return fail(error, ERROR_BAD_MODEL,
+                    loader->gguf ? "it holds no tensors" : "it holds no safetensors weights");
     if (!(loader->used = mem_alloc(loader->checkpoint->tensor_count, sizeof(bool))))
         return fail_memory(error);
     loader->spellings = loader->family->spellings;
     builder_start(&loader->builder, error);
+    rotations_read(loader);
     loader->family->build(loader, model);
     model->family = loader->family; /* which a folder's settings may have narrowed */
     check_all_used(loader);
+    rotations_check(loader, is_draft_layer);
     mem_free(loader->used);
     return builder_finish(&loader->builder, &model->program);
 }

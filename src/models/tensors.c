@@ -96,6 +96,7 @@ static Matrix claim(Loader *loader, Weight weight, const char *suffix, uint32_t 
     matrix.file = tensor->file;
     matrix.offset = tensor->offset;
     matrix.format = tensor->format;
+    if (stack == 1) encoding_load_scales(loader, &matrix, 1);
     return matrix;
 }
 
@@ -187,6 +188,7 @@ Linear load_linear(Loader *loader, Weight weight, uint32_t inputs, uint32_t outp
     Linear linear =
         export_linear(loader, weight, (Linear){claim(loader, weight, ".weight", inputs, outputs, 1)});
     if (find(loader, weight, ".bias")) linear.bias = load_floats(loader, weight, ".bias", outputs, 1);
+    linear.rotated = rotation_of(loader, &linear.matrix, weight.inputs);
     return linear;
 }
 
@@ -210,7 +212,7 @@ static Matrix rows_of(Matrix whole, uint64_t first, uint32_t outputs) {
 
 Linear linear_part(Loader *loader, Linear whole, uint32_t first, uint32_t outputs, uint32_t run,
                    uint32_t stride) {
-    Linear part = {rows_of(whole.matrix, first, outputs)};
+    Linear part = {rows_of(whole.matrix, first, outputs), .rotated = whole.rotated};
     part.matrix.run = run;
     part.matrix.stride = stride;
     float *bias = whole.bias ? builder_alloc(&loader->builder, outputs, sizeof *bias) : NULL;

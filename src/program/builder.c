@@ -65,7 +65,8 @@ static bool require(Builder *builder, OpKind kind, bool shapes_agree) {
 
 static bool takes_selected_rows(OpKind kind) {
     return kind == OP_NORM || kind == OP_PROJECT || kind == OP_ADD || kind == OP_GATE || kind == OP_TOP ||
-           kind == OP_SCALE || kind == OP_ACTIVATE || kind == OP_SLICE || kind == OP_JOIN;
+           kind == OP_SCALE || kind == OP_HADAMARD || kind == OP_ACTIVATE || kind == OP_SLICE ||
+           kind == OP_JOIN;
 }
 
 static ValueId emit(Builder *builder, Op op, uint32_t out_width) {
@@ -113,6 +114,12 @@ ValueId op_lookup(Builder *builder, Matrix table, uint32_t axis) {
 
 ValueId op_scale(Builder *builder, ValueId x, ScaleOp scale) {
     return emit(builder, (Op){.kind = OP_SCALE, .in = {x}, .scale = scale}, width(builder, x));
+}
+
+ValueId op_hadamard(Builder *builder, ValueId x, HadamardOp hadamard) {
+    uint32_t block = hadamard.block;
+    require(builder, OP_HADAMARD, divides(block, width(builder, x)) && (block & (block - 1)) == 0);
+    return emit(builder, (Op){.kind = OP_HADAMARD, .in = {x}, .hadamard = hadamard}, width(builder, x));
 }
 
 ValueId op_activate(Builder *builder, ValueId x, Activation activation) {

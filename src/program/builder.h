@@ -35,6 +35,7 @@ ValueId op_slice(Builder *builder, ValueId x, uint32_t first, uint32_t count);
 ValueId op_join(Builder *builder, ValueId a, ValueId b, uint32_t parts);
 ValueId op_add(Builder *builder, ValueId a, ValueId b);
 ValueId op_gate(Builder *builder, ValueId x, ValueId gate, Activation activation);
+ValueId op_hadamard(Builder *builder, ValueId x, HadamardOp hadamard);
 ValueId op_activate(Builder *builder, ValueId x, Activation activation);
 ValueId op_rope(Builder *builder, ValueId x, RopeOp rope);
 ValueId op_bidirectional(Builder *builder, ValueId q, ValueId k, ValueId v, BidirectionalOp attention);

@@ -32,6 +32,7 @@ const char *op_name(OpKind kind) {
         [OP_INPUT] = "input",
         [OP_LOOKUP] = "position lookup",
         [OP_SCALE] = "scale",
+        [OP_HADAMARD] = "Hadamard rotation",
         [OP_ACTIVATE] = "activate",
         [OP_BIDIRECTIONAL] = "bidirectional attention",
     };

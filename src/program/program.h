@@ -53,6 +53,14 @@ typedef struct ScaleOp {
     const float *weight, *bias; /* [width], or NULL */
 } ScaleOp;
 
+/* With y[i] = in[0][order[i]] * signs[i], each run of `block` values of y is multiplied by the matrix whose
+ * entries are (-1)^popcount(row & column) / sqrt(block). */
+typedef struct HadamardOp {
+    uint32_t block;        /* a power of two */
+    const float *signs;    /* [width], or NULL */
+    const uint32_t *order; /* [width], or NULL */
+} HadamardOp;
+
 /* out = matrix in[0] + bias. */
 typedef struct ProjectOp {
     Matrix matrix;
@@ -182,6 +190,7 @@ typedef enum OpKind {
     OP_LOOKUP,
     OP_NORM,
     OP_SCALE,
+    OP_HADAMARD,
     OP_PROJECT,
     OP_SLICE,
     OP_JOIN,
@@ -213,6 +222,7 @@ typedef struct Op {
         LookupOp lookup;
         NormOp norm;
         ScaleOp scale;
+        HadamardOp hadamard;
         ProjectOp project;
         SliceOp slice;
         JoinOp join;

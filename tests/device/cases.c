@@ -94,6 +94,15 @@ static void layer_norm_case(Fixture *f, Format format, const uint32_t *sizes) {
     tap(f, op_norm(b, x, (NormOp){sizes[1], 1e-5f}));
 }
 
+/* width, block */
+static void hadamard_case(Fixture *f, Format format, const uint32_t *sizes) {
+    (void)format;
+    uint32_t *order = builder_alloc(&f->builder, sizes[0], sizeof *order);
+    for (uint32_t i = 0; order && i < sizes[0]; i++) order[i] = (5 * i + 3) % sizes[0];
+    ValueId x = tap(f, op_hadamard(&f->builder, input(f, sizes[0], 1), (HadamardOp){sizes[1]}));
+    tap(f, op_hadamard(&f->builder, x, (HadamardOp){sizes[1], random_vector(f, sizes[0], -1, 1), order}));
+}
+
 /* width, RMS */
 static void activations_case(Fixture *f, Format format, const uint32_t *sizes) {
     (void)format;
@@ -348,6 +357,8 @@ const Case cases[] = {
     {"elementwise odd", elementwise_case, {111, 37}, FLOAT},
     {"layer norm", layer_norm_case, {384, 384}, FLOAT},
     {"layer norm odd", layer_norm_case, {111, 37}, FLOAT},
+    {"hadamard", hadamard_case, {192, 64}, FLOAT},
+    {"hadamard narrow", hadamard_case, {6, 2}, FLOAT},
     {"activations odd", activations_case, {111, 2}, FLOAT},
     {"activations large", activations_case, {64, 60}, FLOAT},
     {"bidirectional 32", bidirectional_case, {3, 3, 32, 32}, CACHED},

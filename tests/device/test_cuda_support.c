@@ -8,9 +8,16 @@
 static const struct {
     const char *name, *lacked;
 } refusals[] = {
-    {"layer norm", "scale"},    {"activations", "activate"},   {"bidirectional", "bidirectional attention"},
-    {"encoder block", "input"}, {"window", "sliding windows"}, {"mamba", "a convolution with a bias"},
-    {"parts", "slice"},         {"routing", "routing"},        {"other experts", "experts other than SwiGLU"},
+    {"hadamard", "Hadamard"},
+    {"layer norm", "scale"},
+    {"activations", "activate"},
+    {"bidirectional", "bidirectional attention"},
+    {"encoder block", "input"},
+    {"window", "sliding windows"},
+    {"mamba", "a convolution with a bias"},
+    {"parts", "slice"},
+    {"routing", "routing"},
+    {"other experts", "experts other than SwiGLU"},
 };
 
 static const char *expected_refusal(const Case *c) {

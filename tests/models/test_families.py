@@ -180,7 +180,7 @@ OWN_CHANGES = [
     ("gemma4", {"num_kv_shared_layers": 3}, "BAD_MODEL", "no earlier layer"),
     ("gemma4", {"rope_parameters": {"rope_theta": 1e4}}, "BAD_MODEL", "rope_parameters.full_attention"),
     ("gpt-oss-moe", {"swiglu_limit": 5.0}, "UNSUPPORTED", "swiglu_limit"),
-    ("gpt-oss-moe", {"quantization_config": {"quant_method": "fp8"}}, "UNSUPPORTED", "fp8"),
+    ("gpt-oss-moe", {"quantization_config": {"quant_method": "awq"}}, "UNSUPPORTED", "awq"),
     ("lfm2moe", {"use_expert_bias": False}, "BAD_MODEL", "expert_bias has no place"),
     ("nemotron-h", {"time_step_limit": [0.0, 0.1]}, "UNSUPPORTED", "time_step_limit"),
     ("nemotron-h", {"n_groups": 4}, "BAD_MODEL", "6 heads in 4 groups"),

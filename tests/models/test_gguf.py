@@ -14,8 +14,8 @@ CONVERTED = [name for name in tiny.MODELS if name not in tiny.NOT_CONVERTED]
 IN_LLAMA_CPP = [name for name in CONVERTED if name != "qwen35-irregular"]
 
 
-def rewrite(source, target, tensors=lambda found: found, settings=None):
-    """Copy a GGUF through the gguf package, changing its tensors (as floats) and adding settings."""
+def rewrite(source, target, tensors=lambda found: found, settings=None, types=None):
+    """Copy a GGUF through the gguf package, with changed tensors (F32, or `types`) and more settings."""
     reader, settings = gguf.GGUFReader(source), settings or {}
     writer = gguf.GGUFWriter(
         target, settings.pop("general.architecture", reader.fields["general.architecture"].contents())
@@ -27,7 +27,8 @@ def rewrite(source, target, tensors=lambda found: found, settings=None):
         writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
     floats = {t.name: gguf.dequantize(t.data, t.tensor_type) for t in reader.tensors}
     for name, data in tensors(floats).items():
-        writer.add_tensor(name, np.array(data, np.float32))
+        kind = (types or {}).get(name, gguf.GGMLQuantizationType.F32)
+        writer.add_tensor(name, gguf.quantize(np.array(data, np.float32), kind), raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

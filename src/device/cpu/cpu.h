@@ -13,6 +13,7 @@ typedef struct Weights {
     uint32_t inputs, outputs;
     const float *bias; /* or NULL */
     uint32_t parts;    /* as in ProjectOp */
+    float scale;
 } Weights;
 
 /* Cosines and sines for the step's rows, shared by the ops that rotate alike. */

@@ -110,6 +110,7 @@ typedef enum Slot {
     SLOT_NORM,
     SLOT_CENTRE,
     SLOT_SCALE,
+    SLOT_HADAMARD,
     SLOT_ADD,
     SLOT_GATE,
     SLOT_ACTIVATE,
@@ -139,6 +140,8 @@ typedef struct Kernels {
     /* out = x - mean(x), and OP_SCALE. Exactly `count` values, in place if need be. */
     void (*centre)(const float *x, size_t count, float *out);
     void (*scale)(const float *x, size_t count, const ScaleOp *op, float *out);
+    /* In place, and without the division by sqrt(count). */
+    void (*hadamard)(float *x, size_t count);
     /* out = a + factor b. This and the next three work on whole vectors, and in place if need be. */
     void (*add)(const float *a, const float *b, float factor, size_t count, float *out);
     /* out = x activation(gate). With `single`, gate[0] serves every value. */

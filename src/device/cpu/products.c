@@ -46,8 +46,10 @@ static void multiply(Cpu *cpu, const Weights *weights, Block x, uint32_t first, 
                        .out = out,
                        .out_stride = stride};
     use_slot(cpu, weights->format)->project[weights->format](&product);
-    for (uint32_t row = 0; weights->bias && row < x.rows; row++, out += stride)
-        use_slot(cpu, SLOT_SCALE)->scale(out, count, &(ScaleOp){1, .bias = weights->bias + first}, out);
+    if (!weights->bias && weights->scale == 1) return;
+    ScaleOp last = {weights->scale, .bias = weights->bias ? weights->bias + first : NULL};
+    for (uint32_t row = 0; row < x.rows; row++, out += stride)
+        use_slot(cpu, SLOT_SCALE)->scale(out, count, &last, out);
 }
 
 /* Outputs [first, end) of one part. A panel that it shares with another part is computed aside. */

@@ -83,6 +83,14 @@ static void normalise(Cpu *cpu, const NormOp *op, const float *x, float *out) {
     if (op->bias) use_slot(cpu, SLOT_SCALE)->scale(out, op->group, &(ScaleOp){1, .bias = op->bias}, out);
 }
 
+static void transform(Cpu *cpu, const HadamardOp *op, const float *x, size_t width, float *out) {
+    for (size_t i = 0; op->order && i < width; i++) out[i] = x[op->order[i]];
+    use_slot(cpu, SLOT_SCALE)
+        ->scale(op->order ? out : x, width, &(ScaleOp){1 / sqrtf((float)op->block), op->signs}, out);
+    for (size_t at = 0; at < width; at += op->block)
+        use_slot(cpu, SLOT_HADAMARD)->hadamard(out + at, op->block);
+}
+
 typedef struct Row {
     Cpu *cpu;
     uint32_t number, worker;
@@ -109,6 +117,7 @@ static void run_op(Row row, const Op *op) {
         for (size_t at = 0; at < width; at += op->norm.group) normalise(cpu, &op->norm, x + at, out + at);
         break;
     case OP_SCALE: use_slot(cpu, SLOT_SCALE)->scale(x, width, &op->scale, out); break;
+    case OP_HADAMARD: transform(cpu, &op->hadamard, x, width, out); break;
     case OP_ACTIVATE: use_slot(cpu, SLOT_ACTIVATE)->activate(x, op->activation, width, out); break;
     case OP_SLICE: memcpy(out, x + op->slice.first, out_width * sizeof *x); break;
     case OP_JOIN: join(op->join.parts, x, width, row_of(row, op->in[1]), out_width - width, out); break;

@@ -32,7 +32,7 @@ uint64_t packed_bytes(const Matrix *matrix) {
 }
 
 Weights packed_weights(const Matrix *matrix, const uint8_t *panels) {
-    return (Weights){panels, matrix->format, matrix->inputs, matrix->outputs};
+    return (Weights){panels, matrix->format, matrix->inputs, matrix->outputs, .scale = matrix_scale(matrix)};
 }
 
 void loading_room(const Cpu *cpu, const Matrix *matrix, Room *room) {
@@ -151,7 +151,7 @@ Weights expert_weights(const Cpu *cpu, uint32_t bank, uint32_t expert, int part)
     const Matrix *matrix = part_matrices(cpu, bank, part);
     if (!matrix) return (Weights){0};
     size_t offset = cpu->expert_offsets[bank][expert] + expert_part_offset(cpu, bank, part);
-    Weights weights = packed_weights(matrix, cpu->pool.base + offset);
+    Weights weights = packed_weights(&matrix[expert], cpu->pool.base + offset);
     const float *biases = part == EXPERT_GATE ? b->gate_bias : part == EXPERT_UP ? b->up_bias : b->down_bias;
     if (biases) weights.bias = biases + (size_t)expert * matrix->outputs;
     return weights;

@@ -12,11 +12,16 @@ static const char *activation_lacked(Activation activation) {
                                                                              : activation_name(activation);
 }
 
+static const char *matrix_lacked(const Matrix *matrix) {
+    return matrix->scale != 0 ? "a matrix with a second scale" : NULL;
+}
+
 static const char *experts_lacked(ExpertsOp e, ExpertBank b) {
     JUDGED(ExpertsOp, e.bank, e.activation, e.limit);
     JUDGED(ExpertBank, b.count, b.gate, b.up, b.down, b.gate_bias, b.up_bias, b.down_bias);
     if (b.gate_bias || b.up_bias || b.down_bias) return "experts with biases";
-    return !b.gate || e.activation != ACTIVATION_SILU || e.limit > 0 ? "experts other than SwiGLU" : NULL;
+    if (!b.gate || e.activation != ACTIVATION_SILU || e.limit > 0) return "experts other than SwiGLU";
+    return matrix_lacked(matrix_lacked(b.gate) ? b.gate : matrix_lacked(b.up) ? b.up : b.down);
 }
 
 /* What the kernels lack of `op`, or NULL. */
@@ -24,7 +29,7 @@ static const char *lacked(const Program *program, const Op *op) {
     switch (op->kind) {
     case OP_EMBED:
         JUDGED(EmbedOp, op->embed.table, op->embed.tokens_only);
-        return op->embed.tokens_only ? "per-layer embeddings" : NULL;
+        return op->embed.tokens_only ? "per-layer embeddings" : matrix_lacked(&op->embed.table);
     case OP_NORM: {
         NormOp n = op->norm;
         JUDGED(NormOp, n.group, n.epsilon, n.weight, n.bias, n.centred);
@@ -32,7 +37,7 @@ static const char *lacked(const Program *program, const Op *op) {
     }
     case OP_PROJECT:
         JUDGED(ProjectOp, op->project.matrix, op->project.bias, op->project.parts);
-        return op->project.parts ? "a projection for each head" : NULL;
+        return op->project.parts ? "a projection for each head" : matrix_lacked(&op->project.matrix);
     case OP_GATE: JUDGED(GateOp, op->gate.activation); return activation_lacked(op->gate.activation);
     case OP_ROPE: {
         RopeOp r = op->rope;

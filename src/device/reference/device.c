@@ -23,7 +23,8 @@ static bool product_output(void *context, size_t output, uint32_t worker, Error 
     format_traits(m->format)->decode(p->weights + output * matrix_row_bytes(m), weights, m->inputs);
     size_t parts = MAX(p->parts, 1), part = output / (m->outputs / parts);
     for (size_t row = 0; row < p->rows; row++) {
-        double sum = reference_dot(weights, p->x + (row * parts + part) * m->inputs, m->inputs);
+        double sum =
+            matrix_scale(m) * reference_dot(weights, p->x + (row * parts + part) * m->inputs, m->inputs);
         p->out[row * m->outputs + output] = (float)(p->bias ? sum + p->bias[output] : sum);
     }
     return true;
@@ -46,8 +47,8 @@ static void run_part(Reference *r, const Matrix *matrix, const float *biases, si
 static void run_expert(Reference *r, const ExpertsOp *op, size_t expert, const float *x, float *out) {
     const ExpertBank *bank = &r->program->banks[op->bank];
     const char *record = r->pool.bytes + r->slot_table[op->bank][expert];
-    if (bank->gate) run_part(r, bank->gate, bank->gate_bias, expert, &record, x, r->gate);
-    run_part(r, bank->up, bank->up_bias, expert, &record, x, r->up);
+    if (bank->gate) run_part(r, &bank->gate[expert], bank->gate_bias, expert, &record, x, r->gate);
+    run_part(r, &bank->up[expert], bank->up_bias, expert, &record, x, r->up);
     for (uint32_t i = 0; i < bank->up->outputs; i++) {
         double gate = bank->gate ? r->gate[i] : r->up[i], up = bank->gate ? r->up[i] : 1;
         if (op->limit > 0) {
@@ -56,7 +57,7 @@ static void run_expert(Reference *r, const ExpertsOp *op, size_t expert, const f
         }
         r->up[i] = (float)(up * reference_activate(op->activation, gate));
     }
-    run_part(r, bank->down, bank->down_bias, expert, &record, r->up, out);
+    run_part(r, &bank->down[expert], bank->down_bias, expert, &record, r->up, out);
 }
 
 /* Computes the picks whose experts have a slot. Returns true, with the sums written, once none is left. */
@@ -137,6 +138,7 @@ static bool run_plain_row(Reference *r, const Op *op, uint32_t row, Error *error
     case OP_INPUT:
     case OP_LOOKUP: return source_read(r->program, op, step, row, out, error);
     case OP_SCALE: reference_scale(&op->scale, x, width, out); break;
+    case OP_HADAMARD: reference_hadamard(&op->hadamard, x, width, out); break;
     case OP_ACTIVATE:
         for (uint32_t i = 0; i < width; i++)
             ((float *)out)[i] = (float)reference_activate(op->activation, x[i]);

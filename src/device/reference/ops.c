@@ -34,6 +34,18 @@ void reference_norm(const NormOp *op, const float *x, uint32_t width, float *out
     }
 }
 
+void reference_hadamard(const HadamardOp *op, const float *x, uint32_t width, float *out) {
+    for (uint32_t i = 0; i < width; i++) {
+        uint32_t row = i % op->block, first = i - row;
+        double sum = 0;
+        for (uint32_t j = first; j < first + op->block; j++) {
+            double y = (double)x[op->order ? op->order[j] : j] * (op->signs ? op->signs[j] : 1);
+            sum += __builtin_parity(row & (j - first)) ? -y : y;
+        }
+        out[i] = (float)(sum / sqrt(op->block));
+    }
+}
+
 void reference_scale(const ScaleOp *op, const float *x, uint32_t width, float *out) {
     for (uint32_t i = 0; i < width; i++)
         out[i] = (float)((double)x[i] * op->factor * (op->weight ? op->weight[i] : 1) +

@@ -39,7 +39,8 @@ ValueId trunk_embed(Trunk *trunk, Model *model) {
     uint32_t rows = matrix_outputs(loader, table);
     model->vocabulary = setting_size(loader, (Key){"vocab_size", "vocab_size"}, MAX(rows, 1));
     trunk->embedding = load_linear(loader, table, trunk->width, model->vocabulary);
-    return op_embed(&loader->builder, trunk->embedding.matrix);
+    return rotation_undo(loader, op_embed(&loader->builder, trunk->embedding.matrix),
+                         trunk->embedding.rotated);
 }
 
 ValueId trunk_norm(const Trunk *trunk, ValueId x, const char *gguf, const char *hf, uint32_t group) {

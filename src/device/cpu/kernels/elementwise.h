@@ -79,6 +79,24 @@ static void scale_row(const float *x, size_t count, const ScaleOp *op, float *ou
         out[i] = x[i] * by.factor * (by.weight ? by.weight[i] : 1) + (by.bias ? by.bias[i] : 0);
 }
 
+/* Butterflies: those within a vector one pair at a time, and the wider ones a vector at a time. */
+static void hadamard(float *x, size_t count) {
+    for (size_t gap = 1; gap < count; gap *= 2) {
+        for (float *low = x; low < x + count; low += 2 * gap) {
+            float *high = low + gap;
+            for (size_t i = 0; gap < LANES && i < gap; i++) {
+                float a = low[i], b = high[i];
+                low[i] = a + b, high[i] = a - b;
+            }
+            for (size_t i = 0; i + LANES <= gap; i += LANES) {
+                Floats a = vf_load(low + i), b = vf_load(high + i);
+                vf_store(low + i, vf_add(a, b));
+                vf_store(high + i, vf_sub(a, b));
+            }
+        }
+    }
+}
+
 static void norm(const float *x, size_t count, float divisor, float epsilon, const float *weight,
                  float *out) {
     size_t whole = count / LANES * LANES, rest = count - whole;

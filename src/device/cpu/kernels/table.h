@@ -26,6 +26,7 @@ const Kernels KERNEL_TABLE = {
     LIST(SLOT_NORM, norm, f32, norm)
     LIST(SLOT_CENTRE, centre, f32, centre)
     LIST(SLOT_SCALE, scale, f32, scale_row)
+    LIST(SLOT_HADAMARD, hadamard, f32, hadamard)
     LIST(SLOT_ADD, add, f32, add)
     LIST(SLOT_GATE, gate, f32, gate)
     LIST(SLOT_ACTIVATE, activate, f32, activate)
