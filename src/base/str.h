@@ -27,7 +27,7 @@ static inline Str str_slice(Str s, size_t begin, size_t end) {
 }
 
 static inline bool str_equal(Str a, Str b) {
-    return a.size == b.size && (a.size == 0 || memcmp(a.data, b.data, a.size) == 0);
+    return a.size == b.size && (!a.data || !b.data || memcmp(a.data, b.data, a.size) == 0);
 }
 
 static inline bool str_is(Str s, const char *text) {

@@ -120,16 +120,19 @@ static bool finish(Running *r, bool heard_out, Error *error) {
     return heard_out && (status == 0 || report_failure(r, error));
 }
 
+static struct {
+    pthread_mutex_t lock;
+    pthread_cond_t left;
+    int running;
+} children = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
+
 /* Waits for room among the process's children, or with -1 gives it back. */
 static void count_child(int change) {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    static pthread_cond_t left = PTHREAD_COND_INITIALIZER;
-    static int running;
-    pthread_mutex_lock(&lock);
-    while (running + change > MOST_CHILDREN) pthread_cond_wait(&left, &lock);
-    running += change;
-    pthread_mutex_unlock(&lock);
-    if (change < 0) pthread_cond_signal(&left);
+    pthread_mutex_lock(&children.lock);
+    while (children.running + change > MOST_CHILDREN) pthread_cond_wait(&children.left, &children.lock);
+    children.running += change;
+    pthread_mutex_unlock(&children.lock);
+    if (change < 0) pthread_cond_signal(&children.left);
 }
 
 bool child_run(const Child *child, Error *error) {
