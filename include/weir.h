@@ -517,11 +517,23 @@ WEIR_API weir_status weir_embed(weir_model *model, const weir_text *texts, size_
 
 /* ---- Tools ---- */
 
+/* One kind of op, for each token of a phase. Bytes are of weights and state. */
+typedef struct weir_op_cost {
+    size_t size;
+    const char *name; /* such as "attention" or "project Q4_K"; "outside" is the time that is in no op */
+    bool decode;      /* or else prefill */
+    double seconds, bytes, multiply_adds;
+} weir_op_cost;
+
+typedef void weir_profile_fn(void *user, const weir_op_cost *cost);
+
 typedef struct weir_bench_options {
     size_t size;
     uint32_t prompt_tokens, gen_tokens; /* timed apart, each from `depth`; 0 skips one */
     uint32_t depth;                     /* tokens that each sequence already holds */
     uint32_t sequences, repeat;         /* 1 each */
+    weir_profile_fn *profile; /* if set, is told each phase's costs, dearest first. It needs the CPU device */
+    void *user;
 } weir_bench_options;
 
 typedef struct weir_bench_result {
@@ -529,7 +541,8 @@ typedef struct weir_bench_result {
     double prefill_tok_s, decode_tok_s; /* medians, over all sequences together */
     uint64_t disk_bytes_per_token;
     uint64_t peak_rss_bytes;
-    double expert_hit_rate; /* in decode; 1 if nothing is paged */
+    double expert_hit_rate;    /* in decode; 1 if nothing is paged */
+    double memory_bytes_per_s; /* with `profile`, what the model's threads can read from RAM */
 } weir_bench_result;
 
 /* Warms up, then times sessions as they generate, sampling included, feeding them seeded random tokens. */

@@ -218,6 +218,8 @@ const Option options[OPTION_COUNT] = {
         "Sequences to run together", "1", 1, 1024},
     [OPTION_REPEAT] = {"repeat", TYPE_INTEGER, "N", "Utilities", BENCH,
         "Rounds to take the median of", "3", 1, 1000},
+    [OPTION_PROFILE] = {"profile", TYPE_FLAG, NULL, "Utilities", BENCH,
+        "Give each op's time, bytes and share of the memory bandwidth; on the CPU"},
 
     [OPTION_CONFIG] = {"config", TYPE_TEXT, "FILE", "General", ALL,
         "Take the options that are not given here from this file", "(~/.config/weir/weir.conf)"},

@@ -1,12 +1,13 @@
 /* What every device does: compile a program, then run steps over it. One thread calls a device at a time. */
 #pragma once
 
+#include "program/profile.h"
 #include "program/program.h"
 #include "program/step.h"
 #include "tier/slots.h"
 
 /* A plug-in is used only with the library that it was built with. Raise this when a type here changes. */
-enum { DEVICE_ABI = 2 };
+enum { DEVICE_ABI = 3 };
 
 /* Paging has a reader for each thread, within these bounds. */
 enum { FEWEST_READERS = 4, MOST_READERS = 12 };
@@ -134,6 +135,10 @@ struct DeviceApi {
     bool (*finish)(Device *device, Error *error);
     /* After the last layer, copies rows of a tapped value. Rows of a selected value count from 0. */
     bool (*read)(Device *device, ValueId value, uint32_t first_row, uint32_t rows, void *out, Error *error);
+
+    /* Between steps: adds the cost of later ones to `profile`, until it is given NULL. A device may lack
+     * this. */
+    void (*profile)(Device *device, Profile *profile);
 
     /* State is moved between steps, a unit at a time: all that the program's states of one kind keep in one
      * page or slot. Saved bytes mean the same to any device of this name and variant, with this program,

@@ -1,6 +1,7 @@
 /* Times ordinary sessions. */
 #include <stdlib.h>
 
+#include "base/measure.h"
 #include "base/size.h"
 #include "base/system.h"
 #include "engine/engine.h"
@@ -50,24 +51,57 @@ static int by_value(const void *a, const void *b) {
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
-/* The median rate of `repeat` rounds that each read `fresh` tokens and generate `generated`. */
-static weir_status measure(Bench *b, uint32_t fresh, uint32_t generated, double *rate) {
-    double seconds[MAX_REPEAT];
-    uint32_t repeat = b->options.repeat;
-    for (uint32_t i = 0; i < repeat; i++) {
-        weir_status status = run_round(b, b->options.depth, fresh, generated, &seconds[i]);
-        if (status != WEIR_OK) return status;
+static int dearest_first(const void *a, const void *b) {
+    return by_value(&((const OpCost *)b)->seconds, &((const OpCost *)a)->seconds);
+}
+
+static void set_profile(Bench *b, Profile *profile) {
+    if (!b->options.profile) return;
+    model_lock(b->model);
+    b->model->device->api->profile(b->model->device, profile);
+    model_unlock(b->model);
+}
+
+static void report_profile(const Bench *b, Profile *profile, bool decode, double seconds, double tokens) {
+    OpCost outside = {"outside", seconds};
+    for (uint32_t i = 0; i < profile->count; i++) outside.seconds -= profile->ops[i].seconds;
+    profile_add(profile, &outside);
+    qsort(profile->ops, profile->count, sizeof *profile->ops, dearest_first);
+    for (const OpCost *op = profile->ops; op < profile->ops + profile->count; op++) {
+        weir_op_cost cost = {sizeof cost,
+                             op->name,
+                             decode,
+                             op->seconds / tokens,
+                             (double)op->bytes / tokens,
+                             (double)op->multiply_adds / tokens};
+        b->options.profile(b->options.user, &cost);
     }
+}
+
+/* The median rate of `repeat` rounds of one phase. */
+static weir_status measure(Bench *b, bool decode, double *rate) {
+    uint32_t fresh = decode ? 1 : b->options.prompt_tokens, generated = decode ? b->options.gen_tokens : 1;
+    uint32_t repeat = b->options.repeat;
+    double seconds[MAX_REPEAT] = {0}, total = 0,
+           tokens = (double)(fresh + generated - 1) * b->options.sequences;
+    Profile profile = {0};
+    weir_status status = WEIR_OK;
+    set_profile(b, &profile);
+    for (uint32_t i = 0; i < repeat && status == WEIR_OK; total += seconds[i++])
+        status = run_round(b, b->options.depth, fresh, generated, &seconds[i]);
+    set_profile(b, NULL);
+    if (status != WEIR_OK) return status;
+    if (b->options.profile) report_profile(b, &profile, decode, total, tokens * repeat);
     qsort(seconds, repeat, sizeof *seconds, by_value);
     double median = (seconds[(repeat - 1) / 2] + seconds[repeat / 2]) / 2;
-    *rate = (double)(fresh + generated - 1) * b->options.sequences / median;
+    *rate = tokens / median;
     return WEIR_OK;
 }
 
 static weir_status measure_decode(Bench *b, weir_bench_result *result) {
     weir_model_stats before = {sizeof before}, after = before;
     weir_model_get_stats(b->model, &before);
-    weir_status status = measure(b, 1, b->options.gen_tokens, &result->decode_tok_s);
+    weir_status status = measure(b, true, &result->decode_tok_s);
     weir_model_get_stats(b->model, &after);
     uint64_t hits = after.expert_hits - before.expert_hits,
              misses = after.expert_misses - before.expert_misses;
@@ -86,10 +120,11 @@ static weir_status run_bench(Bench *b, weir_bench_result *result) {
     double seconds;
     uint32_t warm_prompt = MAX(MIN(o->prompt_tokens, WARM_UP_PROMPT), 1);
     if (status == WEIR_OK) status = run_round(b, 0, o->depth + warm_prompt, WARM_UP_TOKENS, &seconds);
-    if (status == WEIR_OK && o->prompt_tokens)
-        status = measure(b, o->prompt_tokens, 1, &result->prefill_tok_s);
+    if (status == WEIR_OK && o->prompt_tokens) status = measure(b, false, &result->prefill_tok_s);
     if (status == WEIR_OK && o->gen_tokens) status = measure_decode(b, result);
     result->peak_rss_bytes = system_peak_rss();
+    if (status == WEIR_OK && o->profile)
+        result->memory_bytes_per_s = measure_memory_speed(b->model->info.threads);
     return status;
 }
 
@@ -97,6 +132,10 @@ static bool check_options(const weir_model *model, weir_bench_options *o, Error 
     o->sequences = MAX(o->sequences, 1);
     o->repeat = MAX(o->repeat, 1);
     if (o->repeat > MAX_REPEAT) return fail(error, ERROR_INVALID_ARGUMENT, "repeat is over %d", MAX_REPEAT);
+    if (o->profile && !model->device->api->profile)
+        return fail(error, ERROR_UNSUPPORTED, "the %s device cannot time its ops",
+                    model->device->api->name) ||
+               fail_remedy(error, "Profile with --device cpu, and without --lossless.");
     if (o->sequences > model->plan.config.max_sequences)
         return fail(error, ERROR_BUSY, "the model has fewer than %u sessions", o->sequences);
     uint64_t need = (uint64_t)o->depth + MAX(MAX(o->prompt_tokens, o->gen_tokens), 1) + 1;

@@ -120,3 +120,28 @@ def test_real_engines_run_the_synthetic_model(build, synthetic):
     summary = json.loads(compare(synthetic, "--build", build, "--peer", "llama-bench", *options))
     assert summary["engines"][1]["prefill_ratio"] > 0 and summary["engines"][1]["decode_ratio"] > 0
     assert 0.5 < summary["weight_bytes_per_token"] / synthetic.stat().st_size < 1.1
+
+
+def test_profile_counts_what_the_file_holds(weir, tmp_path):
+    gguf = pytest.importorskip("gguf")
+    path = tmp_path / "moe.gguf"
+    subprocess.run([sys.executable, BENCH / "synth_gguf.py", "tiny-moe", "q4_k_m", path], check=True)
+    file = gguf.GGUFReader(path)
+    picked = file.get_field("qwen35moe.expert_used_count").contents()
+    experts = [t for t in file.tensors if "_exps" in t.name]
+    head = next(t for t in file.tensors if t.name in ("output.weight", "token_embd.weight"))
+
+    options = shlex.split("--device cpu --prompt-tokens 8 --gen-tokens 4 --repeat 1 --profile")
+    report = json.loads(weir("bench", path, *options, "--json").stdout)
+    decode = [op for op in report["profile"] if op["phase"] == "decode"]
+
+    def total(kind, member):
+        return sum(op[member] for op in decode if op["op"].startswith(kind))
+
+    assert total("experts", "bytes") == sum(t.n_bytes // int(t.shape[2]) * picked for t in experts)
+    assert total("experts", "multiply_adds") == sum(t.n_elements // int(t.shape[2]) * picked for t in experts)
+    assert total("head", "multiply_adds") == head.n_elements
+    assert total("", "seconds") == pytest.approx(1 / report["decode_tok_s"], rel=1e-3)
+    assert total("attention", "bytes") and total("delta", "bytes") and report["memory_bytes_per_s"] > 1e7
+    assert "Prefill, for each token" in weir("bench", path, *options).stdout
+    assert "--lossless" in weir("bench", path, "--profile", "--lossless", status=1).stderr

@@ -84,6 +84,7 @@ typedef struct Cpu {
     uint32_t waiting_experts; /* if the stage is pending, how many it still needs */
     Watch watch;
     Lookahead lookahead;
+    Profile *profile; /* or NULL */
 
     atomic_bool used[SLOT_COUNT];
 } Cpu;
@@ -175,6 +176,11 @@ void run_scan(StageRun *run);
 void experts_room(const Cpu *cpu, const Op *op, Room *room);
 RunStatus run_experts(StageRun *run, MissingExperts *missing);
 void cpu_routing(Device *device, uint32_t bank, Routing *routing);
+/* How many distinct experts the stage has picked. */
+uint32_t experts_picked(const StageRun *run);
+
+/* costs.c. A stage that is not `done` will run again. */
+void profile_stage(const StageRun *run, double seconds, bool done);
 
 /* lookahead.c */
 bool prepare_lookahead(Cpu *cpu);

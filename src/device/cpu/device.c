@@ -225,21 +225,19 @@ static bool cpu_begin(Device *device, const Step *step, Error *error) {
     return true;
 }
 
-static RunStatus run_stage(Cpu *cpu, const Stage *stage, MissingExperts *missing, Error *error) {
-    StageRun run = {cpu, stage, stage->selected ? cpu->step->selected_count : cpu->step->rows};
-    if (run.rows == 0) return RUN_DONE;
-    switch (stage->kind) {
-    case STAGE_SOURCE: return run_source(&run, error) ? RUN_DONE : RUN_FAILED;
-    case STAGE_EXPERTS: return run_experts(&run, missing);
-    case STAGE_ROWS: run_rows(&run); break;
+static RunStatus run_stage(StageRun *run, MissingExperts *missing, Error *error) {
+    switch (run->stage->kind) {
+    case STAGE_SOURCE: return run_source(run, error) ? RUN_DONE : RUN_FAILED;
+    case STAGE_EXPERTS: return run_experts(run, missing);
+    case STAGE_ROWS: run_rows(run); break;
     case STAGE_PRODUCTS:
-        run_products(&run);
-        run_lookahead(&run);
+        run_products(run);
+        run_lookahead(run);
         break;
-    case STAGE_ATTENTION: run_attention(&run); break;
-    case STAGE_BIDIRECTIONAL: run_bidirectional(&run); break;
-    case STAGE_CONV: run_conv(&run); break;
-    case STAGE_SCAN: run_scan(&run); break;
+    case STAGE_ATTENTION: run_attention(run); break;
+    case STAGE_BIDIRECTIONAL: run_bidirectional(run); break;
+    case STAGE_CONV: run_conv(run); break;
+    case STAGE_SCAN: run_scan(run); break;
     }
     return RUN_DONE;
 }
@@ -249,10 +247,18 @@ static RunStatus cpu_run(Device *device, uint32_t end_layer, MissingExperts *mis
     for (; cpu->next_stage < cpu->plan.stage_count; cpu->next_stage++) {
         const Stage *stage = &cpu->plan.stages[cpu->next_stage];
         if (stage->layer >= end_layer) break;
-        RunStatus status = run_stage(cpu, stage, missing, error);
+        StageRun run = {cpu, stage, stage->selected ? cpu->step->selected_count : cpu->step->rows};
+        if (run.rows == 0) continue;
+        double start = cpu->profile ? system_seconds() : 0;
+        RunStatus status = run_stage(&run, missing, error);
+        if (cpu->profile) profile_stage(&run, system_seconds() - start, status == RUN_DONE);
         if (status != RUN_DONE) return status;
     }
     return RUN_DONE;
+}
+
+static void cpu_profile(Device *device, Profile *profile) {
+    ((Cpu *)device)->profile = profile;
 }
 
 static bool cpu_finish(Device *device, Error *error) {
@@ -292,6 +298,7 @@ const DeviceApi *cpu_device(void) {
                                   .run = cpu_run,
                                   .finish = cpu_finish,
                                   .read = cpu_read,
+                                  .profile = cpu_profile,
                                   .state_bytes = cpu_state_bytes,
                                   .copy_state = cpu_copy_state,
                                   .save_state = cpu_save_state,

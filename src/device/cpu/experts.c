@@ -205,6 +205,13 @@ RunStatus run_experts(StageRun *run, MissingExperts *missing) {
     return RUN_DONE;
 }
 
+uint32_t experts_picked(const StageRun *run) {
+    Experts e = experts_in_scratch(run->cpu, run->stage);
+    uint32_t picked = 0;
+    for (uint32_t i = 0; i < e.bank->count; i++) picked += e.starts[i + 1] > e.starts[i];
+    return picked;
+}
+
 void cpu_routing(Device *device, uint32_t bank, Routing *routing) {
     const Cpu *cpu = (const Cpu *)device;
     Experts e = experts_in_scratch(cpu, &cpu->plan.stages[cpu->next_stage]);

@@ -120,7 +120,7 @@ void project_gated(Cpu *cpu, const Gated *gated, Block x, Strips strips, Block o
     }
 }
 
-static const Op *projection_of(const Cpu *cpu, const Instruction *instruction, int input) {
+const Op *projection_of(const Cpu *cpu, const Instruction *instruction, int input) {
     const Op *op = instruction->op;
     return instruction->action == ACTION_GATED ? value_producer(&cpu->program, op->in[input]) : op;
 }

@@ -36,4 +36,6 @@ typedef struct Gated {
 void project_gated(Cpu *cpu, const Gated *gated, Block x, Strips strips, Block out, float *scratch);
 float *carve_gated_scratch(Region *region);
 
+/* The instruction's op, or for a gated one the projection that makes its gate op's `input`. */
+const Op *projection_of(const Cpu *cpu, const Instruction *instruction, int input);
 void run_products(StageRun *run);
