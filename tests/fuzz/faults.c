@@ -39,10 +39,11 @@ static bool shorten(size_t *size) {
     return calls++ % 3;
 }
 
+/* Visible, because the linker also wraps the calls of a shared sanitizer runtime. */
 // NOLINTBEGIN(bugprone-reserved-identifier, bugprone-macro-parentheses): the linker's names
 #define WRAP(Result, name, ...)                                                                              \
     Result __real_##name(__VA_ARGS__);                                                                       \
-    Result __wrap_##name(__VA_ARGS__);                                                                       \
+    __attribute__((visibility("default"))) Result __wrap_##name(__VA_ARGS__);                                \
     Result __wrap_##name(__VA_ARGS__)
 
 WRAP(void *, calloc, size_t count, size_t size) {
