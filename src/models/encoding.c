@@ -1,8 +1,6 @@
 /* What a quantised checkpoint says beside its weights. Ignoring any of it would give fluent nonsense. */
-#include <math.h>
-#include <stdio.h>
-
 #include "base/size.h"
+#include "checkpoint/second_scale.h"
 #include "models/loader.h"
 
 bool encoding_check(const Checkpoint *checkpoint, Error *error) {
@@ -31,42 +29,16 @@ bool encoding_is_needless(Str name) {
     return false;
 }
 
-static void read_scales(Loader *loader, const Tensor *tensor, bool inverse, Matrix *matrices,
-                        uint32_t count) {
-    Builder *b = &loader->builder;
-    loader->used[tensor - loader->checkpoint->tensors] = true;
-    if (tensor->unsupported || tensor->format != FORMAT_F32 ||
-        tensor->bytes != (uint64_t)count * sizeof(float))
-        builder_fail(b, ERROR_BAD_MODEL, "the tensor %s is not %u F32 values", tensor->name.data, count);
-    for (uint32_t i = 0; i < count && !b->failed; i++) {
-        float scale = 1;
-        b->failed = !loader->outline && !file_read(tensor->file, tensor->offset + i * sizeof scale, &scale,
-                                                   sizeof scale, b->error);
-        matrices[i].scale = inverse ? 1 / scale : scale;
-        if (!isnormal(matrices[i].scale))
-            builder_fail(b, ERROR_BAD_MODEL, "the tensor %s holds no usable scale", tensor->name.data);
-    }
-}
-
 void encoding_load_scales(Loader *loader, Matrix *matrices, uint32_t count) {
-    static const struct {
-        const char *end;
-        bool inverse;
-    } names[] = {{".scale"}, {".weight_scale_2"}, {".weight_global_scale", true}};
-    if (loader->builder.failed || matrices->format != FORMAT_NVFP4) return;
-    Str stem = str_from(matrices->name);
-    if (str_ends(stem, STR(".weight"))) stem.size -= strlen(".weight");
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
-        Name name;
-        snprintf(name.text, sizeof name.text, "%.*s%s", STR_ARG(stem), names[i].end);
-        const Tensor *tensor = checkpoint_find(loader->checkpoint, name.text);
-        if (!tensor) continue;
-        /* Gemma 4 has put these into its routing by now. */
-        bool routed =
-            str_ends(stem, STR("ffn_down_exps")) && loader->used[tensor - loader->checkpoint->tensors];
-        if (!routed) read_scales(loader, tensor, names[i].inverse, matrices, count);
-        return;
-    }
-    if (!loader->gguf)
-        builder_fail(&loader->builder, ERROR_BAD_MODEL, "the second scale of %s is missing", matrices->name);
+    Builder *b = &loader->builder;
+    if (b->failed) return;
+    SecondScale scale = second_scale_find(loader->checkpoint, matrices);
+    if (scale.missing) builder_fail(b, ERROR_BAD_MODEL, "the second scale of %s is missing", matrices->name);
+    if (!scale.tensor) return;
+    bool *used = &loader->used[scale.tensor - loader->checkpoint->tensors];
+    if (*used && str_ends(scale.tensor->name, STR("ffn_down_exps.scale")))
+        return; /* Gemma 4 has put it into its routing */
+    *used = true;
+    for (uint32_t i = 0; loader->outline && i < count; i++) matrices[i].scale = 1;
+    if (!loader->outline) b->failed = !second_scale_read(scale, matrices, count, b->error);
 }
