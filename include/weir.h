@@ -148,6 +148,15 @@ typedef enum weir_spec {
     WEIR_SPEC_MODEL  /* asks `draft_model`, and copies only if `ngram_draft_tokens` is set */
 } weir_spec;
 
+/* How keys and values are cached, with the bits that each takes at a head width of 256. */
+typedef enum weir_kv_dtype {
+    WEIR_KV_16_BIT,
+    WEIR_KV_INT8,  /* 8.25 */
+    WEIR_KV_FP8,   /* 8.06 */
+    WEIR_KV_NVFP4, /* 4.5 */
+    WEIR_KV_K8V4   /* keys as FP8, and values as NVFP4 */
+} weir_kv_dtype;
+
 typedef struct weir_model_options {
     size_t size;
     const weir_store_options
@@ -194,6 +203,10 @@ typedef struct weir_model_options {
     bool vision;               /* loads the tower at once, and fails without one */
 
     const char *draft_model; /* a small model with the same vocabulary, named as the model itself is */
+
+    /* Long contexts. */
+    weir_kv_dtype kv_dtype;
+    float rope_yarn_factor; /* up to 4 times the model's own context, by YaRN; 1 */
 } weir_model_options;
 
 /* `name` is a GGUF file (the first, if it is split), a Hugging Face folder, or a name in the store. */

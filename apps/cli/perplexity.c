@@ -153,7 +153,8 @@ int command_perplexity(const Call *call) {
                                        .numerics = WEIR_NUMERICS_LOSSLESS,
                                        .host_context = WEIR_NONE,
                                        .threads = how.threads,
-                                       .max_context = window};
+                                       .max_context = window,
+                                       .rope_yarn_factor = how.rope_yarn_factor};
         status = reader_open(&readers[1], call, lossless);
     }
     Totals totals = {0};

@@ -114,6 +114,8 @@ weir_model_options model_options(const Call *call) {
         .draft_tokens = s[OPTION_DRAFT_TOKENS].integer,
         .ngram_draft_tokens = amount(&s[OPTION_NGRAM_DRAFT_TOKENS], 1),
         .ngram_min_match = s[OPTION_NGRAM_MIN_MATCH].integer,
+        .kv_dtype = (weir_kv_dtype)s[OPTION_KV_DTYPE].integer,
+        .rope_yarn_factor = (float)s[OPTION_ROPE_YARN_FACTOR].number,
     };
 }
 

@@ -39,6 +39,8 @@ struct weir_model {
     Arena arena;
     Checkpoint *checkpoint;
     Model model;
+    weir_kv_dtype kv_dtype;
+    float yarn_factor;
     Voice voice;
     Vision *vision;
     Plan plan;

@@ -68,7 +68,7 @@ static bool find_vision(weir_model *m, const char *name, const weir_model_option
 /* The outline is enough to count an image's tokens, and the tokenizer serves even without that. */
 static bool open_for_tokens(weir_model *m, const char *name, weir_model_options o, Error *error) {
     if (!voice_open(&m->voice, m->checkpoint, 0, &o, &m->info, error)) return false;
-    if (!model_outline(m->checkpoint, &m->model, error)) m->model = (Model){0};
+    if (!model_build(m->checkpoint, (Reading){.outline = true}, &m->model, error)) m->model = (Model){0};
     o.vision = false;
     o.log = NULL;
     bool ok = find_vision(m, name, &o, error) &&
@@ -78,7 +78,7 @@ static bool open_for_tokens(weir_model *m, const char *name, weir_model_options 
 }
 
 static bool read_model(weir_model *m, const weir_model_options *o, Error *error) {
-    return model_build(m->checkpoint, NULL, &m->model, error) &&
+    return model_read(m->checkpoint, o, false, &m->model, error) &&
            voice_open(&m->voice, m->checkpoint, m->model.vocabulary, o, &m->info, error) &&
            advice_read(m->checkpoint, m->model.family, &m->log, &m->voice.sampling, error);
 }
@@ -89,6 +89,8 @@ static weir_model *model_new(const char *name, const weir_model_options *o, Erro
     turns_open(&m->lock);
     pthread_mutex_init(&m->brief_lock, NULL);
     m->log = (Log){o->log, o->user};
+    m->kv_dtype = o->kv_dtype;
+    m->yarn_factor = MAX(o->rope_yarn_factor, 1);
     m->vision = ARENA_NEW(&m->arena, Vision, 1);
     if (!(m->vision || fail_memory(error)) || !(m->checkpoint = choose_checkpoint(name, o, error))) {
         weir_model_close(m);

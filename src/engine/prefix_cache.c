@@ -3,6 +3,7 @@
 
 #include "engine/engine.h"
 #include "engine/fingerprint.h"
+#include "state/checksum.h"
 
 enum { MAX_VARIANTS = 16 };
 
@@ -23,6 +24,8 @@ bool prefix_cache_open(weir_model *m, const char *file, Error *error) {
     StateIdentity identity = {0};
     name_layout(&m->plan, &identity);
     if (!checkpoint_fingerprint(m->checkpoint, &identity.model, error)) return false;
+    identity.model = checksum(identity.model, &m->kv_dtype, sizeof m->kv_dtype);
+    identity.model = checksum(identity.model, &m->yarn_factor, sizeof m->yarn_factor);
     cache_attach_file(&m->cache, file, &identity);
     return true;
 }

@@ -67,7 +67,8 @@ static bool pull_projector(const HubConfig *config, const char *name, const char
     Buffer path = {0};
     Checkpoint *checkpoint = checkpoint_open(model_path, &ignored);
     bool wanted = !config->offline && checkpoint && checkpoint->kind == CHECKPOINT_GGUF &&
-                  model_outline(checkpoint, &model, &ignored) && tower_could_serve(&model);
+                  model_build(checkpoint, (Reading){.outline = true}, &model, &ignored) &&
+                  tower_could_serve(&model);
     bool ok = !wanted || hub_fetch_projector(config, name, model_path, &path, error);
     buffer_free(&path);
     model_free(&model);

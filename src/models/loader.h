@@ -25,6 +25,8 @@ struct Loader {
     uint32_t blocks;           /* layers read so far */
     Export *export;            /* or NULL */
     Rotations *rotations;      /* or NULL */
+    float yarn_factor;         /* as in Reading */
+    bool lengthened;           /* some RoPE has taken it */
 };
 
 typedef struct Name {

@@ -74,6 +74,14 @@ static void check_all_used(Loader *loader) {
     }
 }
 
+static void lengthen_context(Loader *loader, Model *model) {
+    if (!(loader->yarn_factor > 1)) return;
+    if (!loader->lengthened)
+        builder_fail(&loader->builder, ERROR_UNSUPPORTED,
+                     "--rope-yarn-factor needs a model whose full attention has RoPE");
+    model->context = (uint32_t)((double)model->context * loader->yarn_factor);
+}
+
 static bool build(Loader *loader, Model *model, Error *error) {
     if (!find_family(loader, error) || !encoding_check(loader->checkpoint, error)) return false;
     if (loader->checkpoint->tensor_count == 0)
@@ -86,31 +94,30 @@ static bool build(Loader *loader, Model *model, Error *error) {
     rotations_read(loader);
     loader->family->build(loader, model);
     model->family = loader->family; /* which a folder's settings may have narrowed */
+    lengthen_context(loader, model);
     check_all_used(loader);
     rotations_check(loader, is_draft_layer);
     mem_free(loader->used);
     return builder_finish(&loader->builder, &model->program);
 }
 
-static bool load(const Checkpoint *checkpoint, Export *export, bool outline, Model *model, Error *error) {
+bool model_build(const Checkpoint *checkpoint, Reading reading, Model *model, Error *error) {
     const Json *text_config = json_get(checkpoint->settings, "text_config");
     Loader loader = {.checkpoint = checkpoint,
                      .gguf = checkpoint->kind == CHECKPOINT_GGUF,
                      .config = text_config ? text_config : checkpoint->settings,
                      .hf_prefix = find_hf_prefix(checkpoint),
                      .hf_layers = "layers",
-                     .outline = outline,
-                     .export = export};
+                     .outline = reading.outline,
+                     .export = reading.export,
+                     .yarn_factor = reading.yarn_factor};
     *model = (Model){0};
-    return build(&loader, model, error) || fail_context(error, "%s", checkpoint->path);
-}
-
-bool model_build(const Checkpoint *checkpoint, Export *export, Model *model, Error *error) {
-    return load(checkpoint, export, false, model, error);
-}
-
-bool model_outline(const Checkpoint *checkpoint, Model *model, Error *error) {
-    return load(checkpoint, NULL, true, model, error);
+    if (!build(&loader, model, error)) return fail_context(error, "%s", checkpoint->path);
+    for (uint32_t i = 0; i < model->program.state_count; i++) {
+        model->program.states[i].key_format = reading.key_format;
+        model->program.states[i].value_format = reading.value_format;
+    }
+    return true;
 }
 
 void model_free(Model *model) {

@@ -45,10 +45,15 @@ struct Model {
     bool unit_length;
 };
 
-/* Checks every setting and tensor shape, and reads the small vectors but no matrix. Given `export`, it also
- * notes there how a folder's settings and tensors are written as GGUF. */
-bool model_build(const Checkpoint *checkpoint, Export *export, Model *model, Error *error);
-/* The same from the headers alone. The vectors are left at zero, so the program is only good for its sizes.
- */
-bool model_outline(const Checkpoint *checkpoint, Model *model, Error *error);
+/* What a caller may ask beyond the model as it is. */
+typedef struct Reading {
+    Export *export; /* is told how a folder's settings and tensors are written as GGUF */
+    bool outline; /* reads the headers alone. Vectors are left at zero, so only the program's sizes are right
+                   */
+    float yarn_factor; /* if above 1, YaRN makes the context this much longer */
+    KvFormat key_format, value_format;
+} Reading;
+
+/* Checks every setting and tensor shape, and reads the small vectors but no matrix. */
+bool model_build(const Checkpoint *checkpoint, Reading reading, Model *model, Error *error);
 void model_free(Model *model);

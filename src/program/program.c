@@ -89,7 +89,6 @@ ProgramSizes program_sizes(const Program *program) {
     }
     for (uint32_t i = 0; i < program->state_count; i++) {
         const State *state = &program->states[i];
-        sizes.kv_values += (uint64_t)state->kv_heads * (state->key_width + state->value_width);
         sizes.recurrent_floats += state->floats;
     }
     return sizes;

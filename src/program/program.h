@@ -259,11 +259,16 @@ typedef enum StateKind {
     STATE_KINDS
 } StateKind;
 
+/* How finely a fast device keeps keys or values. Where one of the two is compact, so is the other. The
+ * reference device never rounds them. */
+typedef enum KvFormat { KV_PLAIN /* 16 bits */, KV_INT8, KV_FP8, KV_FP4 } KvFormat;
+
 /* What one op remembers between steps. The layout in memory is the device's own. */
 typedef struct State {
     StateKind kind;
     uint32_t kv_heads, key_width, value_width;
     uint32_t floats;
+    KvFormat key_format, value_format;
 } State;
 
 typedef struct Program {
@@ -311,7 +316,6 @@ typedef struct ProgramSizes {
     uint64_t table_bytes;      /* row tables that are not also among those */
     uint64_t expert_bytes;     /* all routed experts */
     uint64_t routed_bytes;     /* the part of them that one token reads */
-    uint64_t kv_values;        /* keys and values cached per token */
     uint64_t recurrent_floats; /* per slot */
 } ProgramSizes;
 

@@ -155,13 +155,15 @@ static void project_case(Fixture *f, Format format, const uint32_t *sizes) {
     tap(f, op_project(&f->builder, x, interleaved, NULL));
 }
 
-/* heads, KV heads, key width, value width */
+/* heads, KV heads, key width, value width, key format, value format */
 static void attention_case(Fixture *f, Format format, const uint32_t *sizes) {
     (void)format;
     ValueId q = input(f, sizes[0] * sizes[2], 2), k = input(f, sizes[1] * sizes[2], 1);
     ValueId v = input(f, sizes[1] * sizes[3], 1);
     tap(f,
         op_attention(&f->builder, q, k, v, sizes[1], (AttentionOp){0, sizes[0], 1 / sqrtf((float)sizes[2])}));
+    f->builder.program.states->key_format = sizes[4];
+    f->builder.program.states->value_format = sizes[5];
 }
 
 /* heads, KV heads, head width, window. Later ops read the first one's state, the last for selected rows only.
@@ -347,6 +349,8 @@ static void moe_block_case(Fixture *f, Format format, const uint32_t *sizes) {
 #define CACHED {2e-3, 5e-3}
 #define CHAIN {1e-4, 1.5e-2}
 #define CACHED_CHAIN {3e-3, 1.5e-2}
+/* Rounding moves a cached value by this share. Scores of about 2 double a key's, and rows differ. */
+#define ROUNDED(share) {5 * (share), 5 * (share)}
 // clang-format on
 
 const Case cases[] = {
@@ -385,6 +389,10 @@ const Case cases[] = {
     {"attention odd", attention_case, {6, 2, 22, 10}, CACHED},
     {"attention long", attention_case, {4, 1, 128, 128}, CACHED, FORMATS_NONE, 1300},
     {"attention 512", attention_case, {2, 1, 512, 320}, CACHED},
+    {"attention int8", attention_case, {8, 2, 192, 160, KV_INT8, KV_INT8}, ROUNDED(0.006)},
+    {"attention fp8", attention_case, {4, 2, 80, 128, KV_FP8, KV_FP8}, ROUNDED(0.027)},
+    {"attention fp4", attention_case, {4, 1, 112, 80, KV_FP4, KV_FP4}, ROUNDED(0.09)},
+    {"attention fp8 fp4 odd", attention_case, {6, 2, 22, 25, KV_FP8, KV_FP4}, ROUNDED(0.09)},
     {"window", window_case, {4, 2, 64, 128}, CACHED, FORMATS_NONE, 290},
     {"window odd", window_case, {3, 3, 22, 5}, CACHED},
     {"window wide group", window_case, {16, 1, 32, 65}, CACHED},

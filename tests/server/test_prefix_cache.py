@@ -111,6 +111,18 @@ def test_reproducible_hits_have_the_cold_bits(serve, hybrid, tmp_path):
         assert all(computed <= SLACK for computed, _ in alone)
 
 
+def test_the_file_keeps_compact_pages_for_the_same_options_only(serve, hybrid, tmp_path):
+    def reply(*options):
+        flags = ["--device", "cpu", "--reproducible", "--prefix-cache-file", tmp_path / "cache"]
+        with serve(hybrid, *flags, *options) as server:
+            return ask(server, opening("Hello", 500), logprobs=True)
+
+    prompt, computed, cold = reply("--kv-dtype", "k8v4")
+    _, again, warm = reply("--kv-dtype", "k8v4")
+    assert computed == prompt and again <= SLACK and warm == cold
+    assert reply("--kv-dtype", "k8v4", "--rope-yarn-factor", 2)[1] == prompt
+
+
 def test_saved_when_idle(serve, hybrid, tmp_path):
     with serve(hybrid, "--prefix-cache-file", tmp_path / "cache") as server:
         ask(server, opening("Hello"))

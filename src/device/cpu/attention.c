@@ -18,6 +18,8 @@ typedef struct Attention {
     Cpu *cpu;
     const Op *op;
     const State *state;
+    CodedPage layout;         /* if it is compact */
+    size_t page_bytes;        /* for one KV head */
     uint32_t group;           /* query heads for each KV head */
     uint32_t first_row, rows; /* those in hand */
     uint32_t spans;           /* the most that any of them has */
@@ -36,20 +38,31 @@ typedef struct Workspace {
 
 static Attention attention_of(const Cpu *cpu, const Op *op) {
     const State *state = &cpu->program.states[op->attention.state];
-    return (Attention){(Cpu *)cpu, op, state, op->attention.heads / state->kv_heads};
+    return (Attention){(Cpu *)cpu,
+                       op,
+                       state,
+                       coded_page(state),
+                       head_page_bytes(state),
+                       op->attention.heads / state->kv_heads};
 }
 
 size_t page_halves(const State *shape) {
     return PAGE_TOKENS * (shape->key_width + padded_width(shape->value_width));
 }
 
-size_t paged_state_bytes(const Cpu *cpu, const State *state) {
-    return page_halves(state) * sizeof(uint16_t) * state->kv_heads * cpu->config.pages;
+size_t head_page_bytes(const State *state) {
+    CodedPage layout = coded_page(state);
+    return state->key_format ? layout.keys.bytes + layout.values.bytes
+                             : page_halves(state) * sizeof(uint16_t);
 }
 
-static uint16_t *page_at(const Attention *a, uint32_t kv_head, uint32_t page) {
-    uint16_t *first = (uint16_t *)(a->cpu->pages.base + a->cpu->state_offsets[a->op->attention.state]);
-    return first + ((size_t)kv_head * a->cpu->config.pages + page) * page_halves(a->state);
+size_t paged_state_bytes(const Cpu *cpu, const State *state) {
+    return head_page_bytes(state) * state->kv_heads * cpu->config.pages;
+}
+
+static void *page_at(const Attention *a, uint32_t kv_head, uint32_t page) {
+    uint8_t *first = a->cpu->pages.base + a->cpu->state_offsets[a->op->attention.state];
+    return first + ((size_t)kv_head * a->cpu->config.pages + page) * a->page_bytes;
 }
 
 static const StepSequence *sequence_of(const Attention *a, uint32_t row) {
@@ -75,12 +88,14 @@ void store_entry(Cpu *cpu, const State *shape, uint16_t *page, size_t entry, con
                     PAGE_TOKENS * lanes);
 }
 
-void store_kv(Cpu *cpu, const Op *op, uint32_t row, const float *keys, const float *values) {
-    Attention a = attention_of(cpu, op);
-    uint32_t index = index_of(&a, row), page = sequence_of(&a, row)->pages[index / PAGE_TOKENS];
-    for (size_t head = 0; head < a.state->kv_heads; head++)
-        store_entry(cpu, a.state, page_at(&a, (uint32_t)head, page), index % PAGE_TOKENS,
-                    keys + head * a.state->key_width, values + head * a.state->value_width);
+/* Compact pages hold keys and values in a rotated basis, where no channel stands out. The rotation keeps dot
+ * products and is its own inverse, so queries go through it too, and results come back through it. */
+static void scale_head(const Attention *a, const float *x, size_t width, float factor, float *out) {
+    size_t block = a->state->key_format ? width & -width : 1;
+    factor /= sqrtf((float)block);
+    for (size_t i = 0; i < width; i++) out[i] = x[i] * factor;
+    for (size_t i = 0; block > 1 && i < width; i += block)
+        use_slot(a->cpu, SLOT_HADAMARD)->hadamard(out + i, block);
 }
 
 static uint32_t prefill_tokens(const Attention *a) {
@@ -123,6 +138,24 @@ void attention_room(const Cpu *cpu, const Op *op, Room *room) {
     room_fit(room, shared, own);
 }
 
+void store_kv(Cpu *cpu, const Op *op, uint32_t row, const float *keys, const float *values, uint32_t worker) {
+    Attention a = attention_of(cpu, op);
+    Region scratch = worker_scratch(cpu, worker);
+    Workspace work = carve_workspace(&a, &scratch);
+    size_t key_width = a.state->key_width, value_width = a.state->value_width;
+    uint32_t index = index_of(&a, row), entry = index % PAGE_TOKENS;
+    for (uint32_t head = 0; head < a.state->kv_heads; head++, keys += key_width, values += value_width) {
+        void *page = page_at(&a, head, sequence_of(&a, row)->pages[index / PAGE_TOKENS]);
+        if (!a.state->key_format) {
+            store_entry(cpu, a.state, page, entry, keys, values);
+            continue;
+        }
+        scale_head(&a, keys, key_width, 1, work.queries);
+        scale_head(&a, values, value_width, 1, work.partial.sums);
+        store_codes(&a.layout, page, entry, work.queries, work.partial.sums);
+    }
+}
+
 /* Consecutive tokens of one sequence, one KV head, and pages [first_page, end_page). */
 typedef struct Tile {
     uint32_t row, tokens, kv_head, first_page, end_page;
@@ -144,7 +177,7 @@ static void attend(const Attention *a, Tile tile, Workspace work) {
         const float *from = value_row(a->cpu, a->op->in[0], row) + head * width;
         float *to = work.queries + i * row_stride(width);
         float scale = attention_scale(&a->op->attention, index_of(a, row));
-        for (size_t j = 0; j < width; j++) to[j] = from[j] * scale;
+        scale_head(a, from, width, scale, to);
         work.partial.softmax[i] = SOFTMAX_START;
     }
     memset(work.partial.sums, 0, queries * row_stride(a->state->value_width) * sizeof(float));
@@ -164,7 +197,10 @@ static void attend(const Attention *a, Tile tile, Workspace work) {
         page.page = page_at(a, tile.kv_head, pages[i]);
         page.next_page = page_at(a, tile.kv_head, pages[MIN(i + 1, last_page)]);
         page.visible = (int64_t)index_of(a, tile.row) + 1 - (int64_t)i * PAGE_TOKENS;
-        use_slot(a->cpu, SLOT_ATTENTION)->attention(&page);
+        if (a->state->key_format)
+            use_slot(a->cpu, SLOT_CODED_ATTENTION)->coded_attention(&page, &a->layout);
+        else
+            use_slot(a->cpu, SLOT_ATTENTION)->attention(&page);
     }
 }
 
@@ -177,7 +213,7 @@ static void write_head(const Attention *a, Partial partial, size_t i, uint32_t r
     float *out = value_row(a->cpu, a->op->out, row) + head * width;
     float inverse =
         1 / (partial.softmax[i].total + (sinks ? expf(sinks[head] - partial.softmax[i].largest) : 0));
-    for (size_t j = 0; j < width; j++) out[j] = sums[j] * inverse;
+    scale_head(a, sums, width, inverse, out);
 }
 
 /* Items are [block of tokens][KV head]. */

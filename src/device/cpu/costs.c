@@ -47,7 +47,7 @@ static OpCost attention_cost(const StageRun *run, const Op *op) {
         uint32_t index = sequence->index + (row - sequence->first_row);
         uint64_t seen = index + 1 - attention_start(&op->attention, index);
         cost.multiply_adds += seen * op->attention.heads * width;
-        cost.bytes += (sequence == last ? 1 : seen) * state->kv_heads * width * sizeof(uint16_t);
+        cost.bytes += (sequence == last ? 1 : seen) * state->kv_heads * head_page_bytes(state) / PAGE_TOKENS;
         last = sequence;
     }
     return cost;

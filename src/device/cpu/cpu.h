@@ -156,9 +156,10 @@ void choose_experts(Cpu *cpu, const RouteOp *op, const float *scores, uint32_t w
 size_t page_halves(const State *shape);
 void store_entry(Cpu *cpu, const State *shape, uint16_t *page, size_t entry, const float *key,
                  const float *value);
+size_t head_page_bytes(const State *state);
 size_t paged_state_bytes(const Cpu *cpu, const State *state);
 void attention_room(const Cpu *cpu, const Op *op, Room *room);
-void store_kv(Cpu *cpu, const Op *op, uint32_t row, const float *keys, const float *values);
+void store_kv(Cpu *cpu, const Op *op, uint32_t row, const float *keys, const float *values, uint32_t worker);
 void run_attention(StageRun *run);
 
 /* bidirectional.c */

@@ -7,6 +7,7 @@
 #include <float.h>
 
 #include "base/size.h"
+#include "device/cpu/kv_codes.h"
 #include "device/cpu/packing.h"
 #include "program/program.h"
 #include "program/step.h"
@@ -61,10 +62,11 @@ typedef struct Softmax {
 
 #define SOFTMAX_START ((Softmax){-FLT_MAX, 0})
 
-/* Adds one page of one KV head to the attention of consecutive tokens, each with `group` query heads. The
- * page is two F16 matrices in panels: keys with an output per entry, then values with an input per entry. */
+/* Adds one page of one KV head to the attention of consecutive tokens, each with `group` query heads. A
+ * plain page is two F16 matrices in panels: keys with an output per entry, then values with an input per
+ * entry. */
 typedef struct PageAttention {
-    const uint16_t *page, *next_page; /* the second is only fetched ahead */
+    const void *page, *next_page; /* the second is only fetched ahead */
     uint32_t key_width, value_width, tokens, group;
     int64_t visible;      /* entries that the first token sees; may lie outside the page on either side */
     uint32_t window;      /* if set, a token sees only the last so many of them */
@@ -117,6 +119,7 @@ typedef enum Slot {
     SLOT_CLAMP,
     SLOT_NARROW,
     SLOT_ATTENTION,
+    SLOT_CODED_ATTENTION,
     SLOT_CONV,
     SLOT_DELTA,
     SLOT_MAMBA,
@@ -152,6 +155,7 @@ typedef struct Kernels {
     /* Narrows whole vectors to F16, clamped to the finite range, and writes them `stride` halves apart. */
     void (*narrow)(const float *x, size_t count, uint16_t *out, size_t stride);
     void (*attention)(const PageAttention *attention);
+    void (*coded_attention)(const PageAttention *attention, const CodedPage *layout);
     void (*conv)(const Convolution *conv);
     void (*delta)(const DeltaScan *scan);
     void (*mamba)(const DeltaScan *scan);

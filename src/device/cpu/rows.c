@@ -154,7 +154,7 @@ static void rows_job(void *context, uint32_t begin, uint32_t end, uint32_t worke
             switch (run->stage->instructions[i].action) {
             case ACTION_QUANTISE: quantise_row(row, op->out, run->rows); break;
             case ACTION_STORE_KV:
-                store_kv(run->cpu, op, row.number, row_of(row, op->in[1]), row_of(row, op->in[2]));
+                store_kv(run->cpu, op, row.number, row_of(row, op->in[1]), row_of(row, op->in[2]), worker);
                 break;
             default: run_op(row, op);
             }

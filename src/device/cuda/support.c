@@ -47,6 +47,7 @@ static const char *lacked(const Program *program, const Op *op) {
     case OP_ATTENTION: {
         AttentionOp a = op->attention;
         JUDGED(AttentionOp, a.state, a.heads, a.scale, a.window, a.sinks, a.period, a.growth);
+        if (program->states[a.state].key_format) return "a compact --kv-dtype";
         if (a.window) return "sliding windows";
         if (a.period) return "an attention scale that grows";
         return a.sinks ? "attention sinks" : !op->in[1] ? "shared keys and values" : NULL;

@@ -112,7 +112,7 @@ static void report_model(Buffer *out, const Checkpoint *checkpoint) {
     report_tensors(out, checkpoint);
     Model model;
     Error why;
-    bool supported = model_outline(checkpoint, &model, &why);
+    bool supported = model_build(checkpoint, (Reading){.outline = true}, &model, &why);
     report_flag(out, "supported", supported);
     if (supported)
         report_shape(out, &model);

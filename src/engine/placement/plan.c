@@ -59,6 +59,25 @@ static bool check_options(const weir_model_options *o, Error *error) {
     return true;
 }
 
+bool model_read(const Checkpoint *checkpoint, const weir_model_options *o, bool outline, Model *model,
+                Error *error) {
+    static const KvFormat formats[][2] = {[WEIR_KV_INT8] = {KV_INT8, KV_INT8},
+                                          [WEIR_KV_FP8] = {KV_FP8, KV_FP8},
+                                          [WEIR_KV_NVFP4] = {KV_FP4, KV_FP4},
+                                          [WEIR_KV_K8V4] = {KV_FP8, KV_FP4}};
+    float yarn = o->rope_yarn_factor;
+    if ((unsigned)o->kv_dtype >= COUNT_OF(formats))
+        return fail(error, ERROR_INVALID_ARGUMENT, "kv_dtype is out of range");
+    if (yarn != 0 && !(yarn >= 1 && yarn <= 4))
+        return fail(error, ERROR_INVALID_ARGUMENT, "rope_yarn_factor is %g, and must be from 1 to 4", yarn);
+    if (o->kv_dtype && o->numerics == WEIR_NUMERICS_LOSSLESS) {
+        error_set(error, ERROR_INVALID_ARGUMENT, "the lossless route does not round keys and values");
+        return fail_remedy(error, "Leave out --lossless or --kv-dtype.");
+    }
+    Reading reading = {NULL, outline, yarn, formats[o->kv_dtype][0], formats[o->kv_dtype][1]};
+    return model_build(checkpoint, reading, model, error);
+}
+
 static bool check_variant(const DeviceApi *api, const char *wanted, Error *error) {
     const char *names[MAX_VARIANTS];
     size_t count = wanted ? api->variants(names, MAX_VARIANTS) : 0;

@@ -73,11 +73,8 @@ static float yarn_magnitude(Table t, double factor) {
            setting_float(loader, (Key){"rope.scaling.attn_factor"}, (float)(magnitude / (1 + growth)));
 }
 
-/* YaRN blends from the fast pairs, which it keeps, to the slow ones, which it slows. Returns the magnitude.
- */
-static float scale_as_yarn(Table t) {
-    double factor = setting_float(t.loader, factor_key, REQUIRED);
-    double context = setting_size(t.loader, original_context_key, REQUIRED);
+/* YaRN blends from the fast pairs, which it keeps, to the slow ones, which it slows. */
+static void blend_as_yarn(Table t, double factor, double context) {
     double fast = setting_float(t.loader, (Key){"rope.scaling.yarn_beta_fast", HF_ROPE("beta_fast")}, 32);
     double slow = setting_float(t.loader, (Key){"rope.scaling.yarn_beta_slow", HF_ROPE("beta_slow")}, 1);
     double first = pair_with_turns(t, context, fast), last = pair_with_turns(t, context, slow);
@@ -94,7 +91,6 @@ static float scale_as_yarn(Table t) {
         double slowed = fmin(fmax((i - first) / (last == first ? 1e-3 : last - first), 0), 1);
         t.frequency[i] = (float)(t.frequency[i] * (1 - slowed + slowed / factor));
     }
-    return yarn_magnitude(t, factor);
 }
 
 /* Only the fastest pairs turn. GGUF stores divisors, with a huge one for each of the others. */
@@ -122,7 +118,9 @@ static float apply_scaling(Table t) {
     }
     if (str_is(type, "yarn")) {
         export_string(loader, "rope.scaling.type", "yarn");
-        return scale_as_yarn(t);
+        double factor = setting_float(loader, factor_key, REQUIRED);
+        blend_as_yarn(t, factor, setting_size(loader, original_context_key, REQUIRED));
+        return yarn_magnitude(t, factor);
     }
     if (str_is(type, "linear") || (loader->gguf && !type.data)) {
         export_string(loader, "rope.scaling.type", "linear");
@@ -138,6 +136,23 @@ static float apply_scaling(Table t) {
                      STR_ARG(type));
     }
     return 1;
+}
+
+static float plain_frequency(Table t, uint32_t pair) {
+    return 1 / powf((float)t.base, (float)pair / (float)t.pairs); /* in single precision, as in training */
+}
+
+/* YaRN at the user's wish. Returns the magnitude. */
+static float lengthen(Table t) {
+    Loader *loader = t.loader;
+    for (uint32_t i = 0; i < t.pairs; i++)
+        if (t.frequency[i] != plain_frequency(t, i))
+            builder_fail(&loader->builder, ERROR_UNSUPPORTED,
+                         "its RoPE is scaled already, so --rope-yarn-factor cannot apply");
+    blend_as_yarn(t, loader->yarn_factor,
+                  setting_size(loader, (Key){"context_length", "max_position_embeddings"}, REQUIRED));
+    loader->lengthened = true;
+    return (float)(1 + yarn_growth(loader->yarn_factor));
 }
 
 static void deal_axes(Loader *loader, uint8_t *axis, uint32_t pairs) {
@@ -179,10 +194,9 @@ static RopeOp read_table(Loader *loader, RopeStyle style, uint32_t head_width) {
     table.frequency = builder_alloc(&loader->builder, table.pairs, sizeof(float));
     uint8_t *axis = builder_alloc(&loader->builder, table.pairs, 1);
     if (!table.frequency || !axis) return (RopeOp){0};
-    /* In single precision, as the model was trained. */
-    for (uint32_t i = 0; i < table.pairs; i++)
-        table.frequency[i] = 1 / powf((float)table.base, (float)i / (float)table.pairs);
+    for (uint32_t i = 0; i < table.pairs; i++) table.frequency[i] = plain_frequency(table, i);
     float magnitude = apply_scaling(table);
+    if (loader->yarn_factor > 1 && style.scope != ROPE_SLIDING_LAYERS) magnitude = lengthen(table);
     if (style.three_axes) deal_axes(loader, axis, table.pairs);
     bool adjacent =
         style.pairing == PAIRING_ADJACENT || (style.pairing == PAIRING_ADJACENT_IN_GGUF && loader->gguf);

@@ -28,20 +28,32 @@ INLINE void update_softmax(float *scores, Softmax *softmax, float *sums, size_t 
 
 /* Entries past the last token's may hold anything: their scores are overwritten, and their values not read.
  */
-static void attend_to_page(const PageAttention *a) {
-    uint32_t rows = a->tokens * a->group, entries = (uint32_t)MIN(a->visible + a->tokens - 1, PAGE_TOKENS);
-    const uint8_t *keys = (const uint8_t *)a->page, *values = keys + (size_t)a->key_width * PAGE_TOKENS * 2;
-    Product scoring = {.weights = keys,
-                       .panel_bytes = (size_t)a->key_width * LANES * 2,
-                       .panels = (uint32_t)ceil_div(entries, LANES),
-                       .inputs = a->key_width,
-                       .rows = rows,
-                       .floats = a->queries,
-                       .float_stride = row_stride(a->key_width),
-                       .out = a->scores,
-                       .out_stride = PAGE_TOKENS};
-    multiply_page(&scoring, (FloatOptions){false, values - keys});
+INLINE uint32_t entries_seen(const PageAttention *a) {
+    return (uint32_t)MIN(a->visible + a->tokens - 1, PAGE_TOKENS);
+}
 
+/* These two lack their weights. */
+INLINE Product scoring_product(const PageAttention *a) {
+    return (Product){.panels = (uint32_t)ceil_div(entries_seen(a), LANES),
+                     .inputs = a->key_width,
+                     .rows = a->tokens * a->group,
+                     .floats = a->queries,
+                     .float_stride = row_stride(a->key_width),
+                     .out = a->scores,
+                     .out_stride = PAGE_TOKENS};
+}
+
+INLINE Product mixing_product(const PageAttention *a) {
+    return (Product){.panels = (uint32_t)ceil_div(a->value_width, LANES),
+                     .inputs = entries_seen(a),
+                     .rows = a->tokens * a->group,
+                     .floats = a->scores,
+                     .float_stride = PAGE_TOKENS,
+                     .out = a->sums,
+                     .out_stride = row_stride(a->value_width)};
+}
+
+static void weigh_scores(const PageAttention *a) {
     size_t stride = row_stride(a->value_width);
     for (size_t token = 0, row = 0; token < a->tokens; token++) {
         size_t visible = (size_t)MAX(a->visible + (int64_t)token, 0);
@@ -53,15 +65,16 @@ static void attend_to_page(const PageAttention *a) {
             update_softmax(scores, &a->softmax[row], a->sums + row * stride, a->value_width);
         }
     }
+}
 
-    Product mixing = {.weights = values,
-                      .panel_bytes = (size_t)PAGE_TOKENS * LANES * 2,
-                      .panels = (uint32_t)ceil_div(a->value_width, LANES),
-                      .inputs = entries,
-                      .rows = rows,
-                      .floats = a->scores,
-                      .float_stride = PAGE_TOKENS,
-                      .out = a->sums,
-                      .out_stride = stride};
+static void attend_to_page(const PageAttention *a) {
+    const uint8_t *keys = a->page, *values = keys + (size_t)a->key_width * PAGE_TOKENS * 2;
+    Product scoring = scoring_product(a), mixing = mixing_product(a);
+    scoring.weights = keys;
+    scoring.panel_bytes = (size_t)a->key_width * LANES * 2;
+    mixing.weights = values;
+    mixing.panel_bytes = (size_t)PAGE_TOKENS * LANES * 2;
+    multiply_page(&scoring, (FloatOptions){false, values - keys});
+    weigh_scores(a);
     multiply_page(&mixing, (FloatOptions){true, (const uint8_t *)a->next_page - values});
 }

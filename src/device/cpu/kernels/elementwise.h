@@ -79,19 +79,30 @@ static void scale_row(const float *x, size_t count, const ScaleOp *op, float *ou
         out[i] = x[i] * by.factor * (by.weight ? by.weight[i] : 1) + (by.bias ? by.bias[i] : 0);
 }
 
-/* Butterflies: those within a vector one pair at a time, and the wider ones a vector at a time. */
+#define WALSH_SIGN(row, column) (0x6996 >> ((row) & (column)) & 1 ? -1.0f : 1.0f)
+#define WALSH_FOUR(row, column)                                                                              \
+    WALSH_SIGN(row, column), WALSH_SIGN(row, (column) + 1), WALSH_SIGN(row, (column) + 2),                   \
+        WALSH_SIGN(row, (column) + 3)
+#define WALSH_ROW(row)                                                                                       \
+    { WALSH_FOUR(row, 0), WALSH_FOUR(row, 4), WALSH_FOUR(row, 8), WALSH_FOUR(row, 12) }
+#define WALSH_ROWS(row) WALSH_ROW(row), WALSH_ROW((row) + 1), WALSH_ROW((row) + 2), WALSH_ROW((row) + 3)
+
+/* Within a vector it is a product with the matrix itself, which needs no shuffles. Then come butterflies. */
 static void hadamard(float *x, size_t count) {
-    for (size_t gap = 1; gap < count; gap *= 2) {
+    static const float signs[MAX_LANES][MAX_LANES] = {WALSH_ROWS(0), WALSH_ROWS(4), WALSH_ROWS(8),
+                                                      WALSH_ROWS(12)};
+    size_t lanes = MIN(count, LANES);
+    for (float *run = x; run < x + count; run += lanes) {
+        Floats sum = vf_set(0);
+        for (size_t i = 0; i < lanes; i++) sum = vf_fma(vf_set(run[i]), vf_load(signs[i]), sum);
+        vf_store_part(run, lanes, sum);
+    }
+    for (size_t gap = LANES; gap < count; gap *= 2) {
         for (float *low = x; low < x + count; low += 2 * gap) {
-            float *high = low + gap;
-            for (size_t i = 0; gap < LANES && i < gap; i++) {
-                float a = low[i], b = high[i];
-                low[i] = a + b, high[i] = a - b;
-            }
-            for (size_t i = 0; i + LANES <= gap; i += LANES) {
-                Floats a = vf_load(low + i), b = vf_load(high + i);
+            for (size_t i = 0; i < gap; i += LANES) {
+                Floats a = vf_load(low + i), b = vf_load(low + gap + i);
                 vf_store(low + i, vf_add(a, b));
-                vf_store(high + i, vf_sub(a, b));
+                vf_store(low + gap + i, vf_sub(a, b));
             }
         }
     }

@@ -2,7 +2,7 @@
  * this. */
 #pragma once
 
-#include "device/cpu/kernels/attention.h"
+#include "device/cpu/kernels/coded_attention.h"
 #include "device/cpu/kernels/elementwise.h"
 #include "device/cpu/kernels/float_product.h"
 #include "device/cpu/kernels/quantise.h"
@@ -33,6 +33,7 @@ const Kernels KERNEL_TABLE = {
     LIST(SLOT_CLAMP, clamp, f32, clamp)
     LIST(SLOT_NARROW, narrow, f16, narrow)
     LIST(SLOT_ATTENTION, attention, f16, attend_to_page)
+    LIST(SLOT_CODED_ATTENTION, coded_attention, kv, attend_to_codes)
     LIST(SLOT_CONV, conv, f32, convolve)
     LIST(SLOT_DELTA, delta, f32, scan_delta)
     LIST(SLOT_MAMBA, mamba, f32, scan_mamba)

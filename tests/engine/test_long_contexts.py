@@ -1,0 +1,114 @@
+"""Compact keys and values, and YaRN at the user's wish, against transformers."""
+
+import functools
+import json
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from support import tiny
+from transformers.models.llama.modeling_llama import eager_attention_forward
+
+E2M1 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])
+E5M3 = (torch.arange(248, dtype=torch.int16) << 7).view(torch.float16).float()
+
+
+def as_int8(x):
+    scale = (x.abs().amax(-1, keepdim=True) / 127).half().float()
+    return (x / scale).round().clamp(-127, 127) * scale
+
+
+def as_fp8(x):
+    """240 is 1.875 times a power of two."""
+    scale = (x.abs().amax(-1, keepdim=True) / 1.875).half().float() / 128
+    return (x / scale).clamp(-240, 240).to(torch.float8_e4m3fn).float() * scale
+
+
+def as_fp4(x):
+    below = torch.bucketize((x.abs().amax(-1, keepdim=True) / 12).half().float(), E5M3, right=True) - 1
+    scales = 2 * E5M3[torch.stack([below, below + 1, below + 4])]
+    tries = x.sign() * E2M1[((x.abs() / scales)[..., None] - E2M1).abs().argmin(-1)] * scales
+    best = (tries - x).square().sum(-1, keepdim=True).argmin(0, keepdim=True)
+    return tries.take_along_dim(best, 0)[0]
+
+
+INT8, FP8, FP4 = (as_int8, 64), (as_fp8, 4096), (as_fp4, 16)
+DTYPES = dict(int8=(INT8, INT8), fp8=(FP8, FP8), nvfp4=(FP4, FP4), k8v4=(FP8, FP4))
+
+
+def cached(x, rounding, span):
+    """What a head's vectors are worth after a stay in the cache, as docs/long-contexts.md describes it."""
+    width, block = x.shape[-1], torch.ones(1, 1)
+    while width % (2 * len(block)) == 0:
+        block = torch.kron(torch.tensor([[1, 1], [1, -1]]) / 2**0.5, block)
+    rotation = torch.kron(torch.eye(width // len(block)), block)
+    return torch.cat([rounding(part) for part in (x @ rotation).split(span, -1)], -1) @ rotation
+
+
+def rounded_attention(formats, module, query, key, value, mask, **others):
+    causal = torch.full((key.shape[-2],) * 2, -torch.inf).triu(1)
+    key, value = cached(key, *formats[0]), cached(value, *formats[1])
+    return eager_attention_forward(module, query, key, value, causal, **others)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("head_dim", [22, 160])
+def test_compact_formats_round_as_described(weir_logits, tmp_path, dtype, head_dim):
+    model = tiny.make("llama", head_dim=head_dim, num_hidden_layers=1)
+    folder, exact = tiny.save(model, tmp_path), tiny.logits(model)
+    transformers.AttentionInterface.register("rounded", functools.partial(rounded_attention, DTYPES[dtype]))
+    model.config._attn_implementation = "rounded"
+    want = tiny.logits(model)
+    # A value on the edge of two codes may take either, so the measure is a share of the format's own error.
+    allowed = tiny.row_errors(want, exact).mean() / 20
+    for how in ["--prefill-chunk", 1], ["--kernels", "generic"], []:
+        got = weir_logits(folder, "--device", "cpu", "--kv-dtype", dtype, *how)
+        assert tiny.row_errors(got, want).mean() < allowed
+
+
+def test_bytes_for_each_token(weir, tmp_path):
+    folder = tiny.save(tiny.make("llama", head_dim=256, num_hidden_layers=1, num_key_value_heads=1), tmp_path)
+
+    def context_bytes(dtype, tokens):
+        how = ["--device", "cpu", "--kv-dtype", dtype, "--kv-capacity", tokens, "--json"]
+        return json.loads(weir("plan", folder, *how).stdout)["tiers"]["ram"]["context"]
+
+    for dtype, size in dict(int8=528, fp8=516, nvfp4=288, k8v4=402).items():
+        assert context_bytes(dtype, 2048) - context_bytes(dtype, 1024) == 1024 * size
+
+
+@pytest.mark.parametrize("name", ["llama", "qwen35"])
+def test_yarn_lengthens_the_context(weir, weir_logits, tmp_path, name):
+    folder = tiny.save(tiny.make(name, max_position_embeddings=64), tmp_path / "short")
+    rope = tiny.make(name).config.get_text_config().rope_parameters
+    rope |= dict(rope_type="yarn", factor=2.5, original_max_position_embeddings=64)
+    want = tiny.logits(tiny.make(name, max_position_embeddings=160, rope_parameters=rope))
+    weir("convert", folder, "--quant", "F32", "--out", file := tmp_path / "short.gguf")
+    for model in folder, file:
+        assert tiny.row_errors(weir_logits(model, "--lossless", "--rope-yarn-factor", 2.5), want).max() < 1e-4
+    with pytest.raises(AssertionError, match="128"):
+        weir_logits(folder, "--rope-yarn-factor", 2)
+
+
+@pytest.mark.parametrize(
+    "name, options, status, named",
+    [
+        ("llama", ["--kv-dtype", "int8", "--lossless"], 2, "--lossless"),
+        ("llama", ["--rope-yarn-factor", 5], 2, "4"),
+        ("llama3", ["--rope-yarn-factor", 2], 1, "scaled already"),
+        ("nemotron-h", ["--rope-yarn-factor", 2], 1, "has RoPE"),
+    ],
+)
+def test_refusals(weir, tiny_model, tmp_path, name, options, status, named):
+    done = weir(
+        "logits", tiny_model(name)[0], "--tokens", 1, "--out", tmp_path / "o", *options, status=status
+    )
+    assert named in done.stderr
+
+
+@pytest.mark.parametrize("name", ["gemma4-small", "glm-moe", "qwen35"])
+def test_int8_in_shared_latent_and_hybrid_layers(weir_logits, tiny_model, name):
+    folder, want = tiny_model(name)
+    errors = tiny.row_errors(weir_logits(folder, "--device", "cpu", "--kv-dtype", "int8"), want)
+    assert np.median(errors) < 2e-2
