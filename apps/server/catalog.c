@@ -12,7 +12,7 @@ static const char *keep(Pool *pool, Str text) {
 }
 
 static bool same_name(Str a, Str b) {
-    return a.size == b.size && (!a.size || strncasecmp(a.data, b.data, a.size) == 0);
+    return a.size == b.size && (!a.data || !b.data || strncasecmp(a.data, b.data, a.size) == 0);
 }
 
 static Str without_prefix(Str text, Str prefix) {
