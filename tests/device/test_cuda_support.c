@@ -9,6 +9,8 @@ static const struct {
     const char *name, *lacked;
 } refusals[] = {
     {"hadamard", "Hadamard"},
+    {"attention int8", "--kv-dtype"},
+    {"attention fp", "--kv-dtype"},
     {"layer norm", "scale"},
     {"activations", "activate"},
     {"bidirectional", "bidirectional attention"},
