@@ -93,12 +93,12 @@ def test_reproducible_hits_have_the_cold_bits(serve, hybrid, tmp_path):
     flags = [hybrid, "--reproducible", "--max-context", 4096, "--max-concurrency", 8]
 
     def reply(server, messages):
-        return ask(server, messages, logprobs=True, top_logprobs=3)[1:]
+        return ask(server, messages, logprobs=True, top_logprobs=3)
 
     cold = []
     for messages in talks:
         with serve(*flags) as server:
-            cold.append(reply(server, messages)[1])
+            cold.append(reply(server, messages)[2])
     assert len({json.dumps(choice["logprobs"]) for choice in cold}) == len(talks)
 
     for restarted in (False, True):
@@ -106,9 +106,10 @@ def test_reproducible_hits_have_the_cold_bits(serve, hybrid, tmp_path):
             with ThreadPoolExecutor(8) as pool:
                 together = list(pool.map(lambda messages: reply(server, messages), talks))
             alone = [reply(server, messages) for messages in talks]
-        assert [choice for _, choice in together] == [choice for _, choice in alone] == cold
-        assert sum(computed > 500 + SLACK + RESULT[1] for computed, _ in together) == (not restarted)
-        assert all(computed <= SLACK for computed, _ in alone)
+        assert [choice for *_, choice in together] == [choice for *_, choice in alone] == cold
+        # Only the first to arrive reads the system prompt, and nobody after a restart.
+        assert sum(prompt - computed < 500 for prompt, computed, _ in together) == (not restarted)
+        assert all(computed <= SLACK for _, computed, _ in alone)
 
 
 def test_the_file_keeps_compact_pages_for_the_same_options_only(serve, hybrid, tmp_path):
