@@ -48,6 +48,22 @@ def weir(build):
 
 
 @pytest.fixture(scope="session")
+def card(build):
+    """Skips a test that needs an NVIDIA card, where there is none."""
+    probe = [build / "test_kernels", "cuda", "--only", "conv one tap"]
+    done = subprocess.run(probe, capture_output=True, text=True)
+    if done.returncode == 77:
+        pytest.skip(done.stdout.splitlines()[-1])
+
+
+@pytest.fixture(scope="session", params=["cpu", "cuda"])
+def device(request):
+    if request.param == "cuda":
+        request.getfixturevalue("card")
+    return request.param
+
+
+@pytest.fixture(scope="session")
 def real_model():
     """The folder of a small real chat model, fetched by the Hub's own client."""
     from huggingface_hub import snapshot_download

@@ -166,7 +166,8 @@ static bool check_signature(Reader *r) {
  * next tells them apart, and one that is too small for Q2_0 settles it for the file. */
 static void recognise_early_bonsai(Tensor *tensors, uint64_t count) {
     bool early = false;
-    for (const Tensor *t = tensors; t + 1 < tensors + count; t++) {
+    for (uint64_t i = 0; i + 1 < count; i++) {
+        const Tensor *t = &tensors[i];
         uint64_t room = t[1].offset - t->offset, weights = 1;
         bool sound = !t->unsupported && t->format == FORMAT_Q2_0;
         for (int axis = 0; sound && axis < TENSOR_MAX_RANK; axis++)

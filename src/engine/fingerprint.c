@@ -21,8 +21,8 @@ bool checkpoint_fingerprint(const Checkpoint *checkpoint, uint64_t *sum, Error *
         const uint64_t facts[] = {checkpoint->files[i]->size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
         *sum = checksum(*sum, facts, sizeof facts);
     }
-    for (const Tensor *t = checkpoint->tensors; ok && t < checkpoint->tensors + checkpoint->tensor_count;
-         t++) {
+    for (size_t i = 0; ok && i < checkpoint->tensor_count; i++) {
+        const Tensor *t = &checkpoint->tensors[i];
         char sample[SAMPLE_BYTES];
         size_t size = MIN(t->bytes, sizeof sample);
         ok = file_read(t->file, t->offset + (t->bytes - size) / 2, sample, size, error);

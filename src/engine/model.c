@@ -8,7 +8,8 @@
 static void describe_weights(const Checkpoint *checkpoint, weir_model_info *info) {
     uint64_t bytes[FORMAT_COUNT] = {0};
     Format commonest = 0;
-    for (const Tensor *t = checkpoint->tensors; t < checkpoint->tensors + checkpoint->tensor_count; t++) {
+    for (size_t n = 0; n < checkpoint->tensor_count; n++) {
+        const Tensor *t = &checkpoint->tensors[n];
         uint64_t count = 1;
         for (int i = 0; i < TENSOR_MAX_RANK; i++) count *= t->dims[i];
         info->parameters += count;
@@ -50,7 +51,9 @@ static bool make_plan(weir_model *m, const weir_model_options *o, Error *error) 
     const weir_model *drafter = m->drafting.small.model;
     Companions companions = {m->vision->optics.bytes, drafter ? drafter->plan.ram_bytes : 0,
                              drafter ? drafter->plan.vram_bytes : 0};
-    return plan_make(&m->model, companions, o, &m->plan, error);
+    if (!plan_make(&m->model, companions, o, &m->plan, error)) return false;
+    optics_follow(&m->vision->optics, &m->plan);
+    return true;
 }
 
 static bool load(weir_model *m, const char *cache_file, Error *error) {

@@ -1,3 +1,3 @@
-weir_layer(quant SOURCES encode.c format.c grids_iq1.c grids_iq2_iq3.c USES weir_base)
+weir_layer(quant SOURCES encode.c format.c grids.c USES weir_base)
 # Without this GCC will not vectorise a loop that clamps. It changes no result.
 set_source_files_properties(encode.c PROPERTIES COMPILE_OPTIONS -fno-trapping-math)

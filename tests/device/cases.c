@@ -155,6 +155,29 @@ static void project_case(Fixture *f, Format format, const uint32_t *sizes) {
     tap(f, op_project(&f->builder, x, interleaved, NULL));
 }
 
+static void rescale(Fixture *f, const Matrix *matrices, uint32_t count) {
+    const float *scales = random_vector(f, count, 0.3f, 2);
+    for (uint32_t i = 0; i < count; i++) ((Matrix *)matrices)[i].scale = scales[i];
+}
+
+/* width, inner width, experts, picks: every matrix has a second scale, and each product a GELU */
+static void scaled_case(Fixture *f, Format format, const uint32_t *sizes) {
+    Builder *b = &f->builder;
+    Matrix m[] = {random_matrix(f, format, sizes[0], TABLE_ROWS, 1), weights(f, format, sizes[0], sizes[1]),
+                  weights(f, format, sizes[0], sizes[1]), weights(f, format, sizes[1], sizes[0])};
+    rescale(f, m, COUNT_OF(m));
+    ValueId x = tap(f, op_embed_tokens(b, m[0])), gate = op_project(b, x, m[1], NULL),
+            up = op_project(b, x, m[2], NULL);
+    ValueId y = op_project(b, op_gate(b, up, gate, ACTIVATION_GELU_TANH), m[3], NULL);
+    tap(f, op_add(b, x, norm(f, y, sizes[0])));
+    RouteOp route = {true, true, random_vector(f, sizes[2], -0.1f, 0.1f),
+                     random_vector(f, sizes[2], 0.5f, 2)};
+    ExpertBank experts = bank(f, format, format, sizes[2], sizes[0], sizes[1]);
+    rescale(f, experts.gate, 3 * sizes[2]);
+    ValueId picks = op_route(b, input(f, sizes[2], 1), sizes[3], route);
+    tap(f, op_experts(b, x, picks, experts, (ExpertsOp){0, ACTIVATION_GELU_TANH}));
+}
+
 /* heads, KV heads, key width, value width, key format, value format */
 static void attention_case(Fixture *f, Format format, const uint32_t *sizes) {
     (void)format;
@@ -382,6 +405,7 @@ const Case cases[] = {
     {"project very deep", project_case, {28672, 16, 1}, PRODUCT, FORMATS_NONE},
     {"project narrow", project_case, {96, 200, 1}, PRODUCT, FORMATS_SMALL_BLOCK},
     {"project odd", project_case, {41, 19, 1}, PRODUCT, FORMATS_FLOAT},
+    {"second scales", scaled_case, {64, 96, 6, 2}, CHAIN, FORMATS_SMALL_BLOCK, 70},
     {"attention 64", attention_case, {9, 3, 64, 64}, CACHED},
     {"attention 128", attention_case, {4, 4, 128, 128}, CACHED},
     {"attention 256", attention_case, {12, 2, 256, 256}, CACHED},
@@ -389,11 +413,19 @@ const Case cases[] = {
     {"attention odd", attention_case, {6, 2, 22, 10}, CACHED},
     {"attention long", attention_case, {4, 1, 128, 128}, CACHED, FORMATS_NONE, 1300},
     {"attention 512", attention_case, {2, 1, 512, 320}, CACHED},
+    {"attention latent", attention_case, {20, 1, 576, 512}, CACHED, FORMATS_NONE, 100},
+    {"attention wide int8",
+     attention_case,
+     {2, 1, 320, 512, KV_INT8, KV_INT8},
+     ROUNDED(0.006),
+     FORMATS_NONE,
+     100},
     {"attention int8", attention_case, {8, 2, 192, 160, KV_INT8, KV_INT8}, ROUNDED(0.006)},
     {"attention fp8", attention_case, {4, 2, 80, 128, KV_FP8, KV_FP8}, ROUNDED(0.027)},
     {"attention fp4", attention_case, {4, 1, 112, 80, KV_FP4, KV_FP4}, ROUNDED(0.09)},
     {"attention fp8 fp4 odd", attention_case, {6, 2, 22, 25, KV_FP8, KV_FP4}, ROUNDED(0.09)},
     {"window", window_case, {4, 2, 64, 128}, CACHED, FORMATS_NONE, 290},
+    {"window 512", window_case, {2, 1, 512, 40}, CACHED},
     {"window odd", window_case, {3, 3, 22, 5}, CACHED},
     {"window wide group", window_case, {16, 1, 32, 65}, CACHED},
     {"mamba", mamba_case, {4, 2, 64, 128}, FLOAT},

@@ -1,5 +1,6 @@
-/* sessions_tool MODEL [--paged]: sessions that share a model, reuse their state, draft or are cancelled must
- * generate what a freshly opened model does. That fresh path is checked against transformers elsewhere. */
+/* sessions_tool MODEL [--paged cpu|cuda]: sessions that share a model, reuse their state, draft or are
+ * cancelled must generate what a freshly opened model does. That fresh path is checked against transformers
+ * elsewhere. */
 #include <pthread.h>
 
 #include "base/random.h"
@@ -12,6 +13,7 @@ enum { SESSIONS = 4, CONTEXT = 400, REPLY = 48, ROUNDS = 10 };
 #define MUST(call) REQUIRE_OK((call) == WEIR_OK, *weir_last_error())
 
 static const char *model_path;
+static weir_device device;
 
 typedef struct Talk {
     weir_session *session;
@@ -57,6 +59,7 @@ static weir_model *open_model(weir_model_options options) {
     weir_model *model;
     options.size = sizeof options;
     options.numerics = WEIR_NUMERICS_REPRODUCIBLE;
+    options.device = device;
     options.max_context = CONTEXT;
     options.threads = 1;
     MUST(weir_model_open(model_path, &options, &model));
@@ -157,7 +160,7 @@ static void check_shared_start(void) {
 static void check_paged(void) {
     enum { SHARED = 140, TALKS = 3 };
     weir_model_options options = {sizeof options,
-                                  .device = WEIR_DEVICE_CPU,
+                                  .device = device,
                                   .numerics = WEIR_NUMERICS_REPRODUCIBLE,
                                   .max_context = CONTEXT,
                                   .threads = 1,
@@ -165,11 +168,12 @@ static void check_paged(void) {
                                   .prefill_chunk = 40,
                                   .kv_capacity = 2 * CONTEXT,
                                   .draft_tokens = 3,
-                                  .ngram_min_match = 1,
-                                  .ram = 1};
+                                  .ngram_min_match = 1};
+    uint64_t *budget = device == WEIR_DEVICE_CUDA ? &options.vram : &options.ram;
+    *budget = 1;
     weir_model *model;
     REQUIRE(weir_model_open(model_path, &options, &model) == WEIR_BUDGET_TOO_SMALL);
-    options.ram = weir_last_error()->need_bytes;
+    *budget = weir_last_error()->need_bytes;
     model = open_model(options);
     Talk talks[TALKS] = {0};
     for (int i = 0; i < TALKS; i++) {
@@ -192,7 +196,8 @@ static void check_paged(void) {
 
     weir_model_stats stats = {sizeof stats};
     weir_model_get_stats(model, &stats);
-    CHECK(stats.disk_bytes > 0 && stats.accepted_tokens > 0 && stats.accepted_tokens < stats.drafted_tokens);
+    CHECK(device == WEIR_DEVICE_CUDA ? weir_model_get_info(model)->ram_weight_bytes : stats.disk_bytes);
+    CHECK(stats.accepted_tokens > 0 && stats.accepted_tokens < stats.drafted_tokens);
     for (int i = 0; i < TALKS; i++) weir_session_close(talks[i].session);
     weir_model_close(model);
 }
@@ -258,9 +263,10 @@ static void check_struct_versions(const char *path) {
 }
 
 int main(int argc, char **argv) {
-    REQUIRE(argc == 2 || (argc == 3 && strcmp(argv[2], "--paged") == 0));
+    REQUIRE(argc == 2 || (argc == 4 && strcmp(argv[2], "--paged") == 0));
     model_path = argv[1];
-    if (argc == 3) return check_paged(), check_result();
+    if (argc == 4) device = strcmp(argv[3], "cuda") == 0 ? WEIR_DEVICE_CUDA : WEIR_DEVICE_CPU;
+    if (argc == 4) return check_paged(), check_result();
     check_mixed_traffic(false, NULL);
     check_mixed_traffic(true, NULL);
     check_mixed_traffic(true, model_path);

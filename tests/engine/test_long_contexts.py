@@ -54,7 +54,7 @@ def rounded_attention(formats, module, query, key, value, mask, **others):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("head_dim", [22, 160])
-def test_compact_formats_round_as_described(weir_logits, tmp_path, dtype, head_dim):
+def test_compact_formats_round_as_described(weir_logits, device, tmp_path, dtype, head_dim):
     model = tiny.make("llama", head_dim=head_dim, num_hidden_layers=1)
     folder, exact = tiny.save(model, tmp_path), tiny.logits(model)
     transformers.AttentionInterface.register("rounded", functools.partial(rounded_attention, DTYPES[dtype]))
@@ -62,17 +62,19 @@ def test_compact_formats_round_as_described(weir_logits, tmp_path, dtype, head_d
     want = tiny.logits(model)
     # A value on the edge of two codes may take either, so the measure is a share of the format's own error.
     allowed = tiny.row_errors(want, exact).mean() / 20
-    for how in ["--prefill-chunk", 1], ["--kernels", "generic"], []:
-        got = weir_logits(folder, "--device", "cpu", "--kv-dtype", dtype, *how)
+    for how in ["--prefill-chunk", 1], ["--kernels", "generic" if device == "cpu" else "sm80"], []:
+        got = weir_logits(folder, "--device", device, "--kv-dtype", dtype, *how)
         assert tiny.row_errors(got, want).mean() < allowed
 
 
-def test_bytes_for_each_token(weir, tmp_path):
+def test_bytes_for_each_token(weir, device, tmp_path):
     folder = tiny.save(tiny.make("llama", head_dim=256, num_hidden_layers=1, num_key_value_heads=1), tmp_path)
 
     def context_bytes(dtype, tokens):
-        how = ["--device", "cpu", "--kv-dtype", dtype, "--kv-capacity", tokens, "--json"]
-        return json.loads(weir("plan", folder, *how).stdout)["tiers"]["ram"]["context"]
+        how = ["--device", device, "--kv-dtype", dtype, "--kv-capacity", tokens, "--json"]
+        return json.loads(weir("plan", folder, *how).stdout)["tiers"]["ram" if device == "cpu" else "vram"][
+            "context"
+        ]
 
     for dtype, size in dict(int8=528, fp8=516, nvfp4=288, k8v4=402).items():
         assert context_bytes(dtype, 2048) - context_bytes(dtype, 1024) == 1024 * size
@@ -108,7 +110,7 @@ def test_refusals(weir, tiny_model, tmp_path, name, options, status, named):
 
 
 @pytest.mark.parametrize("name", ["gemma4-small", "glm-moe", "qwen35"])
-def test_int8_in_shared_latent_and_hybrid_layers(weir_logits, tiny_model, name):
+def test_int8_in_shared_latent_and_hybrid_layers(weir_logits, device, tiny_model, name):
     folder, want = tiny_model(name)
-    errors = tiny.row_errors(weir_logits(folder, "--device", "cpu", "--kv-dtype", "int8"), want)
+    errors = tiny.row_errors(weir_logits(folder, "--device", device, "--kv-dtype", "int8"), want)
     assert np.median(errors) < 2e-2

@@ -213,7 +213,7 @@ def caches():
 
 
 # Inputs that once broke a promise.
-FOUND: list[tuple[str, bytes]] = []
+FOUND = [("gguf", b"\0GGUF" + struct.pack("<IQQ", 3, 0, 0))]  # No tensors.
 
 
 def write(folder, weir, model_names):

@@ -30,10 +30,12 @@ def check(read, model, *flags, limit=1e-4, path=None, positions=None):
 
 
 @pytest.mark.parametrize("name", ["qwen", "minicpm"])
-def test_logits(read, request, name):
+def test_logits(read, request, device, name):
     model = request.getfixturevalue(name)
     check(read, model, "--lossless", "--prefill-chunk", "37")
-    check(read, model, "--threads", "2", limit=1e-2)  # Keys and values are in half precision.
+    check(
+        read, model, "--device", device, "--threads", "2", limit=1e-2
+    )  # Keys and values are in half precision.
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,7 @@ VALUES = [
     {},
     {"a": 1},
 ]
-NAMES = [*tiny.CPU_ONLY, "qwen3next-moe", "qwen3vlmoe"]
+NAMES = [*tiny.UNUSUAL, "qwen3next-moe", "qwen3vlmoe"]
 IGNORED = ("_token_id", "dropout", "initializer", "use_cache", "version", "dtype", "architectures", "router_")
 
 

@@ -45,10 +45,10 @@ def refusal(weir):
         ("xlm-roberta", "mean", False),
     ],
 )
-def test_matches_transformers(embed, tmp_path, kind, pooling, normalised):
+def test_matches_transformers(embed, device, tmp_path, kind, pooling, normalised):
     want = Encoder(tmp_path, kind, pooling, normalised).vectors(TEXTS)
     assert tiny.row_errors(embed(tmp_path, TEXTS, "--lossless"), want).max() < 1e-4
-    assert tiny.row_errors(embed(tmp_path, TEXTS), want).max() < 5e-3
+    assert tiny.row_errors(embed(tmp_path, TEXTS, "--device", device), want).max() < 5e-3
 
 
 def test_a_vector_does_not_depend_on_its_company(embed, tmp_path):

@@ -53,10 +53,10 @@ def deepened(settings):
 
 
 @pytest.mark.parametrize("name", [name for names in CASES.values() for name in names])
-def test_paging_cache_drafts_and_batch(build, tmp_path, name):
+def test_paging_cache_drafts_and_batch(build, device, tmp_path, name):
     tiny.save(tiny.make(name, **deepened(tiny.MODELS[name][1])), tmp_path)
     scripted.byte_tokenizer().save(str(tmp_path / "tokenizer.json"))
     done = subprocess.run(
-        [build / "tests/sessions_tool", tmp_path, "--paged"], capture_output=True, text=True
+        [build / "tests/sessions_tool", tmp_path, "--paged", device], capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr

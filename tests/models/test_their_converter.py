@@ -63,7 +63,7 @@ NAMES = [
     "qwen35",
     "qwen35moe",
 ]
-NAMES += ["qwen3next-moe", "qwen3vl", "qwen3vlmoe", "ernie", *tiny.CPU_ONLY]
+NAMES += ["qwen3next-moe", "qwen3vl", "qwen3vlmoe", "ernie", *tiny.UNUSUAL]
 
 
 @pytest.fixture(scope="module")

@@ -102,12 +102,16 @@ def rotated(weir, tmp_path_factory):
 
 
 @pytest.mark.parametrize("tied, signed", [(False, True), (True, True), (False, False)])
-def test_equals_its_twin(weir_logits, rotated, tied, signed):
+def test_equals_its_twin(weir_logits, device, rotated, tied, signed):
     path, want = rotated(tied, signed)
     assert tiny.row_errors(weir_logits(path, "--lossless", tokens=TOKENS), want).max() < 1e-4
     for chunk in (1, 512):
         assert (
-            np.median(tiny.row_errors(weir_logits(path, "--prefill-chunk", chunk, tokens=TOKENS), want))
+            np.median(
+                tiny.row_errors(
+                    weir_logits(path, "--device", device, "--prefill-chunk", chunk, tokens=TOKENS), want
+                )
+            )
             < 0.05
         )
 

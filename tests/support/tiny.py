@@ -73,8 +73,8 @@ GROUPED = dict(n_routed_experts=12, n_group=4, topk_group=2, first_k_dense_repla
 COHERE = QWEN3 | kinds("fsf") | dict(sliding_window=37, logit_scale=0.5, num_experts=7, num_experts_per_tok=3)
 COHERE |= dict(mlp_layer_types=["dense", "sparse", "sparse"], prefix_dense_intermediate_size=61)
 
-# name: (model type, settings). The CUDA device refuses these.
-CPU_ONLY = {
+# name: (model type, settings). These have blocks that Llama and Qwen lack.
+UNUSUAL = {
     "gemma4": ("gemma4_text", GEMMA | dict(attention_k_eq_v=True, num_global_key_value_heads=1)),
     "gemma4-small": (
         "gemma4_text",
@@ -228,7 +228,7 @@ MODELS = {
         | EXPERTS
         | dict(num_experts=4, moe_intermediate_size=256, shared_expert_intermediate_size=256),
     ),
-} | CPU_ONLY
+} | UNUSUAL
 # `weir convert` refuses these folders.
 NOT_CONVERTED = ["qwen3vlmoe", "gpt-oss-moe", "glm-moe", "deepseek-moe"]
 PLAIN = dict(attn_implementation="eager", experts_implementation="eager")

@@ -53,22 +53,45 @@ static bool step_fits(const Step *step, const DeviceConfig *config, const Compil
     return sequences_fit(step, config, compiled, paged);
 }
 
+static bool send_rows(const Step *step, const Embed *embed, Rows rows, size_t first, const Gpu *gpu,
+                      Error *error) {
+    if (first + rows.count > step->embedding_count)
+        return fail(error, ERROR_INVALID_ARGUMENT, "embedding %zu is out of range", first + rows.count - 1);
+    return cuda_ok(cudaMemcpyAsync(embed->out + (size_t)rows.first * embed->width,
+                                   step->embeddings + first * embed->width,
+                                   sizeof(float) * rows.count * embed->width, cudaMemcpyHostToDevice,
+                                   gpu->stream),
+                   "starting a step", error);
+}
+
+static bool check_positions(const Step *step, const Embed *lookup, Error *error) {
+    for (const Position *p = step->positions; p < step->positions + step->rows; p++)
+        if ((uint32_t)p->axis[lookup->by] >= lookup->rows)
+            return fail(error, ERROR_INVALID_ARGUMENT, "position %d is out of range", p->axis[lookup->by]);
+    return true;
+}
+
 /* Checks the tokens, and writes the rows that are given as embeddings, in runs. */
 static bool send_embeddings(const Step *step, const Embed *embed, const Gpu *gpu, Error *error) {
     for (uint32_t row = 0, run; row < step->rows; row += run) {
-        int64_t token = step->tokens[row], first = -1 - token;
+        int64_t token = step->tokens[row];
         for (run = 1; token < 0 && row + run < step->rows && step->tokens[row + run] == token - run;) run++;
-        if (token < 0 ? first + run > step->embedding_count : token >= embed->tokens)
-            return fail(error, ERROR_INVALID_ARGUMENT, "token %d is out of range",
-                        step->tokens[row + run - 1]);
-        if (token < 0 &&
-            !cuda_ok(cudaMemcpyAsync(embed->out + (size_t)row * embed->width,
-                                     step->embeddings + first * embed->width,
-                                     sizeof(float) * run * embed->width, cudaMemcpyHostToDevice, gpu->stream),
-                     "starting a step", error))
+        if (token >= embed->rows)
+            return fail(error, ERROR_INVALID_ARGUMENT, "token %d is out of range", step->tokens[row]);
+        if (token < 0 && embed->by == BY_TOKEN &&
+            !send_rows(step, embed, (Rows){row, run}, (size_t)(-1 - token), gpu, error))
             return false;
     }
     return true;
+}
+
+static bool send_source(const Step *step, const Instruction *in, const Gpu *gpu, Error *error) {
+    switch (in->kind) {
+    case OP_EMBED: return send_embeddings(step, &in->embed, gpu, error);
+    case OP_INPUT: return send_rows(step, &in->embed, (Rows){0, step->rows}, 0, gpu, error);
+    case OP_LOOKUP: return check_positions(step, &in->embed, error);
+    default: return true;
+    }
 }
 
 /* A tile's worth of prefill rows is faster through the decode kernels too. */
@@ -109,7 +132,8 @@ static size_t fill_batch(Batcher *b, const Step *step, bool paged, bool recurren
     for (uint32_t i = 0; i < step->sequence_count; i++) {
         const StepSequence *s = &step->sequences[i];
         for (uint32_t r = 0, row = s->first_row; r < s->rows; r++, row++)
-            rows[row] = (BatchRow){step->tokens[row], step->positions[row], s->index + r, i, page_total};
+            rows[row] = (BatchRow){step->tokens ? step->tokens[row] : 0, step->positions[row], s->index + r,
+                                   i, page_total};
         for (uint32_t page = 0; paged && page < page_count(s); page++) pages[page_total++] = s->pages[page];
     }
     batch->rows = gpu_copy_of(b, rows);
@@ -126,11 +150,8 @@ bool batcher_send(Batcher *b, const Step *step, const DeviceConfig *config, cons
     if (!step_fits(step, config, compiled, paged))
         return fail(error, ERROR_INVALID_ARGUMENT,
                     "the step does not fit the limits that the device was opened with");
-    for (uint32_t i = 0; i < compiled->instruction_count; i++) {
-        const Instruction *instruction = &compiled->instructions[i];
-        if (instruction->kind == OP_EMBED && !send_embeddings(step, &instruction->embed, gpu, error))
-            return false;
-    }
+    for (uint32_t i = 0; i < compiled->instruction_count; i++)
+        if (!send_source(step, &compiled->instructions[i], gpu, error)) return false;
     if (!cuda_ok(cudaEventSynchronize(b->sent), "running a step", error)) return false;
     size_t bytes = fill_batch(b, step, paged, compiled->slot_bytes > 0);
     return cuda_ok(cudaMemcpyAsync(b->on_gpu, b->pinned, bytes, cudaMemcpyHostToDevice, gpu->stream),

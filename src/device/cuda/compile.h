@@ -13,6 +13,7 @@ typedef struct Instruction {
     uint64_t streamed_from, streamed_bytes; /* of OP_PROJECT: its weights, if they are in REGION_RAM */
     union {
         Embed embed;
+        Norm norm;
         Rowwise rowwise;
         Choice choice;
         Product product;
@@ -20,6 +21,7 @@ typedef struct Instruction {
         Attention attention;
         Conv conv;
         Delta delta;
+        Mamba mamba;
     };
 } Instruction;
 
@@ -38,6 +40,7 @@ typedef enum RegionKind {
 /* A matrix that has to be brought to the GPU. */
 typedef struct Placement {
     const Matrix *matrix;
+    Rows part; /* if it has any rows, they alone are wanted, as a matrix of their own */
     uint8_t *to;
     bool packs; /* or else it keeps the file's layout */
     bool in_ram;
@@ -45,7 +48,7 @@ typedef struct Placement {
 
 /* The parts of one expert's record. */
 typedef struct Record {
-    Packed gate, up, down;
+    Packed gate, up, down; /* as in Experts */
     uint64_t bytes;
 } Record;
 

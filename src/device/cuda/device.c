@@ -56,20 +56,20 @@ static RunStatus launch_instruction(Cuda *c, const Instruction *in, MissingExper
     RowSplit rows = in->selected ? batch->selected_split : batch->split;
     if (rows.total == 0) return RUN_DONE;
     switch (in->kind) {
-    case OP_EMBED: launch_embed(gpu, &in->embed, batch); break;
-    case OP_NORM: launch_norm(gpu, &in->rowwise, rows.total); break;
+    case OP_INPUT: break; /* it came with the step */
+    case OP_EMBED:
+    case OP_LOOKUP: launch_embed(gpu, &in->embed, batch); break;
+    case OP_NORM: launch_norm(gpu, &in->norm, rows.total); break;
     case OP_PROJECT: launch_product(c, in, rows); break;
-    case OP_ADD: launch_add(gpu, &in->rowwise, rows.total); break;
-    case OP_GATE: launch_gate(gpu, &in->rowwise, rows.total); break;
-    case OP_ROPE: launch_rope(gpu, &in->rowwise, batch); break;
+    case OP_BIDIRECTIONAL:
     case OP_ATTENTION: launch_attention(gpu, &in->attention, batch); break;
     case OP_CONV: launch_conv(gpu, &in->conv, batch); break;
     case OP_DELTA: launch_delta(gpu, &in->delta, batch); break;
+    case OP_MAMBA: launch_mamba(gpu, &in->mamba, batch); break;
     case OP_ROUTE: launch_route(gpu, &in->choice, rows.total); break;
     case OP_EXPERTS: return pool_launch(&c->pool, in, rows, gpu, missing);
-    case OP_SELECT: launch_select(gpu, &in->rowwise, batch); break;
     case OP_TOP: launch_top(gpu, &in->choice, rows.total); break;
-    default: break; /* cuda_supports has refused it */
+    default: launch_rowwise(gpu, &in->rowwise, batch, rows.total); break;
     }
     return RUN_DONE;
 }
@@ -230,8 +230,8 @@ static bool extend_pool(Device *device, uint64_t bytes, Error *error) {
 
 static bool pack(Device *device, const PackJob *job, Error *error) {
     Cuda *c = (Cuda *)device;
-    Placement placement = {job->matrix, pool_address(&c->pool, job->offset), true,
-                           job->offset >= c->pool.bytes};
+    Placement placement = {job->matrix, .to = pool_address(&c->pool, job->offset), .packs = true,
+                           .in_ram = job->offset >= c->pool.bytes};
     return uploader_put(&c->uploader, placement, job, error);
 }
 

@@ -1,7 +1,7 @@
 /* Three patterns fuse, whatever the family:
  *  - a cheap op is deferred into its readers, which redo it as they load (norms, gates, RoPE, convolution,
  * routes);
- *  - a gate and sums are absorbed by the product whose result they take;
+ *  - a gate and sums are absorbed by the product whose result they take, and sums by a norm too;
  *  - projections of one input are hoisted into one instruction. */
 #include "device/cuda/fusion.h"
 
@@ -32,20 +32,22 @@ static bool only_products_read(const Fuser *f, ValueId value) {
 }
 
 static bool gate_defers(const Fuser *f, const Op *gate) {
-    return only_products_read(f, gate->out) &&
+    return activation_fuses(gate->gate.activation) && only_products_read(f, gate->out) &&
            value_width(f->program, gate->in[1]) == value_width(f->program, gate->out);
 }
 
-/* Whether `value` is an attention's queries or keys, in heads of that width. */
+/* Whether `value` is an attention's queries, keys or values, in heads of that width. */
 static bool feeds_heads(const Fuser *f, ValueId value, uint32_t head_width) {
-    const Op *attention = sole_reader(f, value, OP_ATTENTION);
-    return attention && attention->in[2] != value &&
-           f->program->states[attention->attention.state].key_width == head_width;
+    const Op *op = sole_reader(f, value, OP_ATTENTION);
+    if (!op && !(op = sole_reader(f, value, OP_BIDIRECTIONAL))) return false;
+    uint32_t heads = op->kind == OP_ATTENTION ? op->attention.heads : op->bidirectional.heads;
+    return value_width(f->program, op->in[2] == value ? op->out : op->in[0]) == heads * head_width;
 }
 
 static bool norm_defers(const Fuser *f, const Op *norm) {
     uint32_t group = norm->norm.group;
     const Op *rope = sole_reader(f, norm->out, OP_ROPE), *gate = sole_reader(f, norm->out, OP_GATE);
+    if (norm->norm.centred || norm->norm.bias) return false;
     if (rope) return rope->rope.head_width == group && feeds_heads(f, rope->out, group);
     if (feeds_heads(f, norm->out, group)) return true;
     return source_takes_norm(group, value_width(f->program, norm->out)) &&
@@ -59,7 +61,8 @@ static bool defers(const Fuser *f, const Op *op) {
     case OP_GATE: return gate_defers(f, op);
     case OP_ROPE: return feeds_heads(f, op->out, op->rope.head_width);
     case OP_CONV:
-        return sole_reader(f, op->out, OP_DELTA) && reader->in[0] == op->out && delta_is_fast(&reader->delta);
+        return !op->conv.bias && op->conv.activation == ACTIVATION_SILU &&
+               sole_reader(f, op->out, OP_DELTA) && reader->in[0] == op->out && delta_is_fast(&reader->delta);
     case OP_ROUTE: return f->program->values[op->out].readers == 1; /* the experts store it */
     default: return false;
     }
@@ -79,14 +82,23 @@ static FusedInput unwrap(const Fuser *f, ValueId value) {
     return in;
 }
 
+static bool is_whole_projection(const Op *op) {
+    return op->kind == OP_PROJECT && !op->project.parts;
+}
+
 static bool is_free_projection(const Fuser *f, const Op *op, const Op *like) {
-    return op->kind == OP_PROJECT && op->in[0] == like->in[0] && op->layer == like->layer &&
+    return is_whole_projection(op) && op->in[0] == like->in[0] && op->layer == like->layer &&
            !f->uses[op->out].taken;
+}
+
+static const Op *fusing_gate(const Fuser *f, const Op *projection) {
+    const Op *gate = sole_reader(f, projection->out, OP_GATE);
+    return gate && activation_fuses(gate->gate.activation) ? gate : NULL;
 }
 
 /* The gate that `projection` meets with another projection of the same input, if there is one. */
 static const Op *pairing_gate(const Fuser *f, const Op *projection) {
-    const Op *gate = sole_reader(f, projection->out, OP_GATE);
+    const Op *gate = fusing_gate(f, projection);
     if (!gate || value_width(f->program, gate->in[0]) != value_width(f->program, gate->in[1])) return NULL;
     for (int i = 0; i < 2; i++) {
         const Op *side = value_producer(f->program, gate->in[i]);
@@ -100,14 +112,14 @@ static void absorb(Fuser *f, FusedOutput *out, const Op *op) {
     out->value = op->out;
 }
 
-static FusedOutput extend_product(Fuser *f, const Op *op) {
+static FusedOutput extend_result(Fuser *f, const Op *op) {
     FusedOutput out = {op};
     if (op->kind == OP_PROJECT && (out.gate = pairing_gate(f, op))) {
         out.op = value_producer(f->program, out.gate->in[0]);
         out.partner = value_producer(f->program, out.gate->in[1]);
         absorb(f, &out, out.partner);
     } else if (op->kind == OP_PROJECT) {
-        const Op *gate = sole_reader(f, op->out, OP_GATE);
+        const Op *gate = fusing_gate(f, op);
         if (gate && f->uses[gate->in[1]].stored) out.gate = gate;
     }
     absorb(f, &out, out.op);
@@ -124,11 +136,12 @@ static FusedOutput extend_product(Fuser *f, const Op *op) {
 static Fused fuse_from(Fuser *f, const Op *op) {
     Fused fused = {.out = {{op, .value = op->out}}, .out_count = 1};
     for (int i = 0; i < OP_MAX_INPUTS; i++) fused.in[i] = unwrap(f, op->in[i]);
-    if (op->kind == OP_PROJECT || op->kind == OP_EXPERTS) fused.out[0] = extend_product(f, op);
-    const Op *end = op->kind == OP_PROJECT ? f->program->ops + f->program->op_count : op;
+    if (is_whole_projection(op) || op->kind == OP_EXPERTS || op->kind == OP_NORM)
+        fused.out[0] = extend_result(f, op);
+    const Op *end = is_whole_projection(op) ? f->program->ops + f->program->op_count : op;
     for (const Op *next = op + 1; next < end && next->layer == op->layer && fused.out_count < MAX_SEGMENTS;
          next++)
-        if (is_free_projection(f, next, op)) fused.out[fused.out_count++] = extend_product(f, next);
+        if (is_free_projection(f, next, op)) fused.out[fused.out_count++] = extend_result(f, next);
     for (uint32_t i = 0; i < fused.out_count; i++) f->uses[fused.out[i].value].stored = true;
     return fused;
 }
@@ -140,7 +153,7 @@ Fused *fuse_program(const Program *program, Arena *arena, uint32_t *count) {
     const Op *end = program->ops + program->op_count;
     for (const Op *op = program->ops; op < end; op++) {
         for (int i = 0; i < OP_MAX_INPUTS; i++) f.uses[op->in[i]].reader = op;
-        f.uses[op->in[0]].product_readers += op->kind == OP_PROJECT || op->kind == OP_EXPERTS;
+        f.uses[op->in[0]].product_readers += is_whole_projection(op) || op->kind == OP_EXPERTS;
     }
     *count = 0;
     for (const Op *op = program->ops; op < end; op++) {

@@ -132,9 +132,9 @@ static bool load_records(Pool *pool, const ExpertSlot *slots, size_t count, Uplo
         const Record *record = &pool->banks[slot->bank].record;
         const Matrix *matrices[] = {bank->gate, bank->up, bank->down};
         const Packed *parts[] = {&record->gate, &record->up, &record->down};
-        for (size_t i = 0; i < COUNT_OF(parts); i++) {
+        for (size_t i = !bank->gate; i < COUNT_OF(parts); i++) {
             Placement placement = {matrices[i] + slot->expert,
-                                   pool_address(pool, slot->offset) + parts[i]->offset, .packs = true,
+                                   .to = pool_address(pool, slot->offset) + parts[i]->offset, .packs = true,
                                    .in_ram = slot->offset >= pool->bytes};
             if (!uploader_add(uploader, placement, error)) return false;
         }

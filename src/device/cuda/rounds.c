@@ -122,7 +122,8 @@ RunStatus pool_launch(Pool *pool, const Instruction *instruction, RowSplit rows,
     experts.pool = pool->records;
     experts.table = pool->gpu_table + (alone ? bank->first : pool->entries);
     experts.routes_itself = instruction->routes && alone && decodes && !gathers &&
-                            rows.total <= MOST_SELF_ROUTED_ROWS && experts.route.width <= MAX_FUSED_SCORES;
+                            rows.total <= MOST_SELF_ROUTED_ROWS && experts.route.width <= MAX_FUSED_SCORES &&
+                            route_ranks_apart(&experts.route.op);
     if (instruction->routes && !experts.routes_itself && !pool->pending)
         launch_route(gpu, &experts.route, rows.total);
     if (gathers) return launch_gathered(pool, bank, experts, rows, gpu), RUN_DONE;

@@ -1,5 +1,7 @@
 #include "device/cuda/support.h"
 
+enum { WIDEST_HADAMARD = 16384 /* it lies in shared memory */ };
+
 /* Each case spells out all its op's parameters, so a new one does not compile until it is judged here. */
 #pragma GCC diagnostic error "-Wmissing-field-initializers"
 #define JUDGED(Type, ...)                                                                                    \
@@ -7,73 +9,68 @@
         __VA_ARGS__                                                                                          \
     }
 
-static const char *activation_lacked(Activation activation) {
-    return activation == ACTIVATION_SILU || activation == ACTIVATION_SIGMOID ? NULL
-                                                                             : activation_name(activation);
-}
-
-static const char *matrix_lacked(const Matrix *matrix) {
-    return matrix->scale != 0 ? "a matrix with a second scale" : NULL;
-}
-
-static const char *experts_lacked(ExpertsOp e, ExpertBank b) {
-    JUDGED(ExpertsOp, e.bank, e.activation, e.limit);
-    JUDGED(ExpertBank, b.count, b.gate, b.up, b.down, b.gate_bias, b.up_bias, b.down_bias);
-    if (b.gate_bias || b.up_bias || b.down_bias) return "experts with biases";
-    if (!b.gate || e.activation != ACTIVATION_SILU || e.limit > 0) return "experts other than SwiGLU";
-    return matrix_lacked(matrix_lacked(b.gate) ? b.gate : matrix_lacked(b.up) ? b.up : b.down);
-}
-
 /* What the kernels lack of `op`, or NULL. */
 static const char *lacked(const Program *program, const Op *op) {
     switch (op->kind) {
-    case OP_EMBED:
-        JUDGED(EmbedOp, op->embed.table, op->embed.tokens_only);
-        return op->embed.tokens_only ? "per-layer embeddings" : matrix_lacked(&op->embed.table);
-    case OP_NORM: {
-        NormOp n = op->norm;
-        JUDGED(NormOp, n.group, n.epsilon, n.weight, n.bias, n.centred);
-        return n.centred || n.bias ? "LayerNorm" : !n.weight ? "a norm without weights" : NULL;
-    }
-    case OP_PROJECT:
-        JUDGED(ProjectOp, op->project.matrix, op->project.bias, op->project.parts);
-        return op->project.parts ? "a projection for each head" : matrix_lacked(&op->project.matrix);
-    case OP_GATE: JUDGED(GateOp, op->gate.activation); return activation_lacked(op->gate.activation);
+    case OP_EMBED: JUDGED(EmbedOp, op->embed.table, op->embed.tokens_only); break;
+    case OP_LOOKUP: JUDGED(LookupOp, op->lookup.table, op->lookup.axis); break;
+    case OP_NORM:
+        JUDGED(NormOp, op->norm.group, op->norm.epsilon, op->norm.weight, op->norm.bias, op->norm.centred);
+        break;
+    case OP_SCALE: JUDGED(ScaleOp, op->scale.factor, op->scale.weight, op->scale.bias); break;
+    case OP_HADAMARD:
+        JUDGED(HadamardOp, op->hadamard.block, op->hadamard.signs, op->hadamard.order);
+        return op->hadamard.block > WIDEST_HADAMARD ? "so wide a Hadamard transform" : NULL;
+    case OP_PROJECT: JUDGED(ProjectOp, op->project.matrix, op->project.bias, op->project.parts); break;
+    case OP_GATE: JUDGED(GateOp, op->gate.activation); break;
     case OP_ROPE: {
         RopeOp r = op->rope;
         JUDGED(RopeOp, r.head_width, r.pairs, r.adjacent, r.magnitude, r.frequency, r.axis);
-        return NULL;
+        break;
     }
     case OP_ATTENTION: {
         AttentionOp a = op->attention;
         JUDGED(AttentionOp, a.state, a.heads, a.scale, a.window, a.sinks, a.period, a.growth);
-        if (program->states[a.state].key_format) return "a compact --kv-dtype";
-        if (a.window) return "sliding windows";
-        if (a.period) return "an attention scale that grows";
-        return a.sinks ? "attention sinks" : !op->in[1] ? "shared keys and values" : NULL;
+        break;
     }
-    case OP_CONV: {
-        ConvOp c = op->conv;
-        JUDGED(ConvOp, c.state, c.taps, c.weight, c.bias, c.activation);
-        return c.bias || c.activation != ACTIVATION_SILU ? "a convolution with a bias or without SiLU" : NULL;
-    }
+    case OP_BIDIRECTIONAL:
+        JUDGED(BidirectionalOp, op->bidirectional.heads, op->bidirectional.kv_heads, op->bidirectional.scale);
+        break;
+    case OP_CONV:
+        JUDGED(ConvOp, op->conv.state, op->conv.taps, op->conv.weight, op->conv.bias, op->conv.activation);
+        break;
     case OP_DELTA: {
         DeltaOp d = op->delta;
         JUDGED(DeltaOp, d.state, d.k_heads, d.v_heads, d.key_width, d.value_width, d.tiled, d.epsilon, d.rate,
                d.bias);
-        return NULL;
+        break;
+    }
+    case OP_MAMBA: {
+        MambaOp m = op->mamba;
+        JUDGED(MambaOp, m.state, m.heads, m.groups, m.head_width, m.state_width, m.rate, m.bias, m.skip);
+        break;
     }
     case OP_ROUTE: {
         RouteOp r = op->route;
         JUDGED(RouteOp, r.rescale, r.sigmoid, r.bias, r.scales, r.groups, r.kept_groups);
-        return r.sigmoid || r.bias || r.scales || r.groups ? "routing other than by plain softmax" : NULL;
+        break;
     }
-    case OP_EXPERTS: return experts_lacked(op->experts, program->banks[op->experts.bank]);
+    case OP_EXPERTS: {
+        ExpertBank b = program->banks[op->experts.bank];
+        JUDGED(ExpertsOp, op->experts.bank, op->experts.activation, op->experts.limit);
+        JUDGED(ExpertBank, b.count, b.gate, b.up, b.down, b.gate_bias, b.up_bias, b.down_bias);
+        break;
+    }
+    case OP_INPUT:
+    case OP_SLICE:
+    case OP_JOIN:
     case OP_ADD:
+    case OP_ACTIVATE:
     case OP_SELECT:
-    case OP_TOP: return NULL;
+    case OP_TOP: break;
     default: return op_name(op->kind);
     }
+    return NULL;
 }
 
 bool cuda_supports(const Program *program, Error *error) {

@@ -34,13 +34,14 @@ static uint32_t piece_rows(const Uploader *u, const Matrix *matrix) {
 
 /* Returns the size of the pinned buffers. */
 static uint64_t plan_lanes(Uploader *u, const Program *program, uint32_t threads) {
-    *u = (Uploader){.threads = MAX(MIN(threads, MOST_UPLOAD_THREADS), 1)};
+    *u = (Uploader){.threads = MAX(MIN(threads, MOST_UPLOAD_THREADS), 1), .piece_bytes = 256};
     for (const Op *op = program->ops; op < program->ops + program->op_count; op++) {
         if (op->kind == OP_EMBED) make_room_for(u, &op->embed.table);
+        if (op->kind == OP_LOOKUP) make_room_for(u, &op->lookup.table);
         if (op->kind == OP_PROJECT) make_room_for(u, &op->project.matrix);
     }
     for (const ExpertBank *bank = program->banks; bank < program->banks + program->bank_count; bank++) {
-        make_room_for(u, bank->gate);
+        if (bank->gate) make_room_for(u, bank->gate);
         make_room_for(u, bank->up);
         make_room_for(u, bank->down);
     }
@@ -74,7 +75,7 @@ void uploader_close(Uploader *u) {
 }
 
 bool uploader_add(Uploader *u, Placement placement, Error *error) {
-    uint32_t total = placement.matrix->outputs;
+    uint32_t total = placement.part.count ? placement.part.count : placement.matrix->outputs;
     uint32_t rows = piece_rows(u, placement.matrix);
     if (!mem_grow(&u->pieces, &u->piece_capacity, u->piece_count + ceil_div(total, rows), sizeof(Piece))) {
         u->piece_count = 0;
@@ -116,8 +117,8 @@ static bool upload_piece(void *context, size_t index, uint32_t thread, Error *er
     const Piece *piece = &u->pieces[index];
     uint32_t lane = thread * LANES_PER_THREAD + u->turns[thread]++ % LANES_PER_THREAD;
     return await_lane(u, lane, error) &&
-           matrix_read(piece->placement.matrix, piece->rows.first, piece->rows.count,
-                       u->pinned + lane * u->piece_bytes, error) &&
+           matrix_read(piece->placement.matrix, piece->placement.part.first + piece->rows.first,
+                       piece->rows.count, u->pinned + lane * u->piece_bytes, error) &&
            send_piece(u, piece, lane, error);
 }
 

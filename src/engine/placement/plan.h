@@ -29,9 +29,15 @@ typedef enum Part {
     PART_COUNT
 } Part;
 
+/* What a vision tower takes on each device. It has no `vram` if the GPU cannot run it. */
+typedef struct TowerBytes {
+    uint64_t ram;
+    uint64_t vram, ram_beside;
+} TowerBytes;
+
 /* The bytes that other models take out of the same budgets. */
 typedef struct Companions {
-    uint64_t tower; /* of RAM */
+    TowerBytes tower;
     uint64_t drafter_ram, drafter_vram;
 } Companions;
 

@@ -123,9 +123,20 @@ static uint64_t media_bytes(const Layout *l) {
 }
 
 /* A step's rows may all be an image's. */
-static uint64_t vision_bytes(const Layout *l) {
+static uint64_t vision_ram(const Layout *l, uint64_t tower) {
     uint64_t rows = (uint64_t)l->plan->config.max_rows * l->survey->model->width * sizeof(float);
-    return l->survey->companions.tower ? l->survey->companions.tower + rows + media_bytes(l) : 0;
+    return tower ? tower + rows + media_bytes(l) : 0;
+}
+
+/* A tower takes nothing from the text model on a GPU, nor in RAM unless it was asked for. */
+static void place_tower(const Layout *l) {
+    const TowerBytes *tower = &l->survey->companions.tower;
+    uint64_t *ram = &l->plan->bytes[TIER_RAM][PART_VISION];
+    bool on_gpu = l->home == TIER_VRAM && tower->vram && tower->vram <= spare(l, TIER_VRAM);
+    uint64_t need = vision_ram(l, on_gpu ? tower->ram_beside : tower->ram);
+    if (need > *ram + spare(l, TIER_RAM)) return;
+    *ram = need;
+    if (on_gpu) l->plan->bytes[TIER_VRAM][PART_VISION] = tower->vram;
 }
 
 /* Everything but the weights. */
@@ -142,7 +153,8 @@ static void place_fixed(const Layout *l) {
     plan->bytes[TIER_RAM][PART_PROCESS] = process_bytes(l);
     plan->bytes[TIER_RAM][PART_PROCESS] += l->survey->companions.drafter_ram;
     plan->bytes[TIER_VRAM][PART_PROCESS] += l->survey->companions.drafter_vram;
-    plan->bytes[TIER_RAM][PART_VISION] = optics_wanted(l->options) ? vision_bytes(l) : 0;
+    plan->bytes[TIER_RAM][PART_VISION] =
+        optics_wanted(l->options) ? vision_ram(l, l->survey->companions.tower.ram) : 0;
     plan->bytes[TIER_RAM][PART_PREFIX_CACHE] = host_context == WEIR_NONE ? 0 : host_context;
 }
 
@@ -250,11 +262,9 @@ static bool fit(const Layout *l, Error *error) {
 static void finish(const Layout *l) {
     const weir_model_options *o = l->options;
     Plan *plan = l->plan;
-    uint64_t *cache = &plan->bytes[TIER_RAM][PART_PREFIX_CACHE],
-             *vision = &plan->bytes[TIER_RAM][PART_VISION];
-    /* A tower that nobody asked for takes nothing from the text model. */
-    if (vision_bytes(l) <= spare(l, TIER_RAM)) *vision = vision_bytes(l);
-    plan->media_live = *vision ? media_bytes(l) : 0;
+    uint64_t *cache = &plan->bytes[TIER_RAM][PART_PREFIX_CACHE];
+    place_tower(l);
+    plan->media_live = plan->bytes[TIER_RAM][PART_VISION] ? media_bytes(l) : 0;
     if (!o->host_context && !plan->streamed_bytes && !l->survey->model->pooling)
         *cache = MIN(spare(l, TIER_RAM) / (o->ram ? 1 : 4), MOST_HOST_CONTEXT);
     plan->host_context = *cache;

@@ -22,20 +22,22 @@ static size_t output_width(const Stage *stage) {
     return value_width(&stage->program, stage->out);
 }
 
-bool encoder_measure(const Optics *optics, uint64_t *bytes, Error *error) {
+bool encoder_measure(const Optics *optics, uint64_t *own, uint64_t *ram, Error *error) {
     const Tower *tower = &optics->outline;
     uint64_t rows = tower->most_patches, widest = 0;
-    *bytes = rows * sizeof(Position) + (uint64_t)tower->most_tokens * tower->out_width * sizeof(float);
+    *own = 0;
+    *ram = rows * sizeof(Position) + (uint64_t)tower->most_tokens * tower->out_width * sizeof(float);
     for (uint32_t i = 0; i < tower->stage_count; i++) {
         const Stage *stage = &tower->stages[i];
         DeviceConfig config = stage_config(optics, tower, i);
         DeviceNeeds needs;
         if (!optics->api->measure(&stage->program, &config, &needs, error)) return false;
-        *bytes += needs.weights + needs.scratch + stage->program.arena.total;
+        *own += needs.weights + needs.scratch;
+        *ram += needs.host + stage->program.arena.total;
         rows /= stage->merges ? MERGED_ROWS : 1;
         widest = MAX(widest, rows * (input_width(stage) + output_width(stage)));
     }
-    *bytes += widest * sizeof(float);
+    *ram += widest * sizeof(float);
     return true;
 }
 

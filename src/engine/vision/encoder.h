@@ -20,7 +20,8 @@ typedef struct Encoder {
     StepSequence sequences[STAGE_CHUNK];
 } Encoder;
 
-bool encoder_measure(const Optics *optics, uint64_t *bytes, Error *error);
+/* The device's own memory that it takes, and the RAM besides. */
+bool encoder_measure(const Optics *optics, uint64_t *own, uint64_t *ram, Error *error);
 /* Loads the weights. */
 Encoder *encoder_open(const Optics *optics, const Model *text, Error *error);
 void encoder_close(Encoder *encoder);

@@ -69,8 +69,8 @@ bool gallery_encode(Vision *v, const Picture *picture, uint64_t step, Error *err
               encoder_advance(v->encoder, view_of(v, picture), v->unfinished->rows, &done, error);
     v->seconds += system_seconds() - start;
     if (done) {
-        log_line(&v->log, LOG_DEBUG, "encoded %s as %u tokens in %.2f s", picture->source->name, tokens,
-                 v->seconds);
+        log_line(&v->log, LOG_DEBUG, "encoded %s as %u tokens in %.3f s, on the %s device",
+                 picture->source->name, tokens, v->seconds, v->optics.api->name);
         v->unfinished->next = v->gallery;
         v->gallery = v->unfinished;
         v->unfinished = NULL;

@@ -2,6 +2,7 @@
 
 #include "base/size.h"
 #include "base/system.h"
+#include "device/loader.h"
 #include "engine/store.h"
 #include "engine/vision/encoder.h"
 
@@ -37,12 +38,29 @@ static bool open_projector(Optics *optics, const char *name, const char *model_p
     return optics->source;
 }
 
-static void choose_device(Optics *optics, const weir_model_options *o) {
+static void use_device(Optics *optics, const DeviceApi *api, const char *variant) {
     const char *names[MAX_VARIANTS];
-    optics->api = o->numerics == WEIR_NUMERICS_LOSSLESS ? reference_device() : cpu_device();
+    optics->api = api;
+    optics->variant = NULL;
+    for (size_t i = variant ? api->variants(names, MAX_VARIANTS) : 0; i-- > 0;)
+        if (strcmp(names[i], variant) == 0) optics->variant = names[i];
+}
+
+static bool measure(Optics *optics, const weir_model_options *o, Error *error) {
+    bool lossless = o->numerics == WEIR_NUMERICS_LOSSLESS;
+    const DeviceApi *gpu = lossless || o->device == WEIR_DEVICE_CPU ? NULL : device_plugin("cuda", error);
+    uint64_t own, ram;
     optics->threads = o->threads ? o->threads : system_cores();
-    for (size_t i = o->kernels ? optics->api->variants(names, MAX_VARIANTS) : 0; i-- > 0;)
-        if (strcmp(names[i], o->kernels) == 0) optics->variant = names[i];
+    if (gpu) use_device(optics, gpu, o->kernels);
+    if (gpu && encoder_measure(optics, &own, &ram, error)) optics->bytes = (TowerBytes){0, own, ram};
+    use_device(optics, lossless ? reference_device() : cpu_device(), o->kernels);
+    if (!encoder_measure(optics, &own, &ram, error)) return false;
+    optics->bytes.ram = own + ram;
+    return true;
+}
+
+void optics_follow(Optics *optics, const Plan *plan) {
+    if (plan->bytes[TIER_VRAM][PART_VISION]) use_device(optics, plan->api, plan->config.variant);
 }
 
 static bool find_tower(Optics *optics, const char *name, const Checkpoint *checkpoint, const Model *model,
@@ -56,10 +74,9 @@ static bool find_tower(Optics *optics, const char *name, const Checkpoint *check
         optics->source = checkpoint;
     else if (!open_projector(optics, name, checkpoint->path, o, download, error))
         return false;
-    choose_device(optics, o);
     return tower_build(optics->source, model, (TowerOptions){o->image_max_tokens, .outline = true},
                        &optics->outline, error) &&
-           encoder_measure(optics, &optics->bytes, error);
+           measure(optics, o, error);
 }
 
 bool optics_open(Optics *optics, const char *name, const Checkpoint *checkpoint, const Model *model,
@@ -71,7 +88,7 @@ bool optics_open(Optics *optics, const char *name, const Checkpoint *checkpoint,
     Error *why = &optics->absence;
     if (find_tower(optics, name, checkpoint, model, o, download, why)) return true;
     optics->source = NULL;
-    optics->bytes = 0;
+    optics->bytes = (TowerBytes){0};
     error_add_context(why, "this model cannot take images");
     *error = *why;
     if (error->code == ERROR_NOT_FOUND && !o->mmproj) error->code = ERROR_UNSUPPORTED;

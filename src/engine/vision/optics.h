@@ -1,7 +1,7 @@
 /* Finds the vision tower that goes with a model, and reads its outline. */
 #pragma once
 
-#include "device/device.h"
+#include "engine/placement/plan.h"
 #include "models/vision/tower.h"
 #include "weir.h"
 
@@ -14,11 +14,11 @@ typedef struct Optics {
     Checkpoint *projector;
     Tower outline;
 
-    /* Where it would run: on the CPU, wherever the text model is. */
+    /* Where it would run: on the CPU, until a plan has found it room on a GPU. */
     const DeviceApi *api;
     const char *variant;
     uint32_t threads;
-    uint64_t bytes; /* of RAM, for its weights and for encoding the largest image */
+    TowerBytes bytes; /* for its weights and for encoding the largest image */
 } Optics;
 
 /* Whether the options insist on a tower. Otherwise the text model goes without one that is broken or has no
@@ -31,4 +31,5 @@ static inline bool optics_wanted(const weir_model_options *options) {
  * store lacks is fetched. Call optics_close even after a failure. */
 bool optics_open(Optics *optics, const char *name, const Checkpoint *checkpoint, const Model *model,
                  const weir_model_options *options, bool download, Error *error);
+void optics_follow(Optics *optics, const Plan *plan);
 void optics_close(Optics *optics);

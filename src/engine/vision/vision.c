@@ -36,7 +36,7 @@ static bool go_blind(Vision *v, const weir_model_options *o, Error *error) {
     error_add_context(error, "this model cannot take images");
     v->optics.absence = *error;
     v->optics.source = NULL;
-    v->optics.bytes = 0;
+    v->optics.bytes = (TowerBytes){0};
     return !optics_wanted(o);
 }
 

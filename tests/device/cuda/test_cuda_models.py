@@ -46,18 +46,11 @@ def assert_close(got, want, routed):
     assert np.quantile(tiny.row_errors(got, want), 0.9 if routed else 1) < FAST
 
 
-@pytest.mark.parametrize("name", [name for name in tiny.MODELS if name not in tiny.CPU_ONLY])
+@pytest.mark.parametrize("name", tiny.MODELS)
 @pytest.mark.parametrize("chunk", [1, 512])
 def test_matches_transformers(cuda, weir_logits, tiny_model, name, chunk):
     folder, want = tiny_model(name)
     assert_close(weir_logits(folder, *cuda, "--prefill-chunk", chunk), want, "moe" in name)
-
-
-@pytest.mark.parametrize("name", tiny.CPU_ONLY)
-def test_what_it_lacks_is_named_and_runs_on_the_cpu(cuda, weir, tiny_model, tmp_path, name):
-    call = "logits", tiny_model(name)[0], "--tokens", "1,2", "--out", tmp_path / "out"
-    assert "there is no CUDA kernel for" in weir(*call, *cuda, status=1).stderr
-    assert "using the CPU: there is no CUDA kernel for" in weir(*call).stderr
 
 
 @pytest.mark.parametrize("chunk", [1, 67])

@@ -1,14 +1,63 @@
 /* OP_ROUTE and OP_TOP. */
 #include "device/cuda/kernels/choice.cuh"
 
-static __global__ void route(ARGUMENT Choice op) {
+/* A warp takes a row, here and below. */
+static __global__ void route_apart(ARGUMENT Choice route) {
+    const float *scores = route.scores + (size_t)blockIdx.x * route.width;
+    Pick *picks = route.out + (size_t)blockIdx.x * route.picks;
     await_inputs();
-    route_row(op, op.scores + (size_t)blockIdx.x * op.width, op.out + (size_t)blockIdx.x * op.picks);
+    pick_best(
+        route.width, route.picks, [&](uint32_t id) { return merit_of(route.op, scores[id], id); }, picks);
+    weigh_picks(route, scores, scores[picks[0].id], picks);
+}
+
+DEVICE void keep_best_groups(const Choice &route, float *merits) {
+    __shared__ float sums[MAX_PICKS];
+    __shared__ Pick best[MAX_PICKS];
+    uint32_t size = route.width / route.op.groups;
+    for (uint32_t group = lane_id(); group < route.op.groups; group += WARP) {
+        float first = -INFINITY, second = -INFINITY;
+        for (uint32_t i = group * size; i < (group + 1) * size; i++)
+            second = fmaxf(second, fminf(first, merits[i])), first = fmaxf(first, merits[i]);
+        sums[group] = first + second;
+    }
+    __syncwarp();
+    pick_best(
+        route.op.groups, route.op.kept_groups, [&](uint32_t group) { return sums[group]; }, best);
+    uint64_t kept = 0;
+    for (uint32_t i = 0; i < route.op.kept_groups; i++) kept |= 1ull << best[i].id;
+    for (uint32_t id = lane_id(); id < route.width; id += WARP)
+        if (!(kept >> id / size & 1)) merits[id] = -INFINITY;
+    __syncwarp();
+}
+
+static __global__ void route_together(ARGUMENT Choice route) {
+    __shared__ float merits[MAX_RANKED];
+    const RouteOp &op = route.op;
+    const float *scores = route.scores + (size_t)blockIdx.x * route.width;
+    Pick *picks = route.out + (size_t)blockIdx.x * route.picks;
+    float top = -INFINITY, total = 0;
+    await_inputs();
+    for (uint32_t id = lane_id(); id < route.width; id += WARP) top = fmaxf(top, scores[id]);
+    top = lanes_max(top);
+    for (uint32_t id = lane_id(); id < route.width; id += WARP)
+        total += merits[id] = raw_share(op, scores[id], top);
+    total = op.sigmoid ? 1 : lanes_sum(total);
+    for (uint32_t id = lane_id(); id < route.width; id += WARP)
+        merits[id] = merits[id] / total + (op.bias ? op.bias[id] : 0);
+    __syncwarp();
+    if (op.groups) keep_best_groups(route, merits);
+    pick_best(
+        route.width, route.picks, [&](uint32_t id) { return merits[id]; }, picks);
+    weigh_picks(route, scores, top, picks);
 }
 
 void launch_route(Gpu *gpu, const Choice *op, uint32_t rows) {
     mark_used(gpu, KERNEL_ROUTE);
-    launch<route>(gpu, rows, WARP, 0, *op);
+    if (route_ranks_apart(&op->op))
+        launch<route_apart>(gpu, rows, WARP, 0, *op);
+    else
+        launch<route_together>(gpu, rows, WARP, 0, *op);
 }
 
 enum {

@@ -1,6 +1,8 @@
 /* Choosing the largest scores of a row. */
 #pragma once
 
+#include <float.h>
+
 #include "device/cuda/kernels/common.cuh"
 
 /* Keys order as the picks do: by score, then lower id first. They are distinct and never 0. NaN is lowest. */
@@ -24,25 +26,38 @@ DEVICE Key warp_max_key(Key key) {
     return (Key)rank << 32 | __reduce_max_sync(ALL_LANES, key >> 32 == rank ? (uint32_t)key : 0);
 }
 
-/* One warp finds the weights of a row's picks from their ids. */
-DEVICE void weigh_picks(const Choice &route, const float *scores, Pick *picks) {
-    uint32_t lane = lane_id();
-    float top = scores[picks[0].id], sum = 0;
-    for (uint32_t i = lane; i < (route.rescale ? route.picks : route.width); i += WARP)
-        sum += expf(scores[route.rescale ? picks[i].id : i] - top);
-    sum = lanes_sum(sum);
-    for (uint32_t i = lane; i < route.picks; i += WARP)
-        picks[i].weight = expf(scores[picks[i].id] - top) / sum;
+/* An expert's share, short of the softmax's divisor. */
+DEVICE float raw_share(const RouteOp &op, float score, float top) {
+    float power = expf(op.sigmoid ? -score : score - top);
+    return op.sigmoid ? 1 / (1 + power) : power;
 }
 
-/* One warp does OP_ROUTE for one row. */
-DEVICE void route_row(const Choice &route, const float *scores, Pick *picks) {
+/* What an expert is ranked by, if route_ranks_apart. */
+DEVICE float merit_of(const RouteOp &op, float score, uint32_t id) {
+    return op.bias ? raw_share(op, score, 0) + op.bias[id] : score;
+}
+
+/* One warp finds the weights of a row's picks from their ids. No score is far above `top`. */
+DEVICE void weigh_picks(const Choice &route, const float *scores, float top, Pick *picks) {
+    const RouteOp &op = route.op;
+    uint32_t lane = lane_id(), summed = op.rescale ? route.picks : op.sigmoid ? 0 : route.width;
+    float sum = 0;
+    for (uint32_t i = lane; i < summed; i += WARP)
+        sum += raw_share(op, scores[op.rescale ? picks[i].id : i], top);
+    sum = summed ? fmaxf(lanes_sum(sum), FLT_MIN) : 1;
+    for (uint32_t i = lane; i < route.picks; i += WARP)
+        picks[i].weight =
+            raw_share(op, scores[picks[i].id], top) / sum * (op.scales ? op.scales[picks[i].id] : 1);
+}
+
+/* One warp finds the ids of the `count` that rank highest by `merit(id)`. */
+template <typename Merit> DEVICE void pick_best(uint32_t width, uint32_t count, Merit merit, Pick *picks) {
     enum { KEPT = 8 }; /* keys that a lane holds in registers; it makes any others again for each pick */
     uint32_t lane = lane_id();
     Key kept[KEPT], last = ~0ull;
 #pragma unroll
     for (uint32_t i = 0, id = lane; i < KEPT; i++, id += WARP)
-        kept[i] = id < route.width ? make_key(score_rank(scores[id]), id) : 0;
+        kept[i] = id < width ? make_key(score_rank(merit(id)), id) : 0;
 #pragma unroll
     for (int round = 0; round < KEPT; round++) {
 #pragma unroll
@@ -51,10 +66,10 @@ DEVICE void route_row(const Choice &route, const float *scores, Pick *picks) {
             kept[i + 1] = min(kept[i], kept[i + 1]), kept[i] = larger;
         }
     }
-    for (uint32_t pick = 0; pick < route.picks; pick++) {
+    for (uint32_t pick = 0; pick < count; pick++) {
         Key best = kept[0];
-        for (uint32_t id = KEPT * WARP + lane; id < route.width; id += WARP) {
-            Key key = make_key(score_rank(scores[id]), id);
+        for (uint32_t id = KEPT * WARP + lane; id < width; id += WARP) {
+            Key key = make_key(score_rank(merit(id)), id);
             if (key < last) best = max(best, key);
         }
         last = warp_max_key(best);
@@ -64,5 +79,4 @@ DEVICE void route_row(const Choice &route, const float *scores, Pick *picks) {
         if (lane == 0) picks[pick].id = key_id(last);
     }
     __syncwarp();
-    weigh_picks(route, scores, picks);
 }

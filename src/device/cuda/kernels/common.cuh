@@ -10,7 +10,7 @@
 #define SHARED_WITH_HOST static __host__ __device__ __forceinline__
 #define ARGUMENT const __grid_constant__
 
-enum { WARP = 32 };
+enum { WARP = 32, MOST_GRID_ROWS = 65535 /* along any axis but the first */ };
 static const uint32_t ALL_LANES = 0xFFFFFFFF;
 static const float HALF_MAX = 65504;
 
@@ -92,8 +92,23 @@ DEVICE float sigmoid(float x) {
     return __fdividef(1, 1 + __expf(-x));
 }
 
+/* For those that fuse. Most are x times a sigmoid, as (1 + tanh y) / 2 is sigmoid(2 y). */
 DEVICE float activate(float x, Activation activation) {
-    return activation == ACTIVATION_SILU ? x * sigmoid(x) : sigmoid(x);
+    float linear = activation == ACTIVATION_GELU_TANH      ? 1.59576912f
+                   : activation == ACTIVATION_GELU_SIGMOID ? 1.702f
+                                                           : 1;
+    float cubic = activation == ACTIVATION_GELU_TANH ? 0.0713548163f : 0;
+    if (activation >= ACTIVATION_RELU_SQUARED) return activation == ACTIVATION_NONE ? x : x < 0 ? 0 : x * x;
+    return (activation == ACTIVATION_SIGMOID ? 1 : x) * sigmoid(x * fmaf(cubic * x, x, linear));
+}
+
+DEVICE float activate_any(float x, Activation activation) {
+    if (activation == ACTIVATION_GELU) return x * (1 + erff(x * 0.707106781f)) / 2;
+    return activation == ACTIVATION_TANH ? tanhf(x) : activate(x, activation);
+}
+
+DEVICE float softplus(float x) {
+    return x > 20 ? x : log1pf(expf(x));
 }
 
 /* Four floats at once, for code that serves both float and float4. */
@@ -112,6 +127,14 @@ DEVICE float4 operator*(float4 a, float b) {
 DEVICE float4 activate(float4 x, Activation activation) {
     return {activate(x.x, activation), activate(x.y, activation), activate(x.z, activation),
             activate(x.w, activation)};
+}
+
+/* The warps' sums meet in `sums`, which nothing else may be using. */
+DEVICE float block_sum(float value, float sums[WARP]) {
+    value = lanes_sum(value);
+    if (lane_id() == 0) sums[threadIdx.x / WARP] = value;
+    __syncthreads();
+    return lanes_sum(lane_id() < blockDim.x / WARP ? sums[lane_id()] : 0);
 }
 
 DEVICE float norm_factor(float squares, const NormOp &norm) {

@@ -3,6 +3,7 @@
  * An expert's weights cannot be fetched until it has been chosen. So every block of both kernels repeats the
  * choice, as early as the scores allow, rather than wait for a kernel that makes it once. */
 #include "device/cuda/kernels/choice.cuh"
+#include "device/cuda/kernels/experts.cuh"
 #include "device/cuda/kernels/matvec.cuh"
 
 static_assert((int)MAX_FUSED_SCORES <= MATVEC_THREADS, "a thread takes one score");
@@ -26,7 +27,10 @@ DEVICE void route_block(const Experts &op, size_t row, Chosen &chosen) {
     uint32_t id = threadIdx.x, picks = op.route.picks, rank = 0;
     bool live = id < op.route.width;
     uint64_t offset = live ? __ldcg(op.table + id) : 0;
-    if (live) rank = score_rank(chosen.scores[id] = __ldcg(op.route.scores + row * op.route.width + id));
+    if (live) {
+        float score = chosen.scores[id] = __ldcg(op.route.scores + row * op.route.width + id);
+        rank = score_rank(merit_of(op.route.op, score, id));
+    }
     uint32_t best = __reduce_max_sync(ALL_LANES, rank);
     if (lane_id() == 0) hand_best[id / WARP] = best;
     if (id == 0) candidate_count = 0;
@@ -59,7 +63,7 @@ DEVICE Chosen &find_picks(const Experts &op, size_t row) {
     return chosen;
 }
 
-/* hidden = up * SiLU(gate). The grid is every pick's blocks by the rows. */
+/* Makes the hidden rows. The grid is every pick's blocks by the rows. */
 template <bool LEAN>
 static __global__ void __launch_bounds__(MATVEC_THREADS, LEAN ? 2 : 1)
     experts_up(ARGUMENT Experts op, ARGUMENT Deal deal, uint32_t first_row, ARGUMENT Room room) {
@@ -72,7 +76,8 @@ static __global__ void __launch_bounds__(MATVEC_THREADS, LEAN ? 2 : 1)
         if (threadIdx.x * 4 < op.route.width) prefetch(op.table + threadIdx.x * 4);
         await_inputs();
     }
-    const uint8_t *record = find_picks(op, row).records[pick];
+    const Chosen &chosen = find_picks(op, row);
+    const uint8_t *record = chosen.records[pick];
     auto runs = [&](uint32_t run) { return Run{record, run ? op.gate : op.up, 0}; };
     product.start(runs);
     product.load_operand(row, 1);
@@ -82,8 +87,9 @@ static __global__ void __launch_bounds__(MATVEC_THREADS, LEAN ? 2 : 1)
 
     uint32_t column = product.first_tile * TILE_ROWS + threadIdx.x;
     if (threadIdx.x >= product.tiles * TILE_ROWS || column >= op.hidden.width) return;
+    float gate = op.gate.outputs ? product.result(1, 0, threadIdx.x) : 0;
     const_cast<float *>(op.hidden.x)[(row * op.route.picks + pick) * op.hidden.width + column] =
-        product.result(0, 0, threadIdx.x) * activate(product.result(1, 0, threadIdx.x), ACTIVATION_SILU);
+        hidden_value(op, chosen.picks[pick].id, column, product.result(0, 0, threadIdx.x), gate);
 }
 
 /* A block has a run for the same outputs of every pick, and so can finish their weighted sum. */
@@ -98,7 +104,8 @@ static __global__ void __launch_bounds__(MATVEC_THREADS, LEAN ? 2 : 1)
     const Pick *picks = chosen.picks;
     auto runs = [&](uint32_t run) { return Run{chosen.records[run], op.down, run}; };
     product.start(runs);
-    if (op.routes_itself && warp_id() == 0) weigh_picks(op.route, chosen.scores, chosen.picks);
+    if (op.routes_itself && warp_id() == 0)
+        weigh_picks(op.route, chosen.scores, chosen.scores[picks[0].id], chosen.picks);
     await_inputs();
 
     uint32_t first_column = product.first_tile * TILE_ROWS;
@@ -116,8 +123,9 @@ static __global__ void __launch_bounds__(MATVEC_THREADS, LEAN ? 2 : 1)
 #pragma unroll 1
         for (uint32_t column = lane_id(); column < columns; column += WARP) {
             float *kept = op.outputs + (row * count + pick) * op.sink.width + first_column + column;
+            float y = chosen.records[pick] ? *kept = product.result(pick, 0, column) : *kept;
             outputs[pick * columns + column] =
-                chosen.records[pick] ? *kept = product.result(pick, 0, column) : *kept;
+                with_terms(op.down_terms, op.down, picks[pick].id, first_column + column, y);
         }
     }
     __syncthreads();
@@ -155,8 +163,9 @@ static void launch_half(Gpu *gpu, const Experts *op, const Source &source, const
 void launch_experts_decode(Gpu *gpu, const Experts *op, Rows rows) {
     uint32_t picks = op->route.picks;
     mark_used(gpu, KERNEL_EXPERTS, op->up.format);
-    Deal up = deal_tiles(deal_warps(gpu, 2, MAX(op->up.unit_bytes, op->gate.unit_bytes)), op->up,
-                         gpu->processors / picks);
+    Deal up =
+        deal_tiles(deal_warps(gpu, op->gate.outputs ? 2 : 1, MAX(op->up.unit_bytes, op->gate.unit_bytes)),
+                   op->up, gpu->processors / picks);
     launch_half<experts_up<true>, experts_up<false>>(
         gpu, op, op->source, up, dim3(up.blocks * picks, rows.count), rows, 1,
         format_is_common(op->up.format) && format_is_common(op->gate.format));

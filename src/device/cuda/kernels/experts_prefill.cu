@@ -1,5 +1,6 @@
 /* Routed experts in prefill: the entries are sorted by expert, and each group of them is one run of a
  * product. An entry's bits do not depend on its place in the order, which atomics decide. */
+#include "device/cuda/kernels/experts.cuh"
 #include "device/cuda/kernels/gemm.cuh"
 
 enum { SORT_THREADS = 1024, SHARED_COUNTERS = 4096, COMBINE_THREADS = 256 };
@@ -61,25 +62,52 @@ static __global__ void combine_experts(ARGUMENT Experts op, uint32_t first_row) 
     SinkTerms<float> terms = read_terms(op.sink, row, column);
     float sum = 0;
 #pragma unroll 8
-    for (uint32_t pick = 0; pick < op.route.picks; pick++)
-        sum =
-            fmaf(op.route.out[entry + pick].weight, op.outputs[(entry + pick) * op.sink.width + column], sum);
+    for (size_t at = entry; at < entry + op.route.picks; at++) {
+        Pick pick = op.route.out[at];
+        float y = op.outputs[at * op.sink.width + column];
+        sum = fmaf(pick.weight, with_terms(op.down_terms, op.down, pick.id, column, y), sum);
+    }
     write_sink(op.sink, row, column, sum, terms, false);
+}
+
+/* `up` and `gate` have a row for each entry. */
+static __global__ void finish_hidden(ARGUMENT Experts op, const float *up, const float *gate,
+                                     uint32_t first_entry) {
+    size_t entry = first_entry + blockIdx.x;
+    uint32_t column = blockIdx.y * COMBINE_THREADS + threadIdx.x;
+    size_t at = entry * op.hidden.width + column;
+    await_inputs();
+    if (column >= op.hidden.width) return;
+    const_cast<float *>(op.hidden.x)[at] =
+        hidden_value(op, op.route.out[entry].id, column, up[at], op.gate.outputs ? gate[at] : 0);
 }
 
 static Sink plain_sink(float *out, uint32_t width) {
     Sink sink = {out};
     sink.width = width;
-    sink.activation = ACTIVATION_SILU;
     return sink;
+}
+
+static void launch_hidden(Gpu *gpu, const Experts *op, Gemm gemm, Rows entries) {
+    uint32_t width = op->hidden.width;
+    if (!op->raw) {
+        gemm.sink = plain_sink(const_cast<float *>(op->hidden.x), width);
+        gemm.sink.activation = op->op.activation;
+        return launch_gemm(gpu, &gemm);
+    }
+    float *up = op->raw, *gate = up + (size_t)(entries.first + entries.count) * width;
+    gemm.gate = {}, gemm.sink = plain_sink(up, width);
+    launch_gemm(gpu, &gemm);
+    gemm.matrix = op->gate, gemm.sink = plain_sink(gate, width);
+    if (op->gate.outputs) launch_gemm(gpu, &gemm);
+    launch<finish_hidden>(gpu, dim3(entries.count, parts_of(width, COMBINE_THREADS)), COMBINE_THREADS, 0, *op,
+                          up, gate, entries.first);
 }
 
 void launch_experts_prefill(Gpu *gpu, const Experts *op, Rows rows) {
     uint32_t experts = op->route.width, picks = op->route.picks;
     Rows entries = {rows.first * picks, rows.count * picks};
-    Gemm gemm = {op->pool,          op->up,
-                 op->gate,          op->source.operand,
-                 op->source.stride, plain_sink(const_cast<float *>(op->hidden.x), op->hidden.width)};
+    Gemm gemm = {op->pool, op->up, op->gate, op->source.operand, op->source.stride};
     bool common = format_is_common(op->gate.format) && format_is_common(op->up.format) &&
                   format_is_common(op->down.format);
     gemm.tokens = common && entries.count / experts <= 3 * NARROW_TOKENS / 2 ? NARROW_TOKENS : WIDE_TOKENS;
@@ -90,7 +118,7 @@ void launch_experts_prefill(Gpu *gpu, const Experts *op, Rows rows) {
                          gemm.group_count, order);
     gemm.groups = groups, gemm.order = order, gemm.table = op->table, gemm.entries_per_row = picks;
     launch_stage_prefill(gpu, &op->source, rows);
-    launch_gemm(gpu, &gemm);
+    launch_hidden(gpu, op, gemm, entries);
 
     gemm.matrix = op->down, gemm.gate = {}, gemm.entries_per_row = 1;
     gemm.operand = op->hidden.operand, gemm.stride = op->hidden.stride;

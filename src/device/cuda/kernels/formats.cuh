@@ -1,5 +1,5 @@
-/* Weight formats on the GPU. A format is one struct here and one line in with_format; the kernels that pack,
- * look up and multiply weights are shared.
+/* Weight formats on the GPU. A format is one struct here and one line in format_table.cuh; the kernels that
+ * pack, look up and multiply weights are shared.
  *
  * A unit holds TILE_ROWS rows of UNIT_WIDTH weights, in about the bytes that the file gives them: the codes
  * of its two spans of 128 weights, then a header per row. In each span, lane 4 g + t of a warp owns the group
@@ -8,7 +8,7 @@
  *
  * A format gives:
  *   Block, WEIGHTS     the file's block, and the weights in it
- *   BITS, ZERO         a code's size (2 to 6, 8, or 16 for a half), and the code that means 0
+ *   BITS, ZERO         a code's size (1 to 6, 8, or 16 for a half), and the code that means 0
  *   code, weight       weight i of a block, as a code and exactly
  *   HEADER_BYTES       the rest of a row's UNIT_WIDTH weights
  *   write_header       copies it there from the row's `count` blocks
@@ -18,11 +18,7 @@
  *   fold, unit_factor  the group's Fold, and what turns its results into weights */
 #pragma once
 
-#include "device/cuda/kernels/common.cuh"
-
-extern "C" {
-#include "quant/blocks.h"
-}
+#include "device/cuda/kernels/grid_formats.cuh"
 
 enum { SPAN_WIDTH = 128, GROUP_WIDTH = 32 };
 
@@ -136,11 +132,8 @@ struct Q5_0 : ScaledFormat<Q5_0, BlockQ5_0> {
 template <typename Self, typename FileBlock> struct LevelFormat : ScaledFormat<Self, FileBlock> {
     enum { BITS = 4, ZERO = 128 };
 
-    /* For the four codes in the low half of `nibbles`. */
     DEVICE uint32_t levels(uint32_t nibbles) {
-        uint32_t within = nibbles & 0x7777;
-        return __byte_perm(__byte_perm(0x3F2D1801, 0x766A5D4F, within),
-                           __byte_perm(0xA6998D81, 0xF1D9C5B5, within), and_or(nibbles >> 1, 0x4444, 0x3210));
+        return choose_levels(nibbles, {0x3F2D1801, 0x766A5D4F, 0xA6998D81, 0xF1D9C5B5});
     }
     DEVICE float weight(const FileBlock &block, int i) {
         return Self::scale(block, i / 32) * (float)((int)(levels(Self::code(block, i)) & 255) - ZERO);
@@ -164,6 +157,60 @@ struct IQ4_XS : LevelFormat<IQ4_XS, BlockIQ4_XS> {
     DEVICE void write_header(const Block *block, uint32_t, uint8_t *headers, int row) {
         for (int i = 0; i < 8; i++) ((half *)headers)[8 * row + i] = scale(*block, i);
     }
+};
+
+/* A code is an E2M1 float, and its level twice that. */
+struct FloatLevels {
+    enum { BITS = 4, ZERO = 128, FOLDS = false };
+
+    DEVICE uint32_t levels(uint32_t nibbles) {
+        return choose_levels(nibbles, {0x83828180, 0x8C888684, 0x7D7E7F80, 0x74787A7C});
+    }
+    DEVICE float level(uint32_t code) { return (float)((int)(levels(code) & 255) - ZERO); }
+};
+
+/* The header has each group's exponent. */
+struct MXFP4 : FloatLevels {
+    typedef BlockMXFP4 Block;
+    typedef uint8_t Side;
+    enum { WEIGHTS = 32, HEADER_BYTES = 8 };
+
+    DEVICE float scale(uint32_t exponent) { return __uint_as_float(exponent << 23) / 2; }
+    DEVICE uint32_t code(const Block &block, int i) { return nibble_of(block.q, i); }
+    DEVICE float weight(const Block &block, int i) { return scale(block.exponent) * level(code(block, i)); }
+    DEVICE void write_header(const Block *blocks, uint32_t count, uint8_t *headers, int row) {
+        for (uint32_t i = 0; i < count; i++) headers[8 * row + i] = blocks[i].exponent;
+    }
+    DEVICE Side read_side(const uint8_t *headers, int row, int span, int t) {
+        return headers[8 * row + 4 * span + t];
+    }
+    DEVICE half2 scales(Side exponent, int, int) { return __float2half2_rn(scale(exponent)); }
+    DEVICE half2 apply(half2 codes, half2 scale, int) { return __hmul2(codes, scale); }
+};
+
+/* The header has an E4M3 for each 16 weights. Seven bits up, that is a half 256 times too small. */
+struct NVFP4 : FloatLevels {
+    typedef BlockNVFP4 Block;
+    typedef uint16_t Side;
+    enum { WEIGHTS = 64, HEADER_BYTES = 16 };
+
+    DEVICE uint8_t field(const Block &block, int run) {
+        return block.scales[run] == 0x7F ? 0 : block.scales[run] & 0x7F;
+    }
+    DEVICE uint32_t code(const Block &block, int i) { return block.q[i / 16][i % 8] >> (i / 8 % 2 * 4) & 15; }
+    DEVICE float weight(const Block &block, int i) {
+        return half_value(field(block, i / 16) << 7) * 128 * level(code(block, i));
+    }
+    DEVICE void write_header(const Block *blocks, uint32_t count, uint8_t *headers, int row) {
+        for (uint32_t i = 0; i < 4 * count; i++) headers[16 * row + i] = field(blocks[i / 4], i % 4);
+    }
+    DEVICE Side read_side(const uint8_t *headers, int row, int span, int t) {
+        return ((const Side *)headers)[8 * row + 4 * span + t];
+    }
+    DEVICE half2 scales(Side side, int, int) {
+        return __hmul2(as_halves(__byte_perm(side, 0, 0x4140) << 7), __float2half2_rn(128));
+    }
+    DEVICE half2 apply(half2 codes, half2 pair, int p) { return __hmul2(codes, of_pair(pair, p)); }
 };
 
 /* Each block of 32 has a scale and a base. Q4_1, which is rare, is packed as Q5_1. */
@@ -345,41 +392,71 @@ struct Q2_K {
     }
 };
 
-/* Once packed, formats with one layout share one struct. */
-enum FormatSet { IN_FILES, PACKED, COMMON /* and packed */ };
+/* Weight = d (code - 1). The header has a d for each RUN weights. */
+template <typename Self, typename FileBlock, int BLOCK_WEIGHTS, int RUN = SPAN_WIDTH> struct TernaryFormat {
+    typedef FileBlock Block;
+    typedef uint16_t Side;
+    enum {
+        WEIGHTS = BLOCK_WEIGHTS,
+        BITS = 2,
+        ZERO = 1,
+        RUNS = UNIT_WIDTH / RUN,
+        HEADER_BYTES = 2 * RUNS,
+        FOLDS = false
+    };
 
-/* Calls `use` with a value of the format's struct, if it is in the set. */
-#pragma nv_exec_check_disable
-template <FormatSet SET = IN_FILES, typename Use> SHARED_WITH_HOST void with_format(Format format, Use use) {
-    switch (format) {
-    case FORMAT_F32:
-        if constexpr (SET == IN_FILES) return use(F32());
-        [[fallthrough]];
-    case FORMAT_BF16:
-        if constexpr (SET == IN_FILES) return use(BF16());
-        [[fallthrough]];
-    case FORMAT_F16: return use(F16());
-    case FORMAT_Q8_0: return use(Q8_0());
-    case FORMAT_Q4_0: return use(Q4_0());
-    case FORMAT_Q4_K: return use(Q4_K());
-    case FORMAT_Q5_K: return use(Q5_K());
-    case FORMAT_Q6_K: return use(Q6_K());
-    default: break;
+    DEVICE float weight(const Block &block, int i) {
+        return half_value(block.d) * (float)((int)Self::code(block, i) - 1);
     }
-    if constexpr (SET != COMMON) {
-        switch (format) {
-        case FORMAT_Q5_0: return use(Q5_0());
-        case FORMAT_Q4_1:
-            if constexpr (SET == IN_FILES) return use(Q4_1());
-            [[fallthrough]];
-        case FORMAT_Q5_1: return use(Q5_1());
-        case FORMAT_Q2_K: return use(Q2_K());
-        case FORMAT_Q3_K: return use(Q3_K());
-        case FORMAT_IQ4_XS:
-            if constexpr (SET == IN_FILES) return use(IQ4_XS());
-            [[fallthrough]];
-        case FORMAT_IQ4_NL: return use(IQ4_NL());
-        default: return; /* the device refuses these */
-        }
+    DEVICE void write_header(const Block *blocks, uint32_t count, uint8_t *headers, int row) {
+        for (uint32_t i = 0; i * RUN < count * WEIGHTS; i++)
+            ((Side *)headers)[RUNS * row + i] = blocks[i * RUN / WEIGHTS].d;
     }
+    DEVICE Side read_side(const uint8_t *headers, int row, int span, int t) {
+        return ((const Side *)headers)[RUNS * row + (span * SPAN_WIDTH + t * GROUP_WIDTH) / RUN];
+    }
+    DEVICE half2 scales(Side d, int, int) { return __half2half2(__ushort_as_half(d)); }
+    DEVICE half2 apply(half2 codes, half2 d, int) { return __hmul2(codes, d); }
+};
+
+struct Q2_0 : TernaryFormat<Q2_0, BlockQ2_0, 64, 64> {
+    DEVICE uint32_t code(const Block &block, int i) { return block.q[i / 4] >> i % 4 * 2 & 3; }
+};
+
+/* The next three are packed as this one. */
+struct PQ2_0 : TernaryFormat<PQ2_0, BlockPQ2_0, 128> {
+    DEVICE uint32_t code(const Block &block, int i) { return block.q[i / 4] >> i % 4 * 2 & 3; }
+};
+
+struct TQ2_0 : TernaryFormat<TQ2_0, BlockTQ2_0, 256> {
+    DEVICE uint32_t code(const Block &block, int i) { return two_bits_of(block.q, i); }
+};
+
+template <typename Block> DEVICE uint32_t trit_of(const Block &block, uint32_t i) {
+    const uint8_t *bytes = block.first;
+    uint32_t count = sizeof block.first;
+    if (i >= 5 * count) {
+        i -= 5 * count, bytes = block.second, count = sizeof block.second;
+        if (i >= 5 * count) i -= 5 * count, bytes = block.last, count = sizeof block.last;
+    }
+    const uint64_t POWERS_OF_3 = 0x511B090301;
+    return (uint8_t)(bytes[i % count] * (POWERS_OF_3 >> i / count * 8)) * 3 >> 8;
 }
+
+struct TQ1_0 : TernaryFormat<TQ1_0, BlockTQ1_0, 256> {
+    DEVICE uint32_t code(const Block &block, int i) { return trit_of(block, i); }
+};
+
+struct PTQ1_0 : TernaryFormat<PTQ1_0, BlockPTQ1_0, 128> {
+    DEVICE uint32_t code(const Block &block, int i) { return trit_of(block, i); }
+};
+
+/* The same header, for weights of d (2 code - 1). */
+struct Q1_0 : TernaryFormat<Q1_0, BlockQ1_0, 128> {
+    enum { BITS = 1, ZERO = 0 };
+    DEVICE uint32_t code(const Block &block, int i) { return block.q[i / 8] >> i % 8 & 1; }
+    DEVICE float weight(const Block &block, int i) {
+        return code(block, i) ? half_value(block.d) : -half_value(block.d);
+    }
+    DEVICE half2 apply(half2 codes, half2 d, int) { return __hfma2(codes, __hadd2(d, d), __hneg2(d)); }
+};

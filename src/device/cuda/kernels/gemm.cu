@@ -193,15 +193,16 @@ DEVICE void finish_rows(const Gemm &op, const float *passed, const OutputRow *ro
 #pragma unroll
         for (int i = 0, line = first; i < BATCH && line < count; i++, line += step) {
             const float *sums = passed + line * PASS_PITCH + own;
-            if (paired) terms[i].gate = load_as<T>(sums + columns) * rows[line].scale;
-            write_sink(op.sink, rows[line].row, column, load_as<T>(sums) * rows[line].scale, terms[i],
+            if (paired) terms[i].gate = load_as<T>(sums + columns) * (rows[line].scale * op.gate.scale);
+            write_sink(op.sink, rows[line].row, column,
+                       load_as<T>(sums) * (rows[line].scale * op.matrix.scale), terms[i],
                        paired || op.sink.gate);
         }
     }
 }
 
-/* The grid is the runs of input rows by the runs of tiles. Short runs repeat their last member. With a gate
- * matrix, half of the warps take that. */
+/* The grid is the runs of input rows by the runs of tiles, by the parts. Short runs repeat their last member.
+ * With a gate matrix, half of the warps take that. */
 template <typename F, int TOKENS, bool WARPGROUPS>
 static __global__ void __launch_bounds__(GEMM_THREADS, TOKENS == NARROW_TOKENS && F::BITS < 8 ? 2 : 1)
     gemm(ARGUMENT Gemm op) {
@@ -209,7 +210,7 @@ static __global__ void __launch_bounds__(GEMM_THREADS, TOKENS == NARROW_TOKENS &
     __shared__ OutputRow output_rows[TOKENS];
     await_inputs();
 
-    const uint8_t *weights = op.weights;
+    const uint8_t *weights = op.weights + blockIdx.z * op.part_bytes;
     Rows run = {op.rows.first + blockIdx.x * TOKENS, min(op.rows.count - blockIdx.x * TOKENS, TOKENS)};
     if (op.groups) {
         ExpertGroup group = op.groups[blockIdx.x];
@@ -219,7 +220,7 @@ static __global__ void __launch_bounds__(GEMM_THREADS, TOKENS == NARROW_TOKENS &
     }
     auto out_row = [&](uint32_t i) {
         uint32_t at = run.first + min(i, run.count - 1);
-        return op.groups ? op.order[at] : at;
+        return op.groups ? op.order[at] : at * gridDim.z + blockIdx.z;
     };
     auto in_row = [&](uint32_t i) { return op.groups ? out_row(i) / op.entries_per_row : out_row(i); };
 
@@ -266,7 +267,7 @@ static __global__ void __launch_bounds__(GEMM_THREADS, TOKENS == NARROW_TOKENS &
 
 template <typename F, int TOKENS, bool WARPGROUPS> static void launch_variant(Gpu *gpu, const Gemm *op) {
     dim3 grid(op->groups ? op->group_count : parts_of(op->rows.count, TOKENS),
-              parts_of(op->matrix.tiles + op->gate.tiles, GEMM_WARPS));
+              parts_of(op->matrix.tiles + op->gate.tiles, GEMM_WARPS), MAX(op->parts, 1));
     size_t shared_bytes = buffer_count(WARPGROUPS) * 2 * TOKENS * LINE_BYTES + SWIZZLE_BYTES;
     launch<gemm<F, TOKENS, WARPGROUPS>>(gpu, grid, GEMM_THREADS, shared_bytes, *op);
 }
@@ -299,16 +300,17 @@ void launch_gemm(Gpu *gpu, const Gemm *op) {
 }
 
 void launch_product_prefill(Gpu *gpu, const Product *op, Rows rows) {
-    launch_stage_prefill(gpu, &op->source, rows);
+    uint32_t parts = MAX(op->parts, 1);
+    launch_stage_prefill(gpu, &op->source, {rows.first * parts, rows.count * parts});
     for (const Segment *s = op->segments; s < op->segments + op->segment_count; s++) {
         uint32_t wide_blocks =
-            parts_of(rows.count, WIDE_TOKENS) * parts_of(s->matrix.tiles + s->gate.tiles, GEMM_WARPS);
+            parts * parts_of(rows.count, WIDE_TOKENS) * parts_of(s->matrix.tiles + s->gate.tiles, GEMM_WARPS);
         bool narrow = rows.count <= NARROW_TOKENS || wide_blocks * 3 <= gpu->processors;
         Gemm gemm = {op->weights, s->matrix, s->gate, op->source.operand, op->source.stride, s->sink};
         gemm.tokens = narrow && format_is_common(s->matrix.format) && format_is_common(s->gate.format)
                           ? NARROW_TOKENS
-                          : WIDE_TOKENS,
-        gemm.rows = rows;
+                          : WIDE_TOKENS;
+        gemm.rows = rows, gemm.parts = op->parts, gemm.part_bytes = op->part_bytes;
         launch_gemm(gpu, &gemm);
     }
 }

@@ -19,6 +19,8 @@ struct Gemm {
     Sink sink;
     uint32_t tokens; /* WIDE_TOKENS, or for common formats NARROW_TOKENS */
     Rows rows;       /* of a dense product */
+    uint32_t parts;  /* as in a Product */
+    uint64_t part_bytes;
 
     /* Of an expert product. Entry e reads operand row e / entries_per_row, and writes row e. */
     const ExpertGroup *groups;

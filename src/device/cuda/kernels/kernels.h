@@ -31,16 +31,16 @@ typedef enum Kernel {
     KERNEL_GEMM_NARROW,
     KERNEL_GEMM_WIDE,
     KERNEL_NORM,
-    KERNEL_ADD,
-    KERNEL_GATE,
-    KERNEL_ROPE,
-    KERNEL_SELECT,
+    KERNEL_ELEMENTWISE,
+    KERNEL_HADAMARD,
     KERNEL_ROUTE,
     KERNEL_TOP,
     KERNEL_CONV,
     KERNEL_DELTA_DECODE,
     KERNEL_DELTA_PREFILL,
     KERNEL_DELTA_GENERAL,
+    KERNEL_MAMBA,
+    KERNEL_MAMBA_GENERAL,
     KERNEL_ATTENTION_DECODE,
     KERNEL_ATTENTION_PREFILL,
     KERNEL_ATTENTION_GENERAL,
@@ -107,6 +107,7 @@ typedef struct Packed {
     Format format;
     uint32_t inputs, outputs;
     uint32_t tiles, planes, units, unit_bytes;
+    float scale; /* of every weight */
 } Packed;
 
 bool format_has_kernels(Format format);
@@ -129,38 +130,72 @@ void launch_pack(Gpu *gpu, const Packed *shape, const void *file_rows, uint32_t 
 
 /* ---- Ops on single rows ---- */
 
+/* What a row's place in a table comes from, besides an axis of its position. */
+enum { BY_TOKEN = 3, BY_TOKEN_OR_FIRST };
+
+/* OP_EMBED, OP_LOOKUP or, with no table, OP_INPUT. */
 typedef struct Embed {
     const uint8_t *table; /* in the file's layout */
     Format format;
-    uint32_t width, tokens;
+    uint32_t width, rows;
+    float scale;
+    uint32_t by;
     float *out;
 } Embed;
 
-/* An op that reads a value or two and writes one of the same width. */
+/* An op that reads a value or two, and writes each output by itself. */
 typedef struct Rowwise {
+    OpKind kind;
     const float *in[2];
+    uint32_t in_width[2];
     float *out;
-    uint32_t width, gate_width;
-    NormOp norm;
-    RopeOp rope;
-    GateOp gate;
+    uint32_t width;
+    union {
+        ScaleOp scale;
+        HadamardOp hadamard;
+        SliceOp slice;
+        JoinOp join;
+        Activation activation; /* of OP_GATE too */
+        RopeOp rope;
+    };
 } Rowwise;
+
+/* What becomes of a result y: out = (y + bias) * activation(gate) + add[0] + add[1], each term optional. */
+typedef struct Sink {
+    float *out;
+    const float *bias, *gate, *add[2];
+    uint32_t width, gate_width;
+    Activation activation;
+} Sink;
+
+/* The others would cost every product registers, so they run apart. */
+static inline bool activation_fuses(Activation activation) {
+    return activation != ACTIVATION_GELU && activation != ACTIVATION_TANH;
+}
+
+typedef struct Norm {
+    const float *x;
+    NormOp op; /* always has weights */
+    Sink sink;
+} Norm;
 
 /* OP_ROUTE or OP_TOP. */
 typedef struct Choice {
     const float *scores;
     Pick *out;
     uint32_t width, picks;
-    bool rescale;
+    RouteOp op;
     void *scratch; /* of OP_TOP */
 } Choice;
 
+/* Whether an expert's rank needs no other's score. */
+static inline bool route_ranks_apart(const RouteOp *op) {
+    return !op->groups && (op->sigmoid || !op->bias);
+}
+
 void launch_embed(Gpu *gpu, const Embed *embed, const Batch *batch); /* skips rows that have no token */
-void launch_norm(Gpu *gpu, const Rowwise *op, uint32_t rows);
-void launch_add(Gpu *gpu, const Rowwise *op, uint32_t rows);
-void launch_gate(Gpu *gpu, const Rowwise *op, uint32_t rows);
-void launch_rope(Gpu *gpu, const Rowwise *op, const Batch *batch);
-void launch_select(Gpu *gpu, const Rowwise *op, const Batch *batch);
+void launch_norm(Gpu *gpu, const Norm *norm, uint32_t rows);
+void launch_rowwise(Gpu *gpu, const Rowwise *op, const Batch *batch, uint32_t rows);
 void launch_route(Gpu *gpu, const Choice *route, uint32_t rows);
 uint64_t top_scratch_bytes(uint32_t width, uint32_t rows);
 void launch_top(Gpu *gpu, const Choice *top, uint32_t rows);
@@ -183,29 +218,30 @@ Source source_shape(uint32_t width, bool fine);
 
 bool source_takes_norm(uint32_t group, uint32_t width);
 
-/* What becomes of a product y: out = (y + bias) * activation(gate) + add[0] + add[1], each term optional. */
-typedef struct Sink {
-    float *out;
-    const float *bias, *gate, *add[2];
-    uint32_t width, gate_width;
-    Activation activation;
-} Sink;
-
 /* With a `gate` matrix (it has outputs), that product is the sink's gate. */
 typedef struct Segment {
     Packed matrix, gate;
     Sink sink;
 } Segment;
 
+/* With `parts`, the source and the sink have that many rows for each of the step's, and each meets its own
+ * matrix of one segment's shape. */
 typedef struct Product {
     Source source;
     const uint8_t *weights;
     Segment segments[MAX_SEGMENTS];
     uint32_t segment_count;
+    uint32_t parts;
+    uint64_t part_bytes;
 } Product;
 
 void launch_product_decode(Gpu *gpu, const Product *product, Rows rows);
 void launch_product_prefill(Gpu *gpu, const Product *product, Rows rows);
+
+/* What each expert does to one of its products: y * scale + bias. Either may be NULL. */
+typedef struct ExpertTerms {
+    const float *scales, *biases; /* [expert], [expert][outputs] */
+} ExpertTerms;
 
 /* Entry row * picks + pick is one row's use of one expert. An entry whose expert is at NO_SLOT in `table`
  * keeps its row of `outputs`, so launches with disjoint tables add up to one launch with their union. */
@@ -215,9 +251,12 @@ typedef struct Experts {
     float *outputs; /* [entry][width], before weighting */
     Sink sink;
     Choice route;
-    bool routes_itself; /* the decode kernels do the route too, rather than read route.out */
-    bool settled;       /* the scores and the source were complete before the launch ahead of them began */
-    Packed gate, up, down;
+    bool routes_itself;    /* the decode kernels do the route too, rather than read route.out */
+    bool settled;          /* the scores and the source were complete before the launch ahead of them began */
+    Packed gate, up, down; /* `gate` may have no outputs */
+    ExpertsOp op;
+    ExpertTerms gate_terms, up_terms, down_terms;
+    float *raw; /* scratch for prefill's two first products, if a Sink cannot finish them */
     const uint8_t *pool;
     const uint64_t *table;
     void *groups; /* scratch for sorting the entries */
@@ -229,27 +268,45 @@ void launch_experts_prefill(Gpu *gpu, const Experts *experts, Rows rows);
 
 /* ---- Ops with state ---- */
 
-/* Queries or keys: rope(norm(x)) by head, where either step may be absent. */
+/* Queries, keys or values: rope(norm(x)) by head, where either step may be absent. */
 typedef struct Heads {
     const float *x;
     NormOp norm;
     RopeOp rope;
 } Heads;
 
+/* The keys or the values of one state. In a page each KV head has its entries, then their scales if the
+ * format has any. cache.cuh has the codes. */
+typedef struct Cache {
+    uint8_t *first; /* in page 0 */
+    KvFormat format;
+    uint32_t width;
+    uint32_t span, spans; /* the values that share a scale, and the scales of an entry */
+    uint32_t entry_bytes, head_bytes;
+} Cache;
+
+Cache cache_shape(KvFormat format, uint32_t width);
+
+/* OP_ATTENTION, or OP_BIDIRECTIONAL over pages of scratch. There sequence s starts on page s + (its first
+ * row / PAGE_TOKENS). Without k.x nothing is stored. */
 typedef struct Attention {
-    Heads q, k;
-    const float *v;
+    Heads q, k, v;
     float *out;
-    uint32_t heads, kv_heads, key_width, value_width;
-    float scale;
-    uint16_t *keys, *values; /* halves, [kv head][PAGE_TOKENS][width], of page 0 */
-    uint64_t page_stride;    /* in halves */
-    uint16_t *queries;       /* scratch: halves, [row][head][key_width] */
-    uint32_t splits;         /* the most parts that a decode row's context is cut into */
-    float *parts;            /* scratch for them */
+    AttentionOp op;
+    bool bidirectional;
+    uint32_t kv_heads;
+    Cache keys, values;
+    uint64_t page_bytes;
+    uint16_t *queries; /* scratch: halves, [row][head][key width] */
+    uint32_t splits;   /* the most parts that a decode row's context is cut into */
+    float *parts;      /* scratch for them */
 } Attention;
 
-bool attention_is_fast(const State *state);
+static inline uint32_t scratch_pages(uint32_t rows, uint32_t sequences) {
+    return rows / PAGE_TOKENS + sequences;
+}
+
+bool attention_is_fast(const Attention *attention);
 uint32_t attention_splits(const Gpu *gpu, const Attention *attention, uint32_t max_context);
 uint64_t attention_parts_bytes(const Attention *attention, uint32_t max_rows);
 void launch_attention(Gpu *gpu, const Attention *attention, const Batch *batch);
@@ -268,6 +325,8 @@ typedef struct Conv {
     float *out;
     uint32_t width, taps;
     Recurrent state;
+    const float *bias; /* these two are for a convolution on its own; one in a Delta is plain SiLU */
+    Activation activation;
 } Conv;
 
 typedef struct Delta {
@@ -279,11 +338,20 @@ typedef struct Delta {
     float *prepared, *chunks; /* scratch for prefill */
 } Delta;
 
+typedef struct Mamba {
+    const float *x, *a;
+    float *out;
+    MambaOp op;
+    Recurrent state; /* [head][head_width][state_width] */
+} Mamba;
+
 void launch_conv(Gpu *gpu, const Conv *conv, const Batch *batch);
 bool delta_is_fast(const DeltaOp *op);
 uint64_t delta_prepared_bytes(const DeltaOp *op, uint32_t rows);
 uint64_t delta_chunks_bytes(const DeltaOp *op, uint32_t rows, uint32_t sequences);
 void launch_delta(Gpu *gpu, const Delta *delta, const Batch *batch);
+bool mamba_is_fast(const MambaOp *op);
+void launch_mamba(Gpu *gpu, const Mamba *mamba, const Batch *batch);
 
 #ifdef __cplusplus
 }

@@ -36,6 +36,11 @@ struct Deals {
     Deal of[MAX_SEGMENTS];
 };
 
+/* Each row of a product in parts has its own weights. */
+SHARED_WITH_HOST uint32_t rows_together(const Product &op) {
+    return op.parts ? 1 : DECODE_TILE;
+}
+
 /* The grid is every segment's blocks by the tiles of rows. A segment with a gate matrix has two runs. */
 template <int STEPS, bool LEAN>
 static __global__ void __launch_bounds__(MATVEC_THREADS, LEAN ? 2 : 1)
@@ -46,10 +51,11 @@ static __global__ void __launch_bounds__(MATVEC_THREADS, LEAN ? 2 : 1)
     for (; block >= deals.of[which].blocks; which++) block -= deals.of[which].blocks;
     const Segment &segment = op.segments[which];
     const Sink &sink = segment.sink;
-    uint32_t first_row = rows.first + blockIdx.y * DECODE_TILE;
+    uint32_t together = rows_together(op), first_row = rows.first + blockIdx.y * together;
+    const uint8_t *weights = op.weights + (op.parts ? first_row % op.parts * op.part_bytes : 0);
     Matvec<STEPS, LEAN> product(op.source, deals.of[which], room, block, segment.matrix.tiles,
-                                min(rows.count - blockIdx.y * DECODE_TILE, DECODE_TILE));
-    auto runs = [&](uint32_t run) { return Run{op.weights, run ? segment.gate : segment.matrix, 0}; };
+                                min(rows.count - blockIdx.y * together, together));
+    auto runs = [&](uint32_t run) { return Run{weights, run ? segment.gate : segment.matrix, 0}; };
     prefetch_source(op.source);
     product.start(runs);
     await_inputs();
@@ -64,8 +70,9 @@ static __global__ void __launch_bounds__(MATVEC_THREADS, LEAN ? 2 : 1)
     for (uint32_t i = threadIdx.x; i < product.rows * columns; i += MATVEC_THREADS) {
         uint32_t row = product.rows == 1 ? 0 : i / columns, column = i - row * columns;
         SinkTerms<float> terms = read_terms(sink, first_row + row, first_column + column);
-        if (segment.gate.outputs) terms.gate = product.result(1, row, column);
-        write_sink(sink, first_row + row, first_column + column, product.result(0, row, column), terms,
+        if (segment.gate.outputs) terms.gate = product.result(1, row, column) * segment.gate.scale;
+        write_sink(sink, first_row + row, first_column + column,
+                   product.result(0, row, column) * segment.matrix.scale, terms,
                    segment.gate.outputs || sink.gate);
     }
 }
@@ -83,7 +90,7 @@ static uint32_t deal_segments(const Gpu *gpu, const Product *op, Deals *deals) {
         blocks += deal.blocks = segment.matrix.tiles;
         fewest += parts_of(segment.matrix.tiles, MOST_TILES / deal.runs);
     }
-    while (blocks > round_up(fewest, gpu->processors)) {
+    while (blocks > round_up(fewest, MAX(gpu->processors / MAX(op->parts, 1), 1))) {
         uint32_t lightest = 0, least = UINT32_MAX;
         for (uint32_t i = 0; i < op->segment_count; i++) {
             const Deal &deal = deals->of[i];
@@ -99,14 +106,18 @@ static uint32_t deal_segments(const Gpu *gpu, const Product *op, Deals *deals) {
 }
 
 void launch_product_decode(Gpu *gpu, const Product *op, Rows rows) {
+    uint32_t most = MOST_GRID_ROWS / MAX(op->parts, 1);
+    for (; rows.count > most; rows.first += most, rows.count -= most)
+        launch_product_decode(gpu, op, {rows.first, most});
     bool common = true;
     for (const Segment *s = op->segments; s < op->segments + op->segment_count; s++) {
         mark_used(gpu, KERNEL_MATVEC, s->matrix.format);
         common = common && format_is_common(s->matrix.format) && format_is_common(s->gate.format);
     }
     Deals deals = {};
-    dim3 grid(deal_segments(gpu, op, &deals), parts_of(rows.count, DECODE_TILE));
-    uint32_t tile_rows = MIN(rows.count, DECODE_TILE);
+    if (op->parts) rows = {rows.first * op->parts, rows.count * op->parts};
+    dim3 grid(deal_segments(gpu, op, &deals), parts_of(rows.count, rows_together(*op)));
+    uint32_t tile_rows = MIN(rows.count, rows_together(*op));
     Room room = plan_room(gpu, deals.of, op->segment_count, tile_rows, tile_rows, op->source);
     room.lean = common && room.local && tile_rows <= MMA_ROWS;
     room.hands_over = true;

@@ -1,4 +1,4 @@
-/* The two ends of every product: reading a Source and writing a Sink.
+/* Reading a product's Source.
  *
  * Inputs reach the tensor cores as halves. Real activations have outliers beyond a half's range, so each run
  * of them is first scaled by the power of two that brings its largest just under it. A row in that form is an
@@ -7,6 +7,7 @@
  * precision. */
 #pragma once
 
+#include "device/cuda/kernels/sink.cuh"
 #include "device/cuda/kernels/span.cuh"
 
 enum { LANE_INPUTS = UNIT_WIDTH / WARP, UNIT_OPERAND_BYTES = 2 * UNIT_WIDTH };
@@ -91,35 +92,4 @@ DEVICE uint4 to_remainders(const float v[LANE_INPUTS], float scale) {
     for (int i = 0; i < LANE_INPUTS; i++)
         rest[i] = v[i] * scale - __half2float(__float2half_rn(v[i] * scale));
     return to_halves(rest, 1);
-}
-
-/* What a sink reads for one output, or for four in a float4. It is loaded apart from its use, so that the
- * loads overlap. */
-template <typename T> struct SinkTerms { T bias, gate, add[2]; };
-
-template <typename T = float> DEVICE SinkTerms<T> read_terms(const Sink &sink, size_t row, uint32_t column) {
-    size_t at = row * sink.width + column;
-    SinkTerms<T> terms = {};
-    if (sink.bias) terms.bias = load_as<T>(sink.bias + column);
-    if (sink.gate && sink.gate_width > 1) terms.gate = load_as<T>(sink.gate + at);
-    if (sink.gate && sink.gate_width == 1)
-        for (size_t i = 0; i < sizeof(T) / sizeof(float); i++) ((float *)&terms.gate)[i] = sink.gate[row];
-    for (int i = 0; i < 2; i++)
-        if (sink.add[i]) terms.add[i] = load_as<T>(sink.add[i] + at);
-    return terms;
-}
-
-DEVICE void prefetch_terms(const Sink &sink, size_t row, uint32_t column) {
-    size_t at = row * sink.width + column;
-    if (sink.bias) prefetch_near(sink.bias + column);
-    if (sink.gate) prefetch_near(sink.gate + (sink.gate_width == 1 ? row : at));
-    for (int i = 0; i < 2; i++)
-        if (sink.add[i]) prefetch_near(sink.add[i] + at);
-}
-
-template <typename T>
-DEVICE void write_sink(const Sink &sink, size_t row, uint32_t column, T y, SinkTerms<T> terms, bool gated) {
-    y = y + terms.bias;
-    if (gated) y = y * activate(terms.gate, sink.activation);
-    *(T *)(sink.out + row * sink.width + column) = y + terms.add[0] + terms.add[1];
 }

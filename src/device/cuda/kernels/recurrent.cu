@@ -8,7 +8,8 @@ static __global__ void conv(ARGUMENT Conv op, ARGUMENT Batch batch) {
     uint32_t r = blockIdx.x - sequence.rows.first, channel = blockIdx.y * CONV_THREADS + threadIdx.x;
     await_inputs();
     if (channel >= op.width) return;
-    op.out[(size_t)blockIdx.x * op.width + channel] = conv_output<float>(op, sequence, r, channel);
+    float sum = conv_sum<float>(op, sequence, r, channel) + (op.bias ? op.bias[channel] : 0);
+    op.out[(size_t)blockIdx.x * op.width + channel] = activate_any(sum, op.activation);
     if (r == 0) save_history<float>(op, sequence, channel);
 }
 
@@ -18,57 +19,9 @@ void launch_conv(Gpu *gpu, const Conv *op, const Batch *batch) {
                  *batch);
 }
 
-/* ROW_LANES lanes hold a row of the state, and a block BLOCK_VALUES rows. */
-enum { ROW_LANES = 8, LANE_QUADS = KEY_WIDTH / ROW_LANES / 4, BLOCK_VALUES = 32 };
-
 bool delta_is_fast(const DeltaOp *op) {
     return op->key_width <= KEY_WIDTH && op->key_width % 4 == 0 && op->value_width % 4 == 0;
 }
-
-/* A lane's share of a row of KEY_WIDTH floats. */
-struct Share {
-    float4 quads[LANE_QUADS];
-
-    DEVICE uint32_t column(int i) { return (i * ROW_LANES + threadIdx.x % ROW_LANES) * 4; }
-
-    METHOD void load(const float *row) {
-#pragma unroll
-        for (int i = 0; i < LANE_QUADS; i++) quads[i] = load_as<float4>(row + column(i));
-    }
-
-    /* May run before await_inputs, so it reads past the processor's own cache. */
-    METHOD void load_state(const float *row, uint32_t width) {
-#pragma unroll
-        for (int i = 0; i < LANE_QUADS; i++)
-            quads[i] = column(i) < width ? __ldcg((const float4 *)(row + column(i))) : float4{};
-    }
-
-    METHOD void store(float *row, uint32_t width) const {
-#pragma unroll
-        for (int i = 0; i < LANE_QUADS; i++)
-            if (column(i) < width) *(float4 *)(row + column(i)) = quads[i];
-    }
-
-    /* Of the whole rows. */
-    METHOD float dot(const Share &other) const {
-        float even = 0, odd = 0;
-#pragma unroll
-        for (int i = 0; i < LANE_QUADS; i++) {
-            float4 a = quads[i], b = other.quads[i];
-            even = fmaf(a.z, b.z, fmaf(a.x, b.x, even)), odd = fmaf(a.w, b.w, fmaf(a.y, b.y, odd));
-        }
-        return lanes_sum(even + odd, ROW_LANES);
-    }
-
-    METHOD void decay_and_add(float decay, float amount, const Share &key) {
-#pragma unroll
-        for (int i = 0; i < LANE_QUADS; i++) {
-            float4 s = quads[i], k = key.quads[i];
-            quads[i] = {fmaf(amount, k.x, s.x * decay), fmaf(amount, k.y, s.y * decay),
-                        fmaf(amount, k.z, s.z * decay), fmaf(amount, k.w, s.w * decay)};
-        }
-    }
-};
 
 enum {
     STATE_THREADS = BLOCK_VALUES * ROW_LANES,

@@ -1,4 +1,4 @@
-/* What the kernels of the causal convolution and the gated delta rule share. */
+/* What the kernels of the causal convolution, the gated delta rule and Mamba share. */
 #pragma once
 
 #include "device/cuda/kernels/common.cuh"
@@ -24,8 +24,7 @@ DEVICE T conv_input(const Conv &conv, const BatchSequence &sequence, int r, uint
 enum { TAP_BATCH = 4 }; /* loads in flight */
 
 template <typename T>
-DEVICE T conv_output(const Conv &conv, const BatchSequence &sequence, int r, uint32_t channel) {
-    if (conv.taps == 0) return conv_input<T>(conv, sequence, r, channel);
+DEVICE T conv_sum(const Conv &conv, const BatchSequence &sequence, int r, uint32_t channel) {
     T sum = {};
 #pragma unroll 1
     for (uint32_t first = 0; first < conv.taps; first += TAP_BATCH) {
@@ -39,7 +38,14 @@ DEVICE T conv_output(const Conv &conv, const BatchSequence &sequence, int r, uin
 #pragma unroll
         for (int i = 0; i < TAP_BATCH; i++) sum = sum + weights[i] * inputs[i];
     }
-    return activate(sum, ACTIVATION_SILU);
+    return sum;
+}
+
+/* Of a Delta's convolution. */
+template <typename T>
+DEVICE T conv_output(const Conv &conv, const BatchSequence &sequence, int r, uint32_t channel) {
+    if (conv.taps == 0) return conv_input<T>(conv, sequence, r, channel);
+    return activate(conv_sum<T>(conv, sequence, r, channel), ACTIVATION_SILU);
 }
 
 template <typename T>
@@ -64,6 +70,54 @@ DEVICE void save_history(const Conv &conv, const BatchSequence &sequence, uint32
  * with zeros to this width. */
 enum { KEY_WIDTH = 128 };
 
+/* ROW_LANES lanes hold a row of the state, and a block BLOCK_VALUES rows. */
+enum { ROW_LANES = 8, LANE_QUADS = KEY_WIDTH / ROW_LANES / 4, BLOCK_VALUES = 32 };
+
+/* A lane's share of a row of KEY_WIDTH floats. */
+struct Share {
+    float4 quads[LANE_QUADS];
+
+    DEVICE uint32_t column(int i) { return (i * ROW_LANES + threadIdx.x % ROW_LANES) * 4; }
+
+    METHOD void load(const float *row) {
+#pragma unroll
+        for (int i = 0; i < LANE_QUADS; i++) quads[i] = load_as<float4>(row + column(i));
+    }
+
+    /* May run before await_inputs, so it reads past the processor's own cache. */
+    METHOD void load_state(const float *row, uint32_t width) {
+#pragma unroll
+        for (int i = 0; i < LANE_QUADS; i++)
+            quads[i] = column(i) < width ? __ldcg((const float4 *)(row + column(i))) : float4{};
+    }
+
+    METHOD void store(float *row, uint32_t width) const {
+#pragma unroll
+        for (int i = 0; i < LANE_QUADS; i++)
+            if (column(i) < width) *(float4 *)(row + column(i)) = quads[i];
+    }
+
+    /* Of the whole rows. */
+    METHOD float dot(const Share &other) const {
+        float even = 0, odd = 0;
+#pragma unroll
+        for (int i = 0; i < LANE_QUADS; i++) {
+            float4 a = quads[i], b = other.quads[i];
+            even = fmaf(a.z, b.z, fmaf(a.x, b.x, even)), odd = fmaf(a.w, b.w, fmaf(a.y, b.y, odd));
+        }
+        return lanes_sum(even + odd, ROW_LANES);
+    }
+
+    METHOD void decay_and_add(float decay, float amount, const Share &key) {
+#pragma unroll
+        for (int i = 0; i < LANE_QUADS; i++) {
+            float4 s = quads[i], k = key.quads[i];
+            quads[i] = {fmaf(amount, k.x, s.x * decay), fmaf(amount, k.y, s.y * decay),
+                        fmaf(amount, k.z, s.z * decay), fmaf(amount, k.w, s.w * decay)};
+        }
+    }
+};
+
 DEVICE uint32_t k_head_of(const DeltaOp &op, uint32_t head) {
     return op.tiled ? head % op.k_heads : head / (op.v_heads / op.k_heads);
 }
@@ -79,7 +133,7 @@ struct Gates {
 DEVICE Gates find_gates(const Delta &delta, size_t row, uint32_t head) {
     size_t at = row * delta.op.v_heads + head;
     float a = delta.a[at] + delta.op.bias[head], b = delta.b[at], rate = delta.op.rate[head];
-    return {rate * (a > 20 ? a : log1pf(expf(a))), sigmoid(b)};
+    return {rate * softplus(a), sigmoid(b)};
 }
 
 DEVICE float key_factor(const DeltaOp &op, float squares) {

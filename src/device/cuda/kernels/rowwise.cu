@@ -1,72 +1,111 @@
 /* The small ops on their own, for where no larger kernel takes them in. */
 #include "device/cuda/kernels/rope.cuh"
+#include "device/cuda/kernels/sink.cuh"
 
 enum { THREADS = 256 };
 
 /* A block takes one group. */
-static __global__ void norm_groups(ARGUMENT Rowwise op) {
-    __shared__ float sums[WARP];
-    size_t start = (size_t)blockIdx.x * op.norm.group;
-    const float *x = op.in[0] + start;
-    for (uint32_t i = threadIdx.x * 8; blockIdx.x == 0 && i < op.norm.group; i += blockDim.x * 8)
-        prefetch(op.norm.weight + i);
+static __global__ void norm_groups(ARGUMENT Norm norm) {
+    __shared__ float sums[2][WARP];
+    const NormOp &op = norm.op;
+    uint32_t groups = norm.sink.width / op.group, row = blockIdx.x / groups,
+             first = blockIdx.x % groups * op.group;
+    const float *x = norm.x + (size_t)blockIdx.x * op.group;
+    for (uint32_t i = threadIdx.x * 8; blockIdx.x == 0 && i < op.group; i += blockDim.x * 8)
+        prefetch(op.weight + i);
     await_inputs();
-    float squares = 0;
+    float mean = 0, squares = 0;
+    if (op.centred) {
+        for (uint32_t i = threadIdx.x; i < op.group; i += blockDim.x) mean += x[i];
+        mean = block_sum(mean, sums[0]) / (float)op.group;
+    }
 #pragma unroll 4
-    for (uint32_t i = threadIdx.x; i < op.norm.group; i += blockDim.x) squares = fmaf(x[i], x[i], squares);
-    squares = lanes_sum(squares);
-    if (lane_id() == 0) sums[threadIdx.x / WARP] = squares;
-    __syncthreads();
-    float factor = norm_factor(lanes_sum(lane_id() < blockDim.x / WARP ? sums[lane_id()] : 0), op.norm);
+    for (uint32_t i = threadIdx.x; i < op.group; i += blockDim.x)
+        squares = fmaf(x[i] - mean, x[i] - mean, squares);
+    float factor = norm_factor(block_sum(squares, sums[1]), op);
 #pragma unroll 4
-    for (uint32_t i = threadIdx.x; i < op.norm.group; i += blockDim.x)
-        op.out[start + i] = x[i] * factor * op.norm.weight[i];
-}
-
-void launch_norm(Gpu *gpu, const Rowwise *op, uint32_t rows) {
-    uint32_t warps = MIN(parts_of(op->norm.group, 2 * WARP), WARP);
-    mark_used(gpu, KERNEL_NORM);
-    launch<norm_groups>(gpu, rows * (op->width / op->norm.group), warps * WARP, 0, *op);
-}
-
-template <OpKind KIND> static __global__ void elementwise(ARGUMENT Rowwise op, ARGUMENT Batch batch) {
-    size_t row = blockIdx.x;
-    uint32_t column = blockIdx.y * THREADS + threadIdx.x;
-    size_t at = row * op.width + column;
-    await_inputs();
-    if (column >= op.width) return;
-    if (KIND == OP_ADD) op.out[at] = op.in[0][at] + op.in[1][at];
-    if (KIND == OP_GATE)
-        op.out[at] = op.in[0][at] * activate(op.in[1][op.gate_width == 1 ? row : at], op.gate.activation);
-    if (KIND == OP_SELECT) op.out[at] = op.in[0][(size_t)batch.selected[row] * op.width + column];
-    if (KIND == OP_ROPE) {
-        uint32_t i = column % op.rope.head_width;
-        const float *head = op.in[0] + at - i;
-        op.out[at] = rotated(op.rope, batch.rows[row].position, i, [&](uint32_t j) { return head[j]; });
+    for (uint32_t i = threadIdx.x; i < op.group; i += blockDim.x) {
+        float y = (x[i] - mean) * factor * op.weight[i] + (op.bias ? op.bias[i] : 0);
+        write_sink(norm.sink, row, first + i, y, read_terms(norm.sink, row, first + i), false);
     }
 }
 
-template <OpKind KIND>
-static void launch_elementwise(Gpu *gpu, const Rowwise *op, uint32_t rows, Batch batch) {
-    launch<elementwise<KIND>>(gpu, dim3(rows, parts_of(op->width, THREADS)), THREADS, 0, *op, batch);
+void launch_norm(Gpu *gpu, const Norm *norm, uint32_t rows) {
+    uint32_t warps = MIN(parts_of(norm->op.group, 4 * WARP), WARP);
+    mark_used(gpu, KERNEL_NORM);
+    launch<norm_groups>(gpu, rows * (norm->sink.width / norm->op.group), warps * WARP, 0, *norm);
 }
 
-void launch_add(Gpu *gpu, const Rowwise *op, uint32_t rows) {
-    mark_used(gpu, KERNEL_ADD);
-    launch_elementwise<OP_ADD>(gpu, op, rows, {});
+/* A block takes one run. */
+static __global__ void hadamard(ARGUMENT Rowwise op) {
+    const HadamardOp &h = op.hadamard;
+    float *run = (float *)dynamic_shared();
+    uint32_t runs = op.width / h.block, first = blockIdx.x % runs * h.block;
+    size_t row_start = (size_t)(blockIdx.x / runs) * op.width;
+    await_inputs();
+    for (uint32_t i = threadIdx.x, at = first + i; i < h.block; i += blockDim.x, at += blockDim.x)
+        run[i] = op.in[0][row_start + (h.order ? h.order[at] : at)] * (h.signs ? h.signs[at] : 1);
+    for (uint32_t distance = 1; distance < h.block; distance *= 2) {
+        __syncthreads();
+        for (uint32_t pair = threadIdx.x; pair < h.block / 2; pair += blockDim.x) {
+            uint32_t i = 2 * pair - (pair & (distance - 1));
+            float a = run[i], b = run[i + distance];
+            run[i] = a + b, run[i + distance] = a - b;
+        }
+    }
+    __syncthreads();
+    for (uint32_t i = threadIdx.x; i < h.block; i += blockDim.x)
+        op.out[row_start + first + i] = run[i] * rsqrtf((float)h.block);
 }
 
-void launch_gate(Gpu *gpu, const Rowwise *op, uint32_t rows) {
-    mark_used(gpu, KERNEL_GATE);
-    launch_elementwise<OP_GATE>(gpu, op, rows, {});
+DEVICE float joined(const Rowwise &op, size_t row, uint32_t column) {
+    uint32_t first = op.in_width[0] / op.join.parts, second = op.in_width[1] / op.join.parts;
+    size_t part = row * op.join.parts + column / (first + second), i = column % (first + second);
+    return i < first ? op.in[0][part * first + i] : op.in[1][part * second + i - first];
 }
 
-void launch_rope(Gpu *gpu, const Rowwise *op, const Batch *batch) {
-    mark_used(gpu, KERNEL_ROPE);
-    launch_elementwise<OP_ROPE>(gpu, op, batch->split.total, *batch);
+DEVICE float element(const Rowwise &op, const Batch &batch, size_t row, uint32_t column) {
+    const float *x = op.in[0] + row * op.in_width[0], *y = op.in[1] + row * op.in_width[1];
+    switch (op.kind) {
+    case OP_ADD: return x[column] + y[column];
+    case OP_GATE: return x[column] * activate_any(y[op.in_width[1] == 1 ? 0 : column], op.activation);
+    case OP_ACTIVATE: return activate_any(x[column], op.activation);
+    case OP_SCALE:
+        return x[column] * op.scale.factor * (op.scale.weight ? op.scale.weight[column] : 1) +
+               (op.scale.bias ? op.scale.bias[column] : 0);
+    case OP_SLICE: return x[op.slice.first + column];
+    case OP_JOIN: return joined(op, row, column);
+    case OP_ROPE: {
+        uint32_t i = column % op.rope.head_width;
+        return rotated(op.rope, batch.rows[row].position, i, [&](uint32_t j) { return x[column - i + j]; });
+    }
+    default: return op.in[0][(size_t)batch.selected[row] * op.width + column];
+    }
 }
 
-void launch_select(Gpu *gpu, const Rowwise *op, const Batch *batch) {
-    mark_used(gpu, KERNEL_SELECT);
-    launch_elementwise<OP_SELECT>(gpu, op, batch->selected_split.total, *batch);
+/* A thread has EACH outputs, whose loads overlap. */
+template <int EACH> static __global__ void elementwise(ARGUMENT Rowwise op, ARGUMENT Batch batch) {
+    size_t row = blockIdx.x;
+    uint32_t first = blockIdx.y * THREADS * EACH + threadIdx.x;
+    float results[EACH];
+    await_inputs();
+#pragma unroll
+    for (int i = 0; i < EACH; i++)
+        results[i] = element(op, batch, row, min(first + i * THREADS, op.width - 1));
+#pragma unroll
+    for (int i = 0; i < EACH; i++)
+        if (first + i * THREADS < op.width) op.out[row * op.width + first + i * THREADS] = results[i];
+}
+
+void launch_rowwise(Gpu *gpu, const Rowwise *op, const Batch *batch, uint32_t rows) {
+    mark_used(gpu, op->kind == OP_HADAMARD ? KERNEL_HADAMARD : KERNEL_ELEMENTWISE);
+    if (op->kind == OP_HADAMARD) {
+        uint32_t block = op->hadamard.block;
+        launch<hadamard>(gpu, rows * (op->width / block), MIN(MAX(block / 2, WARP), 2 * THREADS),
+                         block * sizeof(float), *op);
+    } else if (rows > DECODE_TILE) {
+        launch<elementwise<4>>(gpu, dim3(rows, parts_of(op->width, 4 * THREADS)), THREADS, 0, *op, *batch);
+    } else {
+        launch<elementwise<1>>(gpu, dim3(rows, parts_of(op->width, THREADS)), THREADS, 0, *op, *batch);
+    }
 }

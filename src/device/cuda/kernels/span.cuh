@@ -5,7 +5,9 @@
  * pair 16 bits apart, placed so that few shifts and masks bring it to bit 0 or bit 4 of each half. */
 #pragma once
 
-#include "device/cuda/kernels/formats.cuh"
+#include <type_traits>
+
+#include "device/cuda/kernels/format_table.cuh"
 
 /* `count` bits of a pair's codes, from their bit `first` on, lie in that word from bit `at` on. */
 struct Field {
@@ -29,6 +31,7 @@ template <int BITS> DEVICE Fields fields_of(int p) {
          */
         int low = BITS / 2 * 2, odd = p % 2 * 4;
         Field top = {low, p / 2 % 4 + p / 8 * 8 + odd, low, BITS % 2};
+        if (low == 0) return {{top}, odd != 0};
         if (low == 4) return {{{p / 4, p % 4 * 4, 0, 4}, top}, odd != 0};
         return {{{p / 8, p / 2 % 2 * 2 + p / 4 % 2 * 8 + odd, 0, 2}, top}, odd != 0};
     }
@@ -79,6 +82,8 @@ template <typename F> DEVICE half2 get_pair(const uint32_t *words, int p) {
     }
 }
 
+template <typename F> constexpr bool ON_GRID = std::is_base_of_v<OnGrid, F>;
+
 /* One lane's share of a span: a group of row g, then one of row g + 8. In memory, the lanes' words are
  * interleaved four at a time, and two at a time for any that remain. A FOLDED span leaves out each row's
  * `factor`. */
@@ -121,6 +126,8 @@ template <typename F, bool FOLDED = false> struct Span {
         for (int r = 0; r < 2; r++) {
             if constexpr (FOLDED)
                 folds[r] = F::fold(sides[r], span, lane_id() % 4);
+            else if constexpr (ON_GRID<F>)
+                scales[r] = F::scales(sides[r], words + first_word(r), span);
             else
                 scales[r] = F::scales(sides[r], span, lane_id() % 4);
         }
@@ -139,6 +146,8 @@ template <typename F, bool FOLDED = false> struct Span {
             half2 scale = fields_of<F::BITS>(p).raised ? folds[r].raised_scale : folds[r].scale;
             return as_bits(
                 __hfma2(lay_pair<F::BITS>(group, p, 0), of_pair(scale, p), of_pair(folds[r].offset, p)));
+        } else if constexpr (ON_GRID<F>) {
+            return as_bits(__hmul2(F::pair(group, sides[r].extra, p), of_pair(scales[r], p)));
         } else {
             return as_bits(F::apply(get_pair<F>(group, p), scales[r], p));
         }

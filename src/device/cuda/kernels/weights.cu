@@ -1,6 +1,28 @@
 /* The two kernels that read weights in the file's layout: packing, and the embedding lookup. */
 #include "device/cuda/kernels/span.cuh"
 
+/* The group from input `first` on, of the row whose blocks these are. */
+template <typename F>
+DEVICE void pack_group(const typename F::Block *blocks, uint32_t first, uint32_t inputs, uint32_t *words,
+                       uint32_t *overflow) {
+    if constexpr (ON_GRID<F>) {
+        F::read_group(blocks[first / F::WEIGHTS], first % F::WEIGHTS / GROUP_WIDTH, words);
+    } else {
+#pragma unroll
+        for (int i = 0; i < GROUP_WIDTH; i++) {
+            if (first + i >= inputs) continue;
+            const typename F::Block &block = blocks[(first + i) / F::WEIGHTS];
+            uint32_t code = F::code(block, (first + i) % F::WEIGHTS);
+            if constexpr (F::BITS == 16) {
+                float exact = F::weight(block, 0), rounded = half_value(code);
+                if (isinf(rounded) && !isinf(exact)) *overflow = 1;
+                if (blockIdx.z == 1) code = __half_as_ushort(__float2half_rn(exact - rounded));
+            }
+            put_code<F::BITS>(words, i, code);
+        }
+    }
+}
+
 /* The grid is the tiles, by the units, by the planes. A warp packs one span. Rows and inputs beyond the
  * matrix become zeros. */
 template <typename F>
@@ -16,18 +38,9 @@ static __global__ void pack(const typename F::Block *blocks, uint32_t rows, uint
     for (int r = 0; r < 2; r++) {
         uint32_t row = first_row + lane / 4 + 8 * r;
         uint32_t group = first_input + span * SPAN_WIDTH + lane % 4 * GROUP_WIDTH;
-#pragma unroll
-        for (int i = 0; i < GROUP_WIDTH; i++) {
-            if (row >= rows || group + i >= inputs) continue;
-            const typename F::Block &block = blocks[(size_t)row * row_blocks + (group + i) / F::WEIGHTS];
-            uint32_t code = F::code(block, (group + i) % F::WEIGHTS);
-            if constexpr (F::BITS == 16) {
-                float exact = F::weight(block, 0), rounded = half_value(code);
-                if (isinf(rounded) && !isinf(exact)) *overflow = 1;
-                if (blockIdx.z == 1) code = __half_as_ushort(__float2half_rn(exact - rounded));
-            }
-            put_code<F::BITS>(words + Span<F>::first_word(r), i, code);
-        }
+        if (row < rows)
+            pack_group<F>(blocks + (size_t)row * row_blocks, group, inputs, words + Span<F>::first_word(r),
+                          overflow);
     }
 #pragma unroll
     for (int i = 0; i < Span<F>::WORDS; i++)
@@ -50,6 +63,7 @@ bool format_has_kernels(Format format) {
 
 Packed packed_shape(const Matrix *matrix) {
     Packed packed = {0, matrix->format, matrix->inputs, matrix->outputs};
+    packed.scale = matrix_scale(matrix);
     packed.tiles = parts_of(matrix->outputs, TILE_ROWS);
     packed.planes = matrix->format == FORMAT_F32 ? 2 : 1;
     packed.units = parts_of(matrix->inputs, UNIT_WIDTH);
@@ -70,12 +84,15 @@ enum { EMBED_THREADS = 256 };
 
 template <typename F> static __global__ void embed(ARGUMENT Embed op, const BatchRow *rows) {
     await_inputs();
-    int32_t token = rows[blockIdx.x].token;
+    const BatchRow &row = rows[blockIdx.x];
+    int32_t token = op.by < BY_TOKEN    ? row.position.axis[op.by]
+                    : op.by == BY_TOKEN ? row.token
+                                        : max(row.token, 0);
     uint32_t i = blockIdx.y * EMBED_THREADS + threadIdx.x;
     if (token < 0 || i >= op.width) return;
     const typename F::Block *blocks = (const typename F::Block *)op.table;
     op.out[(size_t)blockIdx.x * op.width + i] =
-        F::weight(blocks[((size_t)token * op.width + i) / F::WEIGHTS], i % F::WEIGHTS);
+        op.scale * F::weight(blocks[((size_t)token * op.width + i) / F::WEIGHTS], i % F::WEIGHTS);
 }
 
 void launch_embed(Gpu *gpu, const Embed *op, const Batch *batch) {

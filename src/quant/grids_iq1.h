@@ -1,7 +1,7 @@
-#include "quant/grids.h"
+/* Definitions for grids.h. A device with memory of its own includes them again, with another GRID_STORAGE. */
 
 // clang-format off
-const uint32_t grid_iq1[2048] = {
+GRID_STORAGE const uint32_t grid_iq1[2048] = {
     0x00000000, 0x00000002, 0x00000101, 0x00000200, 0x00000202, 0x00010001, 0x00010101, 0x00020000,
     0x00020002, 0x00020200, 0x00020202, 0x01000101, 0x01010001, 0x01010100, 0x01010102, 0x01020101,
     0x02000000, 0x02000002, 0x02000200, 0x02000202, 0x02010101, 0x02020000, 0x02020002, 0x02020200,

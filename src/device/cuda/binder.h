@@ -1,0 +1,50 @@
+/* Hands out GPU memory to the instructions as they are bound.
+ *
+ * Binding runs twice over the fused ops: to measure the regions and find each buffer's lifetime, and then,
+ * once they are allocated, for the addresses. The first time, every address is NULL. */
+#pragma once
+
+#include "device/cuda/compile.h"
+#include "device/cuda/fusion.h"
+#include "program/layout.h"
+
+enum { REGION_ALIGNMENT = 256, MOST_SCRATCH_BUFFERS = 6 /* of one instruction */ };
+
+typedef struct Binder {
+    Compiled *compiled;
+    const Program *program;
+    const DeviceConfig *config;
+    const Gpu *gpu;
+    bool measuring;
+    const Fused *fused;
+    uint64_t sizes[REGION_COUNT]; /* so far */
+    uint8_t *vectors;             /* the host's copy of that region */
+    Lifetime *buffers;
+    uint32_t buffer_count;
+    uint32_t *buffer_of, *writer_of; /* [value] */
+    Cache (*caches)[2];              /* [state]: its keys and values */
+    uint32_t current;                /* instruction */
+    uint32_t rows;                   /* the most that it takes */
+    uint64_t table_bytes;
+    bool warned[OP_KIND_COUNT];
+} Binder;
+
+/* Adds aligned room to `*size`, and returns where it starts. */
+uint64_t advance(uint64_t *size, uint64_t bytes);
+
+void *binder_address(const Binder *binder, RegionKind region, uint64_t offset);
+void *binder_take(Binder *binder, RegionKind region, uint64_t bytes);
+/* Where to write the vector that is taken next; NULL while measuring. */
+void *binder_next_vector(const Binder *binder);
+/* A copy of `items`, unless that is NULL. */
+const void *binder_vector(Binder *binder, const void *items, size_t count, size_t size);
+const float *binder_floats(Binder *binder, const float *items, size_t count);
+/* A buffer for the current instruction only. */
+void *binder_scratch(Binder *binder, uint64_t bytes);
+void *binder_output(Binder *binder, ValueId value);
+void *binder_input(Binder *binder, ValueId value);
+/* Finds room for `placement`, and returns its offset in the region. */
+uint64_t binder_place(Binder *binder, RegionKind region, Placement placement, uint64_t bytes);
+
+/* bind.c: the arguments of the current instruction's kernels. */
+void bind_instruction(Binder *binder, const Fused *fused, Instruction *instruction);

@@ -1,0 +1,191 @@
+/* The inner loop of the fast attention kernels: a running softmax over keys and values in shared memory. */
+#pragma once
+
+#include <float.h>
+
+#include "device/cuda/kernels/cache.cuh"
+
+enum { ATTENTION_WARPS = 4, ATTENTION_THREADS = ATTENTION_WARPS * WARP, MMA_QUERIES = 16 };
+static const float LOG2_E = 1.44269504f;
+
+/* A block's shared memory: TOKENS keys, as many values, then the queries, all as halves. Heads are padded
+ * with zeros to WIDTH, and by 16 more bytes, so that eight lines can be read at once. */
+template <int LINE_WIDTH, int LINE_COUNT> struct Lines {
+    enum {
+        WIDTH = LINE_WIDTH,
+        TOKENS = LINE_COUNT,
+        PITCH = 2 * WIDTH + 16,
+        VALUES = TOKENS * PITCH,
+        QUERIES = 2 * VALUES
+    };
+
+    /* Lines from `valid` on become zeros: unwritten cache entries may hold NaN. */
+    DEVICE void copy(uint32_t offset, const uint16_t *from, size_t stride, uint32_t lines, uint32_t valid,
+                     uint32_t width) {
+        enum { PIECES = WIDTH / 8, LINE_STEP = ATTENTION_THREADS / PIECES };
+        uint32_t piece = threadIdx.x % PIECES, line = threadIdx.x / PIECES;
+        uint32_t to = shared_address(dynamic_shared()) + offset;
+        const uint16_t *own = from + line * stride + piece * 8;
+        if (piece * 8 >= width) valid = 0;
+        if (ATTENTION_THREADS % PIECES && line == LINE_STEP) line = lines;
+#pragma unroll 4
+        for (; line < lines; line += LINE_STEP, own += LINE_STEP * stride)
+            copy_async_or_zero(to + line * PITCH + piece * 16, line < valid ? own : from, line < valid);
+        commit_copies();
+    }
+
+    /* The same for a compact cache, and done on return. */
+    template <KvFormat FORMAT>
+    DEVICE void expand(uint32_t offset, const Cache &cache, Entry entry, uint32_t valid) {
+        enum { PIECES = WIDTH / PIECE_WIDTH, TOTAL = TOKENS * PIECES, BATCH = 4 /* loads in flight */ };
+#pragma unroll 1
+        for (uint32_t first = threadIdx.x; first < TOTAL; first += BATCH * ATTENTION_THREADS) {
+            Codes codes[BATCH] = {};
+#pragma unroll
+            for (uint32_t i = 0, at = first; i < BATCH; i++, at += ATTENTION_THREADS)
+                if (at / PIECES < min(valid, TOKENS) && at % PIECES * PIECE_WIDTH < cache.width)
+                    codes[i] = load_codes<FORMAT>(cache, entry, at / PIECES, at % PIECES);
+#pragma unroll
+            for (uint32_t i = 0, at = first; i < BATCH && at < TOTAL; i++, at += ATTENTION_THREADS) {
+                uint32_t pairs[PIECE_WIDTH / 2];
+                expand_codes<FORMAT>(codes[i], pairs);
+                uint4 *to = (uint4 *)(dynamic_shared() + offset + at / PIECES * PITCH) + at % PIECES * 2;
+                to[0] = {pairs[0], pairs[1], pairs[2], pairs[3]},
+                to[1] = {pairs[4], pairs[5], pairs[6], pairs[7]};
+            }
+        }
+    }
+};
+
+/* What a block attends to: indices `start` to `end` of one KV head. */
+struct Context {
+    Pages pages;
+    uint32_t kv_head, start, end;
+};
+
+/* Brings one head's part of the page that holds `index` as far as L2. */
+DEVICE void prefetch_page(const Attention &op, const Cache &cache, const Context &context, uint32_t index) {
+    const uint8_t *head =
+        entry_at(op, cache, context.pages, index - index % PAGE_TOKENS, context.kv_head).codes;
+#pragma unroll 1
+    for (uint32_t at = threadIdx.x * 64; at < cache.head_bytes; at += ATTENTION_THREADS * 64)
+        prefetch(head + at);
+}
+
+template <typename L, bool COMPACT>
+DEVICE void fetch_lines(const Attention &op, const Cache &cache, uint32_t offset, const Context &context,
+                        uint32_t start) {
+    Entry entry = entry_at(op, cache, context.pages, start, context.kv_head);
+    if constexpr (COMPACT) {
+        if (start % PAGE_TOKENS == 0 && start + PAGE_TOKENS < context.end)
+            prefetch_page(op, cache, context, start + PAGE_TOKENS);
+        with_compact(cache.format, [&](auto format) {
+            L::template expand<format.value>(offset, cache, entry, context.end - start);
+        });
+        commit_copies();
+    } else {
+        L::copy(offset, (const uint16_t *)entry.codes, cache.width, L::TOKENS, context.end - start,
+                cache.width);
+    }
+}
+
+/* A warp's running softmax for MMA_QUERIES queries and COLUMNS of their values. A lane has two queries, and
+ * each sees the indices from its `first` to its `last`. */
+template <int COLUMNS> struct Softmax {
+    uint32_t first[2], last[2];
+    float top[2], total[2]; /* the largest score, in powers of two, and the sum of weights relative to it */
+    float out[COLUMNS / 8][4];
+
+    /* Before any key. A sink's weight is counted in one of the four lanes that share a query. */
+    METHOD void start(int r, uint32_t from, uint32_t to, const float *sink) {
+        first[r] = from, last[r] = to;
+        top[r] = sink ? *sink * LOG2_E : -FLT_MAX, total[r] = sink && lane_id() % 4 == 0;
+#pragma unroll
+        for (int n = 0; n < COLUMNS / 8; n++) out[n][2 * r] = out[n][2 * r + 1] = 0;
+    }
+
+    /* Turns the scores of the keys from index `start` on into weights. */
+    template <int STEPS> METHOD void weigh(float (&scores)[STEPS][4], uint32_t start, float scale) {
+#pragma unroll
+        for (int r = 0; r < 2; r++) {
+            float largest = top[r], sum = 0;
+            uint32_t place = start + lane_id() % 4 * 2 - first[r];
+#pragma unroll
+            for (int i = 0; i < 2 * STEPS; i++) {
+                float &score = scores[i / 2][2 * r + i % 2];
+                score = place + i / 2 * 8 + i % 2 <= last[r] - first[r] ? score * scale : -INFINITY;
+                largest = fmaxf(largest, score);
+            }
+            largest = lanes_max(largest, 4);
+#pragma unroll
+            for (int i = 0; i < 2 * STEPS; i++) {
+                float &score = scores[i / 2][2 * r + i % 2];
+                sum += score = exp2f(score - largest);
+            }
+            float shrink = exp2f(top[r] - largest);
+            top[r] = largest, total[r] = fmaf(total[r], shrink, sum);
+#pragma unroll
+            for (int n = 0; n < COLUMNS / 8; n++) out[n][2 * r] *= shrink, out[n][2 * r + 1] *= shrink;
+        }
+    }
+
+    /* Stores the lane's share of its query r at `head`. */
+    METHOD void store(int r, float *head, uint32_t first_column, uint32_t width) const {
+        float factor = 1 / total[r];
+#pragma unroll
+        for (int n = 0; n < COLUMNS / 8; n++) {
+            uint32_t column = first_column + 8 * n + lane_id() % 4 * 2;
+            if (column < width)
+                *(float2 *)(head + column) = {out[n][2 * r] * factor, out[n][2 * r + 1] * factor};
+        }
+    }
+};
+
+/* The block walks its context. The warp's queries start at line `first_query`, and their copy must have been
+ * committed. */
+template <typename L, bool COMPACT, int COLUMNS>
+DEVICE void attend(const Attention &op, const Context &context, uint32_t first_query, uint32_t first_column,
+                   Softmax<COLUMNS> &s) {
+    uint32_t base = shared_address(dynamic_shared()), lane = lane_id();
+    uint32_t queries = base + L::QUERIES + (first_query + lane % 16) * L::PITCH + lane / 16 * 16;
+    uint32_t keys = base + (lane / 16 * 8 + lane % 8) * L::PITCH + lane / 8 % 2 * 16;
+    uint32_t values = base + L::VALUES + lane % 16 * L::PITCH + 2 * first_column + lane / 16 * 16;
+    uint32_t start = context.start - context.start % L::TOKENS;
+    fetch_lines<L, COMPACT>(op, op.keys, 0, context, start);
+    for (; start < context.end; start += L::TOKENS) {
+        __syncthreads();
+        fetch_lines<L, COMPACT>(op, op.values, L::VALUES, context, start);
+        await_copies<1>();
+        __syncthreads();
+        float scores[L::TOKENS / 8][4] = {};
+#pragma unroll 4
+        for (int k = 0; k < L::WIDTH; k += 16) {
+            uint4 a = load_matrices(queries + 2 * k);
+#pragma unroll
+            for (int n = 0; n < L::TOKENS / 8; n += 2) {
+                uint4 b = load_matrices(keys + n * 8 * L::PITCH + 2 * k);
+                mma(scores[n], a, b.x, b.y);
+                mma(scores[n + 1], a, b.z, b.w);
+            }
+        }
+        await_copies<0>();
+        __syncthreads();
+        if (start + L::TOKENS < context.end)
+            fetch_lines<L, COMPACT>(op, op.keys, 0, context, start + L::TOKENS);
+
+        s.weigh(scores, start, op.op.scale * LOG2_E);
+#pragma unroll
+        for (int k = 0; k < L::TOKENS / 16; k++) {
+            const float *low = scores[2 * k], *high = scores[2 * k + 1];
+            uint4 a = {pack_halves(low[0], low[1]), pack_halves(low[2], low[3]),
+                       pack_halves(high[0], high[1]), pack_halves(high[2], high[3])};
+#pragma unroll
+            for (int n = 0; n < COLUMNS / 8; n += 2) {
+                uint4 b = load_matrices_transposed(values + k * 16 * L::PITCH + n * 16);
+                mma(s.out[n], a, b.x, b.y);
+                mma(s.out[n + 1], a, b.z, b.w);
+            }
+        }
+    }
+    for (int r = 0; r < 2; r++) s.total[r] = lanes_sum(s.total[r], 4);
+}

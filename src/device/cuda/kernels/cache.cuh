@@ -1,0 +1,110 @@
+/* Finding and reading cached keys and values.
+ *
+ * A plain entry is halves. A compact one is pieces of PIECE_WIDTH codes, the last padded with zeros. Before
+ * its scale, a code stands for: KV_INT8  itself less 128. The scale is a half. KV_FP8   a half without its
+ * top bit of exponent and its last seven of fraction. The scale is a half. KV_FP4   twice an E2M1 float.
+ * Codes 2 p and 2 p + 1 of a word's eight lie in its nibbles p and p + 4. The scale is the eight bits that
+ * follow a half's sign. */
+#pragma once
+
+#include "device/cuda/kernels/common.cuh"
+
+enum { PIECE_WIDTH = 16, FP4_SCALE_SHIFT = 7 };
+
+/* A sequence's pages: listed, or else consecutive. */
+struct Pages {
+    const uint32_t *ids;
+    uint32_t first;
+
+    METHOD uint32_t operator[](uint32_t i) const { return ids ? ids[i] : first + i; }
+};
+
+/* A row's place in the cache. */
+struct Place {
+    Pages pages;
+    uint32_t index;
+};
+
+DEVICE uint32_t first_scratch_page(const Batch &batch, uint32_t sequence) {
+    return batch.sequences[sequence].rows.first / PAGE_TOKENS + sequence;
+}
+
+DEVICE Place place_of(const Attention &op, const Batch &batch, uint32_t row) {
+    const BatchRow &info = batch.rows[row];
+    if (!op.bidirectional) return {{batch.pages + info.first_page}, info.index};
+    return {{NULL, first_scratch_page(batch, info.sequence)},
+            row - batch.sequences[info.sequence].rows.first};
+}
+
+/* The first index that the row at `index` sees. */
+DEVICE uint32_t first_seen(const Attention &op, uint32_t index) {
+    return op.op.window && index >= op.op.window ? index - op.op.window + 1 : 0;
+}
+
+SHARED_WITH_HOST uint32_t scale_bytes(KvFormat format) {
+    return format == KV_FP4 ? 1 : 2;
+}
+
+/* One KV head's entry. The rest of its page follows each part. */
+struct Entry {
+    uint8_t *codes, *scales;
+};
+
+DEVICE Entry entry_at(const Attention &op, const Cache &cache, Pages pages, uint32_t index,
+                      uint32_t kv_head) {
+    uint8_t *head = cache.first + pages[index / PAGE_TOKENS] * op.page_bytes + kv_head * cache.head_bytes;
+    uint32_t entry = index % PAGE_TOKENS;
+    return {head + entry * cache.entry_bytes,
+            head + PAGE_TOKENS * cache.entry_bytes + entry * cache.spans * scale_bytes(cache.format)};
+}
+
+/* A piece as it lies in a compact cache. */
+struct Codes {
+    uint4 words;
+    uint32_t scale;
+};
+
+/* Of the entry that is `ahead` places after `entry`. */
+template <KvFormat FORMAT>
+DEVICE Codes load_codes(const Cache &cache, Entry entry, uint32_t ahead, uint32_t piece) {
+    const uint8_t *codes = entry.codes + ahead * cache.entry_bytes;
+    uint32_t scale = ahead * cache.spans + (FORMAT == KV_INT8 ? piece / 4 : FORMAT == KV_FP4 ? piece : 0);
+    if (FORMAT != KV_FP4) return {((const uint4 *)codes)[piece], ((const uint16_t *)entry.scales)[scale]};
+    uint2 words = ((const uint2 *)codes)[piece];
+    return {{words.x, words.y}, entry.scales[scale]};
+}
+
+template <KvFormat FORMAT> DEVICE void expand_codes(const Codes &codes, uint32_t pairs[PIECE_WIDTH / 2]) {
+    const uint32_t words[4] = {codes.words.x, codes.words.y, codes.words.z, codes.words.w};
+    half2 scale = as_halves((FORMAT == KV_FP4 ? codes.scale << FP4_SCALE_SHIFT : codes.scale) * 0x10001);
+#pragma unroll
+    for (int p = 0; p < PIECE_WIDTH / 2; p++) {
+        half2 levels;
+        if (FORMAT == KV_INT8) {
+            uint32_t biased = __byte_perm(words[p / 2], 0x64006400, p % 2 ? 0x5352 : 0x5150);
+            levels = __hsub2(as_halves(biased), __float2half2_rn(1024 + 128));
+        } else if (FORMAT == KV_FP8) {
+            uint32_t high = __byte_perm(words[p / 2], 0, p % 2 ? 0x3424 : 0x1404);
+            levels = as_halves((high & 0x80008000) | (high >> 1 & 0x3F803F80));
+        } else {
+            uint32_t high = words[p / 4] << (12 - p % 4 * 4);
+            levels =
+                __hmul2(as_halves((high & 0x80008000) | (high >> 3 & 0x0E000E00)), __float2half2_rn(0x1p15f));
+        }
+        pairs[p] = as_bits(__hmul2(levels, scale));
+    }
+}
+
+template <KvFormat FORMAT> struct Compact { static constexpr KvFormat value = FORMAT; };
+
+template <typename Use> DEVICE void with_compact(KvFormat format, Use use) {
+    if (format == KV_INT8)
+        use(Compact<KV_INT8>());
+    else if (format == KV_FP8)
+        use(Compact<KV_FP8>());
+    else
+        use(Compact<KV_FP4>());
+}
+
+/* Norms, rotates and rounds the step's queries into scratch, and its keys and values into the cache. */
+void launch_store_heads(Gpu *gpu, const Attention *op, const Batch *batch);

@@ -1,0 +1,126 @@
+/* The first kernel of every attention. */
+#include "device/cuda/kernels/cache.cuh"
+#include "device/cuda/kernels/rope.cuh"
+
+static const float LARGEST_SCALE = 57344; /* finite in each format */
+
+Cache cache_shape(KvFormat format, uint32_t width) {
+    uint32_t padded = (uint32_t)round_up(width, PIECE_WIDTH);
+    Cache cache = {NULL, format, width,
+                   format == KV_INT8  ? 4 * PIECE_WIDTH
+                   : format == KV_FP4 ? PIECE_WIDTH
+                                      : padded};
+    cache.spans = format == KV_PLAIN ? 0 : parts_of(width, cache.span);
+    cache.entry_bytes = format == KV_PLAIN ? 2 * width : format == KV_FP4 ? padded / 2 : padded;
+    cache.head_bytes = PAGE_TOKENS * (cache.entry_bytes + cache.spans * scale_bytes(format));
+    return cache;
+}
+
+DEVICE float inverse_of(float scale) {
+    return scale > 0 ? 1 / scale : 0;
+}
+
+DEVICE uint32_t fp4_magnitude(float level) {
+    float a = fabsf(level);
+    return (a > 0.5f) + (a > 1.5f) + (a > 2.5f) + (a > 3.5f) + (a > 5) + (a > 7) + (a > 10);
+}
+
+DEVICE uint32_t code_of(KvFormat format, float level) {
+    if (format == KV_INT8) return 128 + __float2int_rn(fmaxf(fminf(level, 127), -127));
+    if (format == KV_FP4) return (level < 0) << 3 | fp4_magnitude(level);
+    return (level < 0) << 7 | (__half_as_ushort(__float2half_rz(fminf(fabsf(level), 1.875f))) + 64) >> 7;
+}
+
+/* Of three scales for a piece, the one with the least squared error: the top levels are far apart. */
+DEVICE uint32_t fp4_scale_bits(const float *x, float largest) {
+    uint32_t first =
+        __half_as_ushort(__float2half_rn(fminf(largest / 12, LARGEST_SCALE / 2))) >> FP4_SCALE_SHIFT;
+    uint32_t best = first;
+    float least = INFINITY;
+    for (uint32_t step = 0; step < 3; step++) {
+        uint32_t bits = first + step * step;
+        float scale = __ushort_as_half(bits << FP4_SCALE_SHIFT), inverse = inverse_of(scale), error = 0;
+        for (int i = 0; i < PIECE_WIDTH; i++) {
+            float off = (float)(0xC8643210 >> 4 * fp4_magnitude(x[i] * inverse) & 15) * scale - fabsf(x[i]);
+            error += off * off;
+        }
+        if (error < least) least = error, best = bits;
+    }
+    return best << FP4_SCALE_SHIFT;
+}
+
+/* A thread rounds one piece of `head`, which is padded with zeros. */
+DEVICE void store_piece(const Cache &cache, Entry entry, const float *head, uint32_t piece) {
+    KvFormat format = cache.format;
+    const float *x = head + piece * PIECE_WIDTH;
+    uint32_t span = piece * PIECE_WIDTH / cache.span, words[4] = {};
+    float largest = 0;
+#pragma unroll 8
+    for (uint32_t i = span * cache.span; i < min((span + 1) * cache.span, cache.width); i++)
+        largest = fmaxf(largest, fabsf(head[i]));
+    uint32_t bits = format == KV_FP4 ? fp4_scale_bits(x, largest)
+                                     : __half_as_ushort(__float2half_rn(fminf(
+                                           largest / (format == KV_INT8 ? 127 : 1.875f), LARGEST_SCALE)));
+    float inverse = inverse_of(__ushort_as_half(bits));
+#pragma unroll
+    for (int i = 0; i < PIECE_WIDTH; i++) {
+        uint32_t code = code_of(format, x[i] * inverse);
+        if (format == KV_FP4)
+            words[i / 8] |= code << (i % 8 / 2 * 4 + i % 2 * 16);
+        else
+            words[i / 4] |= code << i % 4 * 8;
+    }
+    if (format == KV_FP4) {
+        ((uint2 *)entry.codes)[piece] = {words[0], words[1]};
+        entry.scales[span] = bits >> FP4_SCALE_SHIFT;
+    } else {
+        ((uint4 *)entry.codes)[piece] = {words[0], words[1], words[2], words[3]};
+        if (piece * PIECE_WIDTH % cache.span == 0) ((uint16_t *)entry.scales)[span] = bits;
+    }
+}
+
+/* A block takes one head of one row: the queries, then the keys, then the values. A query takes in the growth
+ * of its row's scale. */
+static __global__ void store_heads(ARGUMENT Attention op, ARGUMENT Batch batch) {
+    size_t row = blockIdx.x;
+    const BatchRow &info = batch.rows[row];
+    bool query = blockIdx.y < op.op.heads, value = blockIdx.y >= op.op.heads + op.kv_heads;
+    uint32_t head = query ? blockIdx.y : (blockIdx.y - op.op.heads) % op.kv_heads;
+    const Cache &cache = value ? op.values : op.keys;
+    const Heads &heads = query ? op.q : value ? op.v : op.k;
+    size_t start = (row * (query ? op.op.heads : op.kv_heads) + head) * cache.width;
+    Place place = place_of(op, batch, row);
+    Entry entry =
+        query ? Entry{(uint8_t *)(op.queries + start)} : entry_at(op, cache, place.pages, place.index, head);
+    const float *x = heads.x + start, *weight = heads.norm.weight;
+    if (weight && threadIdx.x * 8 < cache.width) prefetch(weight + threadIdx.x * 8);
+    if (threadIdx.x < heads.rope.pairs)
+        prefetch(heads.rope.frequency + threadIdx.x), prefetch(heads.rope.axis + threadIdx.x);
+    float growth = query && op.op.period ? 1 + op.op.growth * log1pf((float)(place.index / op.op.period)) : 1;
+    await_inputs();
+
+    float factor = weight ? norm_factor_of(x, heads.norm) : 1;
+    auto normed = [&](uint32_t i) { return weight ? x[i] * factor * weight[i] : x[i]; };
+    if (query || cache.format == KV_PLAIN) {
+        for (uint32_t i = threadIdx.x; i < cache.width; i += blockDim.x) {
+            float y = rotated(heads.rope, info.position, i, normed) * growth;
+            ((half *)entry.codes)[i] = __float2half_rn(fabsf(y) > HALF_MAX ? copysignf(HALF_MAX, y) : y);
+        }
+        return;
+    }
+    float *whole = (float *)dynamic_shared();
+    uint32_t pieces = parts_of(cache.width, PIECE_WIDTH);
+    for (uint32_t i = threadIdx.x; i < pieces * PIECE_WIDTH; i += blockDim.x)
+        whole[i] = i < cache.width ? rotated(heads.rope, info.position, i, normed) : 0;
+    __syncthreads();
+    for (uint32_t piece = threadIdx.x; piece < pieces; piece += blockDim.x)
+        store_piece(cache, entry, whole, piece);
+}
+
+void launch_store_heads(Gpu *gpu, const Attention *op, const Batch *batch) {
+    uint32_t rows = batch->split.total, width = MAX(op->keys.width, op->values.width);
+    uint32_t warps = MIN(parts_of(width, rows > DECODE_TILE ? 4 * WARP : WARP), 8);
+    size_t shared_bytes = op->keys.format == KV_PLAIN ? 0 : round_up(width, PIECE_WIDTH) * sizeof(float);
+    launch<store_heads>(gpu, dim3(rows, op->op.heads + (op->k.x ? 2 * op->kv_heads : 0)), warps * WARP,
+                        shared_bytes, *op, *batch);
+}
