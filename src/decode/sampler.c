@@ -1,5 +1,6 @@
 #include "decode/sampler.h"
 
+#include <float.h>
 #include <math.h>
 
 #include "base/size.h"
@@ -27,23 +28,41 @@ bool sampler_open(Sampler *sampler, uint32_t vocabulary, Error *error) {
     *sampler = (Sampler){.vocabulary = vocabulary};
     sampler->uses = mem_alloc(vocabulary, sizeof *sampler->uses);
     sampler->pool = mem_alloc(vocabulary, sizeof *sampler->pool);
-    return (sampler->uses && sampler->pool) || fail_memory(error);
+    sampler->used = mem_alloc(vocabulary, sizeof *sampler->used);
+    Spread *spread = &sampler->spread;
+    spread->runs = (uint32_t)ceil_div(vocabulary, SPREAD_RUN);
+    spread->scores = mem_alloc(spread->runs, SPREAD_RUN * sizeof *spread->scores);
+    spread->sums = mem_alloc(spread->runs, sizeof *spread->sums);
+    return (sampler->uses && sampler->pool && sampler->used && spread->scores && spread->sums) ||
+           fail_memory(error);
 }
 
 void sampler_close(Sampler *sampler) {
     mem_free(sampler->uses);
+    mem_free(sampler->used);
+    mem_free(sampler->spread.scores);
+    mem_free(sampler->spread.sums);
     mem_free(sampler->pool);
     mem_free(sampler->bias);
     *sampler = (Sampler){0};
+}
+
+/* NULL outside the vocabulary. */
+static uint32_t *note_use(Sampler *sampler, int32_t token) {
+    if ((uint32_t)token >= sampler->vocabulary) return NULL;
+    if (!sampler->uses[token]) sampler->used[sampler->used_count++] = token;
+    return &sampler->uses[token];
 }
 
 void sampler_start(Sampler *sampler, Sampling sampling, uint64_t seed, const int32_t *prompt, size_t count) {
     if (sampling.temperature == 0) sampling.top_k = 1;
     sampler->sampling = sampling;
     sampler->random = (Random){seed};
-    memset(sampler->uses, 0, sampler->vocabulary * sizeof *sampler->uses);
-    for (size_t i = 0; i < count; i++)
-        if ((uint32_t)prompt[i] < sampler->vocabulary) sampler->uses[prompt[i]] = 1;
+    while (sampler->used_count) sampler->uses[sampler->used[--sampler->used_count]] = 0;
+    for (size_t i = 0; i < count; i++) {
+        uint32_t *uses = note_use(sampler, prompt[i]);
+        if (uses) *uses = 1;
+    }
 }
 
 bool sampler_add_bias(Sampler *sampler, int32_t token, float bias, Error *error) {
@@ -62,7 +81,8 @@ bool sampler_add_bias(Sampler *sampler, int32_t token, float bias, Error *error)
 }
 
 void sampler_accept(Sampler *sampler, int32_t token) {
-    if ((uint32_t)token < sampler->vocabulary) sampler->uses[token] += 2;
+    uint32_t *uses = note_use(sampler, token);
+    if (uses) *uses += 2;
 }
 
 static Pick penalised(const Sampler *sampler, int32_t id, float logit) {
@@ -89,46 +109,34 @@ static void sift_down(Pick *heap, size_t count, size_t at) {
     heap[at] = moving;
 }
 
-/* Leaves the best `kept` picks at the front, best first. */
-static void sort_best(Pick *picks, size_t count, size_t kept) {
-    for (size_t i = kept / 2; i-- > 0;) sift_down(picks, kept, i);
-    for (size_t i = kept; i < count; i++) {
-        if (!better(picks[i], picks[0])) continue;
-        picks[0] = picks[i];
-        sift_down(picks, kept, 0);
-    }
-    while (kept-- > 1) {
-        Pick worst = picks[0];
-        picks[0] = picks[kept];
-        picks[kept] = worst;
-        sift_down(picks, kept, 0);
+static void make_heap(Pick *picks, size_t count) {
+    for (size_t i = count / 2; i-- > 0;) sift_down(picks, count, i);
+}
+
+/* Best first. */
+static void sort_heap(Pick *heap, size_t count) {
+    while (count-- > 1) {
+        Pick worst = heap[0];
+        heap[0] = heap[count];
+        heap[count] = worst;
+        sift_down(heap, count, 0);
     }
 }
 
-/* Draws from the first `count` picks of the pool, which hold logits. */
-static int32_t draw(Sampler *sampler, size_t count, bool sorted) {
+/* Draws from the first `count` picks of the pool, which hold logits, best first. */
+static int32_t draw(Sampler *sampler, size_t count) {
     const Sampling *s = &sampler->sampling;
     Pick *picks = sampler->pool;
-    float highest = -INFINITY;
-    for (size_t i = 0; i < count; i++) highest = fmaxf(highest, picks[i].weight);
-    if (!isfinite(highest)) return SAMPLE_NOT_FINITE;
+    float highest = picks->weight;
     if (count == 1) return picks[0].id;
 
-    double total = 0;
+    double total = 0, mass = 0;
     for (size_t i = 0; i < count; i++)
         total += picks[i].weight = expf((picks[i].weight - highest) / s->temperature);
-
-    /* Tokens below this share cannot reach 1 - top_p between them, so dropping them first spares the sort. */
-    double least = fmax(s->min_p, fmin(1, (1 - s->top_p) * total / (double)count));
-    size_t kept = 0;
-    for (size_t i = 0; i < count; i++)
-        if (picks[i].weight >= least && picks[i].weight > 0) picks[kept++] = picks[i];
-    if (s->top_p < 1 && !sorted) sort_best(picks, kept, kept);
-
-    double mass = 0;
     size_t nucleus = 0;
     do mass += picks[nucleus++].weight;
-    while (nucleus < kept && (s->top_p == 1 || mass < s->top_p * total));
+    while (nucleus < count && picks[nucleus].weight >= s->min_p && picks[nucleus].weight > 0 &&
+           (s->top_p == 1 || mass < s->top_p * total));
 
     double target = random_unit(&sampler->random) * mass;
     size_t chosen = 0;
@@ -141,7 +149,8 @@ int32_t sampler_from_candidates(Sampler *sampler, const Pick *candidates, uint32
     const Sampling *s = &sampler->sampling;
     bool penalties_only_lower =
         s->repeat_penalty >= 1 && s->presence_penalty >= 0 && s->frequency_penalty >= 0;
-    if (!penalties_only_lower || sampler->bias_raises || s->top_k == 0) return SAMPLE_UNDECIDED;
+    if (!penalties_only_lower || sampler->bias_raises || s->top_k == 0 || s->top_k >= sampler->vocabulary)
+        return SAMPLE_UNDECIDED;
     uint32_t real = 0;
     for (uint32_t i = 0; i < count; i++) {
         if (!isfinite(candidates[i].weight)) return SAMPLE_UNDECIDED;
@@ -149,30 +158,53 @@ int32_t sampler_from_candidates(Sampler *sampler, const Pick *candidates, uint32
             sampler->pool[real++] = penalised(sampler, candidates[i].id, candidates[i].weight);
     }
     if (real < s->top_k) return SAMPLE_UNDECIDED;
-    sort_best(sampler->pool, real, s->top_k);
+    make_heap(sampler->pool, real);
+    sort_heap(sampler->pool, real);
     /* Every token outside the candidates stands behind the last of them. */
     if (better(candidates[count - 1], sampler->pool[s->top_k - 1])) return SAMPLE_UNDECIDED;
-    return draw(sampler, s->top_k, true);
+    return draw(sampler, s->top_k);
+}
+
+static void write_scores(Sampler *sampler, const float *logits, const uint32_t *mask) {
+    float *scores = sampler->spread.scores;
+    uint32_t size = sampler->vocabulary;
+    memcpy(scores, logits, size * sizeof *scores);
+    for (size_t id = size; id < (size_t)sampler->spread.runs * SPREAD_RUN; id++) scores[id] = -INFINITY;
+    for (uint32_t id = 0; sampler->bias && id < size; id++) scores[id] += sampler->bias[id];
+    for (const int32_t *id = sampler->used; id < sampler->used + sampler->used_count; id++)
+        scores[*id] = penalised(sampler, *id, logits[*id]).weight;
+    for (size_t word = 0; mask && 32 * word < size; word++) {
+        for (size_t i = 0; mask[word] == 0 && i < 32; i++) scores[32 * word + i] = -INFINITY;
+        for (uint32_t out = mask[word] ? ~mask[word] : 0; out; out &= out - 1)
+            scores[32 * word + __builtin_ctz(out)] = -INFINITY;
+    }
+}
+
+/* Leaves the best `kept` of the vocabulary's scores at the front of the pool, best first. */
+static void pool_best(Sampler *sampler, const float *scores, uint32_t kept) {
+    Pick *heap = sampler->pool;
+    for (uint32_t id = 0; id < kept; id++) heap[id] = (Pick){(int32_t)id, scores[id]};
+    make_heap(heap, kept);
+    for (uint32_t id = kept; id < sampler->vocabulary; id++)
+        if (scores[id] > heap->weight) *heap = (Pick){(int32_t)id, scores[id]}, sift_down(heap, kept, 0);
+    sort_heap(heap, kept);
 }
 
 int32_t sampler_from_logits(Sampler *sampler, const float *logits, const uint32_t *mask) {
-    size_t count = 0;
-    for (uint32_t id = 0; id < sampler->vocabulary; id++) {
-        uint32_t rest = mask ? mask[id / 32] >> id % 32 : 1;
-        if (rest == 0) id |= 31;
-        if (!(rest & 1)) continue;
-        if (isnan(logits[id])) return SAMPLE_NOT_FINITE;
-        sampler->pool[count++] = penalised(sampler, (int32_t)id, logits[id]);
-    }
-    size_t top_k = MIN(sampler->sampling.top_k, count);
-    if (top_k) sort_best(sampler->pool, count, top_k);
-    return draw(sampler, top_k ? top_k : count, top_k > 0);
+    const Sampling *s = &sampler->sampling;
+    write_scores(sampler, logits, mask);
+    float highest = spread_highest(&sampler->spread);
+    if (!isfinite(highest)) return SAMPLE_NOT_FINITE;
+    if (s->top_k == 0 || s->top_k >= sampler->vocabulary)
+        return spread_draw(&sampler->spread, highest, MAX(s->temperature, FLT_MIN), s->top_p, s->min_p,
+                           &sampler->random);
+    pool_best(sampler, sampler->spread.scores, s->top_k);
+    return draw(sampler, s->top_k);
 }
 
 float sampler_rank(Sampler *sampler, const float *logits, Pick *likeliest, uint32_t count) {
     uint32_t size = sampler->vocabulary, kept = MIN(MAX(count, 1), size);
-    for (uint32_t id = 0; id < size; id++) sampler->pool[id] = (Pick){(int32_t)id, logits[id]};
-    sort_best(sampler->pool, size, kept);
+    pool_best(sampler, logits, kept);
     float highest = sampler->pool[0].weight;
     double total = 0;
     for (uint32_t id = 0; id < size; id++) total += expf(logits[id] - highest);

@@ -1,7 +1,7 @@
 /* Chooses the next token. weir_sampling documents the parameters, which apply in transformers' order. */
 #pragma once
 
-#include "base/random.h"
+#include "decode/spread.h"
 #include "program/program.h"
 
 typedef struct Sampling {
@@ -19,8 +19,11 @@ typedef struct Sampler {
     Random random;
     uint32_t vocabulary; /* ids from here on are padding, and are never chosen */
     uint32_t *uses;      /* [vocabulary]: twice the count in the reply, plus 1 if in the prompt */
-    Pick *pool;          /* [vocabulary] */
-    float *bias;         /* [vocabulary], or NULL */
+    int32_t *used;       /* the ids that have any */
+    uint32_t used_count;
+    Spread spread;
+    Pick *pool;  /* [vocabulary] */
+    float *bias; /* [vocabulary], or NULL */
     bool bias_raises;
 } Sampler;
 

@@ -6,7 +6,7 @@
 #include "device/reference/ops.h"
 #include "support/check.h"
 
-enum { DRAWS = 40000, CANDIDATES = 12, MAX_VOCABULARY = 256 };
+enum { DRAWS = 40000, CANDIDATES = 12, MAX_VOCABULARY = 1024 };
 
 int main(int argc, char **argv) {
     REQUIRE(argc == 10);

@@ -25,7 +25,7 @@ def expected(logits, temperature, top_k, top_p, min_p, repeat, presence, frequen
 def test_distribution(build):
     rng, settled = random.Random(3), 0
     for case in range(60):
-        logits = np.random.default_rng(case).normal(0, 1.5, 40).astype(np.float32)
+        logits = np.random.default_rng(case).normal(0, 1.5, 40 if case % 3 else 700).astype(np.float32)
         logits[:3] += 2.5  # So that the penalties matter.
         choices = [
             [0, 0.5, 1.0, 2.0],
@@ -50,3 +50,12 @@ def test_distribution(build):
         want = expected(logits, *parameters) * sum(counts)
         assert all(np.abs(counts - want) <= 5 * np.sqrt(want) + 2 * (want > 0)), parameters
     assert 5 < settled < 55
+
+
+def test_equal_logits_at_the_edge_of_the_nucleus_go_by_id(build):
+    logits = np.full(800, -30, np.float32)
+    logits[4::40] = 1
+    command = [build / "tests/sampler_tool", *["1", "0", "0.52", "0", "1", "0", "0", "0", "0"]]
+    done = subprocess.run(command, input=logits.tobytes(), capture_output=True, check=True)
+    counts = np.array(done.stdout.split()[:-1], int)
+    assert counts.nonzero()[0].tolist() == list(range(4, 440, 40)) and counts[counts > 0].min() > 3300
