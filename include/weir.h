@@ -144,8 +144,12 @@ typedef enum weir_io { WEIR_IO_AUTO, WEIR_IO_DIRECT, WEIR_IO_BUFFERED } weir_io;
 typedef enum weir_spec {
     WEIR_SPEC_AUTO, /* whatever the model has, whenever it pays */
     WEIR_SPEC_NONE,
-    WEIR_SPEC_NGRAM, /* copies from earlier in the prompt or reply */
-    WEIR_SPEC_MODEL  /* asks `draft_model`, and copies only if `ngram_draft_tokens` is set */
+    WEIR_SPEC_NGRAM,  /* copies from earlier in the prompt or reply */
+    WEIR_SPEC_MODEL,  /* asks `draft_model`. This and the rest copy only if `ngram_draft_tokens` is set */
+    WEIR_SPEC_MTP,    /* the model's own block, or one in `draft_model` */
+    WEIR_SPEC_DFLASH, /* these three are in `draft_model` */
+    WEIR_SPEC_DFLASH2,
+    WEIR_SPEC_DSPARK
 } weir_spec;
 
 /* How keys and values are cached, with the bits that each takes at a head width of 256. */
@@ -202,11 +206,13 @@ typedef struct weir_model_options {
     uint32_t image_max_tokens; /* a larger image is scaled down; 4,096 */
     bool vision;               /* loads the tower at once, and fails without one */
 
-    const char *draft_model; /* a small model with the same vocabulary, named as the model itself is */
+    const char *draft_model; /* a drafter, or a small model of the same vocabulary; named as the model is */
 
     /* Long contexts. */
     weir_kv_dtype kv_dtype;
     float rope_yarn_factor; /* up to 4 times the model's own context, by YaRN; 1 */
+
+    bool lm_head_draft; /* a drafter that shares the model's head scores only its commonest tokens */
 } weir_model_options;
 
 /* `name` is a GGUF file (the first, if it is split), a Hugging Face folder, or a name in the store. */

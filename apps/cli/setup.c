@@ -71,9 +71,9 @@ static uint64_t mebibytes(const Setting *setting) {
     return amount(setting, 1 << 20);
 }
 
-/* The other commands never read a prompt twice, so cached state would only take memory. */
-static bool has_later_turns(const Call *call) {
-    return options[OPTION_HOST_CONTEXT_MIB].commands >> call->command & 1;
+/* A command that lacks a feature's options has no use for it, and it would only take memory. */
+static bool takes(const Call *call, OptionId option) {
+    return options[option].commands >> call->command & 1;
 }
 
 weir_model_options model_options(const Call *call) {
@@ -107,9 +107,11 @@ weir_model_options model_options(const Call *call) {
         .image_max_tokens = s[OPTION_IMAGE_MAX_TOKENS].integer,
         .vision = s[OPTION_VISION].on || s[OPTION_IMAGE].given || s[OPTION_VIDEO].given,
         .kv_capacity = s[OPTION_KV_CAPACITY].integer,
-        .host_context = has_later_turns(call) ? mebibytes(&s[OPTION_HOST_CONTEXT_MIB]) : WEIR_NONE,
+        .host_context =
+            takes(call, OPTION_HOST_CONTEXT_MIB) ? mebibytes(&s[OPTION_HOST_CONTEXT_MIB]) : WEIR_NONE,
         .prefix_cache_file = s[OPTION_PREFIX_CACHE_FILE].text,
-        .spec = (weir_spec)s[OPTION_SPEC].integer,
+        .spec = takes(call, OPTION_SPEC) ? (weir_spec)s[OPTION_SPEC].integer : WEIR_SPEC_NONE,
+        .lm_head_draft = s[OPTION_LM_HEAD_DRAFT].on,
         .draft_model = s[OPTION_DRAFT_MODEL].text,
         .draft_tokens = s[OPTION_DRAFT_TOKENS].integer,
         .ngram_draft_tokens = amount(&s[OPTION_NGRAM_DRAFT_TOKENS], 1),

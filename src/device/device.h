@@ -7,7 +7,7 @@
 #include "tier/slots.h"
 
 /* A plug-in is used only with the library that it was built with. Raise this when a type here changes. */
-enum { DEVICE_ABI = 3 };
+enum { DEVICE_ABI = 4 };
 
 /* Paging has a reader for each thread, within these bounds. */
 enum { FEWEST_READERS = 4, MOST_READERS = 12 };
@@ -32,6 +32,23 @@ typedef struct DeviceConfig {
 static inline bool layer_is_streamed(const Program *program, const DeviceConfig *config, uint32_t layer) {
     uint64_t blocks = program->layers - 1, count = config->streamed_layers;
     return layer < blocks && (layer + 1) * count / blocks > layer * count / blocks;
+}
+
+/* The layers that a step runs: from the first, up to the end. */
+static inline uint32_t step_first_layer(const Program *program, const Step *step) {
+    return step->kind == STEP_DRAFT ? program->layers : 0;
+}
+
+static inline uint32_t step_end_layer(const Program *program, const Step *step) {
+    return program->layers + (step->kind == STEP_DRAFT);
+}
+
+/* How many of the step's first rows go into the log. */
+static inline uint32_t step_logged_rows(const Step *step) {
+    uint32_t rows = 0;
+    for (const StepSequence *s = step->sequences; s < step->sequences + step->sequence_count; s++)
+        if (s->tentative) rows = s->first_row + s->rows;
+    return rows;
 }
 
 /* The projection that scores the experts of `op`, or NULL if they are chosen some other way. */
@@ -125,7 +142,8 @@ struct DeviceApi {
     /* After RUN_ROUTED for that bank, or as WATCH_AFTERWARDS says. */
     void (*routing)(Device *device, uint32_t bank, Routing *routing);
 
-    /* Starts a step at layer 0, dropping an unfinished one. `step` stays valid until the last `read`. */
+    /* Starts a step at its first layer, dropping an unfinished one. `step` stays valid until the last `read`.
+     */
     bool (*begin)(Device *device, const Step *step, Error *error);
     /* Runs one segment: from where the step stands to the start of `end_layer`. RUN_PENDING means that it
      * has finished with every routed expert that has a slot and needs `missing`. The caller places one or

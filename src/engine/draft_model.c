@@ -1,11 +1,8 @@
 #include "engine/draft_model.h"
 
-#include <math.h>
-
 #include "base/size.h"
+#include "decode/draft/head.h"
 #include "engine/engine.h"
-
-#define LEAST_CONFIDENCE 0.4
 
 enum { THRIFTY_CONTEXT = 8192 }; /* within a set budget, unless a context is asked for */
 
@@ -124,14 +121,6 @@ static bool catch_up(weir_model *m, Sequence *seat, uint32_t history, Draft *dra
     return true;
 }
 
-/* The likeliest token's share among the candidates. */
-static double confidence(const weir_model *m, const Pick *candidates) {
-    double total = 0;
-    for (uint32_t i = 0; i < value_width(&m->model.program, m->model.candidates); i++)
-        total += expf(candidates[i].weight - candidates[0].weight);
-    return 1 / total;
-}
-
 /* The drafted tokens leave no trace in the seat: those that prove right are read with the next round's. */
 static bool guess(weir_model *m, Sequence *seat, const DraftRequest *r, Draft *draft, Pick *candidates,
                   Error *error) {
@@ -139,12 +128,15 @@ static bool guess(weir_model *m, Sequence *seat, const DraftRequest *r, Draft *d
     while ((uint32_t)candidates->id < r->vocabulary) {
         uint32_t index = seat->count + draft->length++;
         seat->tokens[index] = candidates->id;
-        if (draft->length == most || (r->cautious && confidence(m, candidates) < LEAST_CONFIDENCE)) break;
+        if (draft->length == most ||
+            (r->cautious &&
+             candidates_are_doubtful(candidates, value_width(&m->model.program, m->model.candidates))))
+            break;
         if (!tried && !sequence_mark(seat)) break;
         tried++;
         if (!run(m, seat, index, 1, candidates, error)) return false;
     }
-    return !tried || sequence_keep(seat, 0, tried, error);
+    return !tried || sequence_rewind(seat, error);
 }
 
 Draft draft_model_propose(DraftModel *d, const DraftRequest *r, int32_t *out) {

@@ -23,14 +23,23 @@ typedef struct Batch {
     uint32_t *selected;
 } Batch;
 
+/* Sums over rounds of one session alone. */
+typedef struct DraftTimes {
+    uint64_t rounds;
+    double proposing, verifying; /* seconds */
+} DraftTimes;
+
 typedef struct Drafting {
     uint32_t most_copied, most_modelled; /* tokens in a round; 0 is off */
     bool fixed;                          /* always that many, whether or not it pays */
     uint32_t least_match;
+    Checkpoint *companion; /* holds the drafter in the model's program, unless that is the model's own */
     DraftModel small;
     DraftRecord copies, models;
     uint32_t model_rounds;
-    DraftRecord *timed; /* the record that the step in the making is a fair sample for, or NULL */
+    DraftRecord *timed;            /* the record that the step in the making is a fair sample for, or NULL */
+    double proposing;              /* seconds of that step */
+    DraftTimes times[DECODE_TILE]; /* by the length of the draft */
 } Drafting;
 
 struct weir_model {
@@ -94,9 +103,13 @@ struct weir_session {
     bool priming;  /* it ends with the prompt */
     bool admitted; /* this reply has been attached before */
     Landmarks landmarks;
-    Ngrams ngrams;       /* of this reply */
-    Copy copy;           /* what this step could have drafted */
-    bool modelled;       /* its draft is the small model's instead */
+    Ngrams ngrams; /* of this reply */
+    Copy copy;     /* what this step could have drafted */
+    bool modelled; /* its draft is a model's instead */
+    float *hidden; /* for MTP, the model's after `hidden_at` tokens; or NULL */
+    uint32_t hidden_at;
+    uint32_t kept_rows;  /* of the step in hand */
+    bool sampled;        /* in that step */
     uint64_t served_at;  /* the last step that read part of its prompt */
     uint32_t unread;     /* tokens generated since its owner last pulled */
     Random *forced;      /* a benchmark's tokens, which replace the sampled ones */
@@ -170,12 +183,16 @@ void landmarks_visit(weir_session *session);
 
 /* drafting.c */
 
-/* Leaves any draft model to be loaded. */
+/* Opens the checkpoint that the options name, if it is to be part of the model's program. */
+bool drafting_find(Drafting *drafting, const weir_model_options *options, Error *error);
+/* Once the model is read. Leaves any small model to be loaded. */
 bool drafting_open(weir_model *model, const weir_model_options *options, Error *error);
+void drafting_close(weir_model *model);
 /* Writes a draft after the session's tokens, without counting it among them, and returns its length. */
 uint32_t drafting_propose(weir_session *session, uint32_t decoders);
-/* After each round of decoding, with a draft or without. */
-void drafting_note(weir_session *session, uint32_t accepted, uint32_t drafted);
+/* After each round of decoding, with a draft or without. `row` is the selected one that gave the newest
+ * token. */
+void drafting_note(weir_session *session, uint32_t row, uint32_t accepted, uint32_t drafted);
 /* After each step. `rows` is 0 unless it decoded one session and did nothing else. */
 void drafting_note_step(weir_model *model, uint32_t rows, double seconds);
 

@@ -39,7 +39,7 @@ static void describe(weir_model *m) {
     info->ram_bytes = m->plan.ram_bytes;
     info->vram_bytes = m->plan.vram_bytes;
     info->has_vision = m->vision->optics.source != NULL;
-    info->weight_bytes = sizes.dense_bytes + sizes.table_bytes + sizes.expert_bytes;
+    info->weight_bytes = sizes.dense_bytes + sizes.table_bytes + sizes.expert_bytes + sizes.draft_bytes;
     info->weight_bytes_per_token = sizes.dense_bytes + sizes.routed_bytes;
     info->vram_weight_bytes = weights_in(&m->plan, TIER_VRAM);
     info->ram_weight_bytes = weights_in(&m->plan, TIER_RAM);
@@ -81,7 +81,8 @@ static bool open_for_tokens(weir_model *m, const char *name, weir_model_options 
 }
 
 static bool read_model(weir_model *m, const weir_model_options *o, Error *error) {
-    return model_read(m->checkpoint, o, false, &m->model, error) &&
+    return drafting_find(&m->drafting, o, error) &&
+           model_read(m->checkpoint, m->drafting.companion, o, false, &m->model, error) &&
            voice_open(&m->voice, m->checkpoint, m->model.vocabulary, o, &m->info, error) &&
            advice_read(m->checkpoint, m->model.family, &m->log, &m->voice.sampling, error);
 }
@@ -136,12 +137,13 @@ weir_status weir_model_open(const char *name, const weir_model_options *options,
 
 void weir_model_close(weir_model *m) {
     if (!m) return;
-    draft_model_close(&m->drafting.small);
+    drafting_close(m);
     prefix_cache_close(m);
     pager_close(m->pager);
     if (m->vision) vision_close(m->vision);
     voice_close(&m->voice);
     model_free(&m->model);
+    checkpoint_close(m->drafting.companion);
     checkpoint_close(m->checkpoint);
     arena_free(&m->arena);
     turns_close(&m->lock);

@@ -26,6 +26,11 @@ bool prefix_cache_open(weir_model *m, const char *file, Error *error) {
     if (!checkpoint_fingerprint(m->checkpoint, &identity.model, error)) return false;
     identity.model = checksum(identity.model, &m->kv_dtype, sizeof m->kv_dtype);
     identity.model = checksum(identity.model, &m->yarn_factor, sizeof m->yarn_factor);
+    /* A drafter's keys and values are in the pages. */
+    uint64_t drafter = m->model.drafter.kind;
+    if (m->drafting.companion && !checkpoint_fingerprint(m->drafting.companion, &drafter, error))
+        return false;
+    if (drafter) identity.model = checksum(identity.model, &drafter, sizeof drafter);
     cache_attach_file(&m->cache, file, &identity);
     return true;
 }

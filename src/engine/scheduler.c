@@ -40,7 +40,9 @@ static bool batch_add(Batch *b, weir_session *owner, uint32_t rows, uint32_t fir
     if (!sequence_reserve(sequence, rows, error)) return false;
     b->owners[step->sequence_count] = owner;
     b->sequences[step->sequence_count++] =
-        (StepSequence){step->rows, rows, sequence->computed, sequence->slot, sequence->pages};
+        (StepSequence){step->rows,         rows,
+                       sequence->computed, sequence->slot,
+                       sequence->pages,    .tentative = sequence->computed + rows > sequence->count};
     for (uint32_t index = sequence->computed; index < sequence->computed + rows; index++, step->rows++) {
         b->tokens[step->rows] = sequence->tokens[index];
         b->positions[step->rows] = scene_position(&owner->scene, index);
@@ -78,7 +80,7 @@ static bool can_run(const weir_session *s) {
     return s->sequence.attached && session_wants_rows(s);
 }
 
-/* It has one token to compute, or a few after a rejected draft. */
+/* It has one token to compute, or a few after it has lost its pages. */
 static bool is_decoding(const weir_session *s) {
     const Sequence *sequence = &s->sequence;
     return sequence->computed >= s->progress.prompt_tokens &&
@@ -147,22 +149,37 @@ static bool verify(weir_model *m, weir_session *s, uint32_t first, uint32_t draf
             return false;
         if (sequence->tokens[sequence->count - 1] != guess || generation_finish(s->generation)) break;
     }
-    drafting_note(s, *accepted, drafted);
+    drafting_note(s, first + *accepted, *accepted, drafted);
     return true;
 }
 
-/* Gives a session what the step has made of its rows. `*selected` counts the selected rows. */
+/* Gives a session the tokens that the step has made of its rows. `*selected` counts the selected rows. */
 static bool deliver(weir_model *m, weir_session *s, uint32_t rows, uint32_t *selected, Error *error) {
-    Sequence *sequence = &s->sequence;
+    const Sequence *sequence = &s->sequence;
     bool samples = !s->priming && sequence->computed + rows >= sequence->count;
     uint32_t drafted = samples ? sequence->computed + rows - sequence->count : 0, accepted = 0,
              first = *selected;
     *selected += samples + drafted;
-    if ((samples && !verify(m, s, first, drafted, &accepted, error)) ||
-        !sequence_keep(sequence, rows - drafted + accepted, rows, error))
-        return false;
+    if (samples && !verify(m, s, first, drafted, &accepted, error)) return false;
+    s->kept_rows = rows - drafted + accepted;
+    s->sampled = samples;
+    return true;
+}
+
+/* Moves its state past the rows that have proved right. A replay spoils the step's logits, so this comes
+ * after every delivery. */
+static bool settle(weir_model *m, weir_session *s, const StepSequence *ran, Error *error) {
+    Sequence *sequence = &s->sequence;
+    Step replay = {.rows = s->kept_rows,
+                   .decode_rows = s->kept_rows,
+                   .sequences = &(StepSequence){0, s->kept_rows, ran->index, ran->slot},
+                   .sequence_count = 1,
+                   .kind = STEP_REPLAY,
+                   .logged_row = ran->first_row};
+    if (ran->tentative && m->cache.recurrent && !pager_replay(m->pager, &replay, error)) return false;
+    sequence_advance(sequence, s->kept_rows);
     s->progress.prefilled_tokens = MIN(sequence->computed, s->progress.prompt_tokens);
-    if (!samples) landmarks_visit(s);
+    if (!s->sampled) landmarks_visit(s);
     if (generation_finish(s->generation) || sequence->computed == sequence->count)
         session_finish(s, WEIR_FINISH_END);
     return true;
@@ -179,6 +196,9 @@ static void run_gathered(weir_model *m, double start) {
     for (uint32_t i = 0, selected = 0; i < b->step.sequence_count; i++)
         if (ran ? !deliver(m, b->owners[i], b->sequences[i].rows, &selected, &error)
                 : error.code != ERROR_CANCELLED)
+            session_fail(b->owners[i], &error);
+    for (uint32_t i = 0; ran && i < b->step.sequence_count; i++)
+        if (b->owners[i]->phase == PHASE_RUNNING && !settle(m, b->owners[i], &b->sequences[i], &error))
             session_fail(b->owners[i], &error);
 
     double seconds = system_seconds() - start;

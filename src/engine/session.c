@@ -7,6 +7,7 @@ void weir_session_close(weir_session *session) {
     weir_session_reset(session);
     roster_free_slot(session->model, session->sequence.slot);
     sequence_close(&session->sequence);
+    mem_free(session->hidden);
     mem_free(session);
 }
 
@@ -29,7 +30,10 @@ static weir_session *session_new(weir_model *m, Error *error) {
         return NULL;
     }
     s->model = m;
-    if (sequence_open(&s->sequence, &m->cache, m->info.max_context, slot, error)) return s;
+    if (sequence_open(&s->sequence, &m->cache, m->info.max_context, slot, error) &&
+        (m->model.drafter.kind != DRAFTER_MTP || (s->hidden = mem_alloc(m->model.width, sizeof *s->hidden)) ||
+         fail_memory(error)))
+        return s;
     weir_session_close(s);
     return NULL;
 }
@@ -118,7 +122,7 @@ static bool start(weir_session *s, const Prompt *prompt, Scene *scene, const wei
     s->priming = priming;
     s->admitted = false;
     s->landmarks = landmarks;
-    s->served_at = s->unread = 0;
+    s->served_at = s->unread = s->hidden_at = 0;
     s->progress = (weir_event){.prompt_tokens = count};
     roster_enrol(s);
     return true;

@@ -10,6 +10,12 @@
 typedef struct Rotations Rotations;
 typedef struct Rotated Rotated;
 
+typedef struct Linear {
+    Matrix matrix;
+    const float *bias; /* if the checkpoint has one */
+    Rotated *rotated;  /* if its input is to be rotated first */
+} Linear;
+
 struct Loader {
     Builder builder;
     const Checkpoint *checkpoint;
@@ -20,13 +26,18 @@ struct Loader {
     const Spelling *spellings; /* the family's, or NULL */
     const char *hf_prefix;     /* of the text model's tensors */
     const char *hf_layers;     /* what follows it, before a layer's number */
-    bool in_layer;             /* tensor names are those of builder.layer */
+    bool in_layer;             /* tensor names are those of this layer: */
+    uint32_t layer;
     bool *used;                /* [tensor] */
     uint32_t blocks;           /* layers read so far */
     Export *export;            /* or NULL */
     Rotations *rotations;      /* or NULL */
     float yarn_factor;         /* as in Reading */
     bool lengthened;           /* some RoPE has taken it */
+    const Checkpoint *drafter; /* as in Reading, as is: */
+    bool short_head;
+    bool is_guest; /* it reads a drafter's own checkpoint, which the model's rotations do not cover */
+    Linear embedding, head; /* once they are read, for a drafter to share */
 };
 
 typedef struct Name {
@@ -95,12 +106,6 @@ typedef struct Weight {
     uint32_t gguf_run; /* if set, GGUF cuts a folder's plain vector into runs this long */
 } Weight;
 
-typedef struct Linear {
-    Matrix matrix;
-    const float *bias; /* if the checkpoint has one */
-    Rotated *rotated;  /* if its input is to be rotated first */
-} Linear;
-
 /* Later names are this layer's; returns false once loading has failed, to end a loop over layers. */
 bool loader_enter_layer(Loader *loader, uint32_t layer);
 void loader_leave_layers(Loader *loader);
@@ -128,6 +133,9 @@ Matrix checked_view(Loader *loader, Matrix view);
 void pass_over_weight(Loader *loader, Weight weight, const char *suffix);
 /* `count` runs of `width` floats. */
 const float *load_vector(Loader *loader, Weight weight, uint32_t width, uint32_t count);
+/* `stack` of those, along a third dimension. They are not exported. */
+const float *load_stacked_vectors(Loader *loader, Weight weight, uint32_t width, uint32_t count,
+                                  uint32_t stack);
 /* NULL if the checkpoint lacks it. */
 const float *load_optional_vector(Loader *loader, Weight weight, uint32_t width, uint32_t count);
 bool has_vector(Loader *loader, Weight weight);

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "base/size.h"
+#include "models/draft/parts.h"
 #include "models/families.h"
-#include "models/loader.h"
 
 #define LIST_FAMILY(name) &name##_family,
 static const Family *const families[] = {FAMILIES(LIST_FAMILY)};
@@ -82,6 +82,17 @@ static void lengthen_context(Loader *loader, Model *model) {
     model->context = (uint32_t)((double)model->context * loader->yarn_factor);
 }
 
+/* A family that can have an MTP block has built it. */
+static void add_drafter(Loader *loader, Model *model) {
+    if (!loader->drafter || model->drafter.kind || loader->builder.failed) return;
+    DrafterKind kind = drafter_kind(loader->drafter);
+    if (kind == DRAFTER_MTP || model->pooling)
+        builder_fail(&loader->builder, ERROR_UNSUPPORTED, "Weir cannot draft for a %s model with %s",
+                     loader->family->architecture, drafter_name(kind));
+    else
+        dflash_build(loader, model);
+}
+
 static bool build(Loader *loader, Model *model, Error *error) {
     if (!find_family(loader, error) || !encoding_check(loader->checkpoint, error)) return false;
     if (loader->checkpoint->tensor_count == 0)
@@ -94,6 +105,7 @@ static bool build(Loader *loader, Model *model, Error *error) {
     rotations_read(loader);
     loader->family->build(loader, model);
     model->family = loader->family; /* which a folder's settings may have narrowed */
+    add_drafter(loader, model);
     lengthen_context(loader, model);
     check_all_used(loader);
     rotations_check(loader, is_draft_layer);
@@ -110,7 +122,9 @@ bool model_build(const Checkpoint *checkpoint, Reading reading, Model *model, Er
                      .hf_layers = "layers",
                      .outline = reading.outline,
                      .export = reading.export,
-                     .yarn_factor = reading.yarn_factor};
+                     .yarn_factor = reading.yarn_factor,
+                     .drafter = reading.drafter,
+                     .short_head = reading.short_head};
     *model = (Model){0};
     if (!build(&loader, model, error)) return fail_context(error, "%s", checkpoint->path);
     for (uint32_t i = 0; i < model->program.state_count; i++) {

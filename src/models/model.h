@@ -1,8 +1,7 @@
 /* A checkpoint as a program, and what the engine needs to know beside it. */
 #pragma once
 
-#include "checkpoint/checkpoint.h"
-#include "program/program.h"
+#include "models/draft/drafter.h"
 
 typedef struct Model Model;
 typedef struct Loader Loader;
@@ -43,6 +42,8 @@ struct Model {
     /* An encoder keeps no state and gives no logits, and its `hidden` has every row. */
     Pooling pooling; /* none for a model that generates */
     bool unit_length;
+
+    Drafter drafter;
 };
 
 /* What a caller may ask beyond the model as it is. */
@@ -52,6 +53,8 @@ typedef struct Reading {
                    */
     float yarn_factor; /* if above 1, YaRN makes the context this much longer */
     KvFormat key_format, value_format;
+    const Checkpoint *drafter; /* the model's own or another, which must outlive it too; or NULL */
+    bool short_head;           /* the drafter scores only the commonest tokens */
 } Reading;
 
 /* Checks every setting and tensor shape, and reads the small vectors but no matrix. */

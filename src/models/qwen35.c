@@ -1,5 +1,5 @@
 /* Qwen3-Next, and Qwen3.5, 3.6 and 3.8: Gated DeltaNet, with gated attention every few layers. */
-#include "models/blocks/blocks.h"
+#include "models/draft/parts.h"
 
 static const Spelling spellings[] = {{"ffn_norm", "post_attention_norm"}, {0}};
 
@@ -49,6 +49,7 @@ static void build(Loader *loader, Model *model, bool next, const MixtureStyle *m
         x = op_add(b, x, networks_block(&trunk, &networks, trunk_network_norm(&trunk, x)));
     }
     trunk_head(&trunk, x, model);
+    mtp_build(&trunk, &attention, &networks, model);
 }
 
 static void build_dense(Loader *loader, Model *model) {

@@ -125,6 +125,7 @@ static const float *signs_for(Loader *loader, uint32_t width) {
 }
 
 Rotated *rotation_of(Loader *loader, const Matrix *matrix, Transpose inputs) {
+    if (loader->is_guest) return NULL;
     Rotations *r = loader->rotations;
     if (!r || loader->builder.failed) return NULL;
     Rotated *found = str_is(r->embedding.name, matrix->name) ? &r->embedding : NULL;

@@ -8,7 +8,7 @@
 
 bool loader_enter_layer(Loader *loader, uint32_t layer) {
     loader->in_layer = true;
-    loader->builder.layer = layer;
+    loader->builder.layer = loader->layer = layer;
     loader->blocks = layer + 1;
     return !loader->builder.failed;
 }
@@ -29,8 +29,7 @@ static Name full_name(const Loader *loader, const char *prefix, const char *laye
     snprintf(own.text, sizeof own.text, "%.128s%s", stem ? stem : "", suffix);
     own = spelled(loader, own.text);
     if (loader->in_layer)
-        snprintf(name.text, sizeof name.text, "%s%s.%u.%.160s", prefix, layers, loader->builder.layer,
-                 own.text);
+        snprintf(name.text, sizeof name.text, "%s%s.%u.%.160s", prefix, layers, loader->layer, own.text);
     else
         snprintf(name.text, sizeof name.text, "%s%.160s", prefix, own.text);
     return name;
@@ -147,6 +146,16 @@ static const float *load_floats(Loader *loader, Weight weight, const char *suffi
 
 const float *load_vector(Loader *loader, Weight weight, uint32_t width, uint32_t count) {
     return load_floats(loader, weight, "", width, count);
+}
+
+const float *load_stacked_vectors(Loader *loader, Weight weight, uint32_t width, uint32_t count,
+                                  uint32_t stack) {
+    Builder *builder = &loader->builder;
+    Matrix matrix = load_stack(loader, weight, "", width, count, stack);
+    float *values = builder_alloc(builder, size_product(loader, width, matrix.outputs), sizeof *values);
+    if (values && !loader->outline)
+        builder->failed = !matrix_read_floats(&matrix, 0, matrix.outputs, values, builder->error);
+    return values;
 }
 
 const float *load_optional_vector(Loader *loader, Weight weight, uint32_t width, uint32_t count) {

@@ -80,14 +80,14 @@ static ValueId emit(Builder *builder, Op op, uint32_t out_width) {
         in->readers++;
     }
     if (!require(builder, op.kind, agree && (!selected || takes_selected_rows(op.kind)))) return 0;
-    op.layer = builder->layer;
+    op.layer = builder->drafts ? p->layers : builder->layer;
     op.out = add_value(builder,
                        (Value){.type = op.kind == OP_ROUTE || op.kind == OP_TOP ? VALUE_PICKS : VALUE_FLOATS,
                                .width = out_width,
                                .selected = selected || op.kind == OP_SELECT,
                                .producer = p->op_count});
     p->ops[p->op_count++] = op;
-    p->layers = op.layer + 1;
+    if (!builder->drafts) p->layers = op.layer + 1;
     return op.out;
 }
 
@@ -194,14 +194,28 @@ ValueId op_attention(Builder *builder, ValueId q, ValueId k, ValueId v, uint32_t
                 attention.heads * state.value_width);
 }
 
-ValueId op_shared_attention(Builder *builder, ValueId q, AttentionOp attention) {
+ValueId op_resumed_attention(Builder *builder, ValueId q, ValueId k, ValueId v, AttentionOp attention) {
     if (!require(builder, OP_ATTENTION, attention.state < builder->program.state_count)) return 0;
     State state = builder->program.states[attention.state];
     require(builder, OP_ATTENTION,
             divides(state.kv_heads, attention.heads) &&
                 width(builder, q) == (uint64_t)attention.heads * state.key_width);
-    return emit(builder, (Op){.kind = OP_ATTENTION, .in = {q}, .attention = attention},
+    require(builder, OP_ATTENTION,
+            !k || (builder->drafts && width(builder, k) == state.kv_heads * state.key_width &&
+                   width(builder, v) == state.kv_heads * state.value_width));
+    return emit(builder, (Op){.kind = OP_ATTENTION, .in = {q, k, v}, .attention = attention},
                 attention.heads * state.value_width);
+}
+
+ValueId op_shared_attention(Builder *builder, ValueId q, AttentionOp attention) {
+    return op_resumed_attention(builder, q, 0, 0, attention);
+}
+
+ValueId op_blend(Builder *builder, ValueId x, ValueId changes, BlendOp blend) {
+    require(builder, OP_BLEND,
+            divides(blend.taps, width(builder, changes)) &&
+                divides(width(builder, changes) / blend.taps, width(builder, x)));
+    return emit(builder, (Op){.kind = OP_BLEND, .in = {x, changes}, .blend = blend}, width(builder, x));
 }
 
 static uint32_t add_recurrent_state(Builder *builder, OpKind kind, uint64_t floats) {

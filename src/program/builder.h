@@ -11,6 +11,7 @@ typedef struct Builder {
     Error *error;
     bool failed;
     uint32_t layer; /* given to the ops that follow */
+    bool drafts;    /* they are a drafter's instead, whatever their layer */
     size_t op_capacity, value_capacity, state_capacity, bank_capacity;
 } Builder;
 
@@ -39,6 +40,9 @@ ValueId op_hadamard(Builder *builder, ValueId x, HadamardOp hadamard);
 ValueId op_activate(Builder *builder, ValueId x, Activation activation);
 ValueId op_rope(Builder *builder, ValueId x, RopeOp rope);
 ValueId op_bidirectional(Builder *builder, ValueId q, ValueId k, ValueId v, BidirectionalOp attention);
+ValueId op_blend(Builder *builder, ValueId x, ValueId changes, BlendOp blend);
+/* For a drafter: it stores into `attention.state`. */
+ValueId op_resumed_attention(Builder *builder, ValueId q, ValueId k, ValueId v, AttentionOp attention);
 /* Reads the state that `attention` names, which an earlier op fills. */
 ValueId op_shared_attention(Builder *builder, ValueId q, AttentionOp attention);
 /* These four add the op's state, and fill in its index. */

@@ -21,6 +21,7 @@ const char *op_name(OpKind kind) {
         [OP_ROPE] = "rope",
         [OP_ATTENTION] = "attention",
         [OP_CONV] = "conv",
+        [OP_BLEND] = "blend",
         [OP_DELTA] = "delta",
         [OP_ROUTE] = "route",
         [OP_EXPERTS] = "experts",
@@ -37,16 +38,6 @@ const char *op_name(OpKind kind) {
         [OP_BIDIRECTIONAL] = "bidirectional attention",
     };
     return names[kind];
-}
-
-const char *activation_name(Activation activation) {
-    static const char *const names[ACTIVATION_COUNT] = {
-        [ACTIVATION_SILU] = "SiLU",         [ACTIVATION_SIGMOID] = "sigmoid",
-        [ACTIVATION_GELU] = "GELU",         [ACTIVATION_GELU_TANH] = "GELU",
-        [ACTIVATION_GELU_SIGMOID] = "GELU", [ACTIVATION_RELU_SQUARED] = "squared ReLU",
-        [ACTIVATION_TANH] = "tanh",         [ACTIVATION_NONE] = "a linear gate",
-    };
-    return names[activation];
 }
 
 float attention_scale(const AttentionOp *op, uint32_t index) {
@@ -66,6 +57,19 @@ uint64_t expert_size(const ExpertBank *bank, uint64_t (*size)(const Matrix *matr
     return (bank->gate ? size(bank->gate) : 0) + size(bank->up) + size(bank->down);
 }
 
+const Op *projection_twin(const Program *program, const Op *op) {
+    const Matrix *own = &op->project.matrix;
+    for (const Op *twin = op;
+         op_drafts(program, op) && twin-- > program->ops && twin->layer + 1 >= op->layer;) {
+        const Matrix *m = &twin->project.matrix;
+        if (twin->kind == OP_PROJECT && !op_drafts(program, twin) && !twin->project.parts &&
+            m->file == own->file && m->offset == own->offset && m->inputs == own->inputs &&
+            m->run == m->stride && own->run == own->stride && m->outputs >= own->outputs)
+            return twin;
+    }
+    return NULL;
+}
+
 static bool is_projected(const Program *program, const Matrix *matrix) {
     for (uint32_t i = 0; i < program->op_count; i++)
         if (program->ops[i].kind == OP_PROJECT && matrix_same(&program->ops[i].project.matrix, matrix))
@@ -76,15 +80,17 @@ static bool is_projected(const Program *program, const Matrix *matrix) {
 ProgramSizes program_sizes(const Program *program) {
     ProgramSizes sizes = {0};
     for (const Op *op = program->ops; op < program->ops + program->op_count; op++) {
-        if (op->kind == OP_PROJECT) sizes.dense_bytes += matrix_bytes(&op->project.matrix);
-        if (op->kind == OP_EMBED && !is_projected(program, &op->embed.table))
+        bool drafts = op_drafts(program, op);
+        if (op->kind == OP_PROJECT && !projection_twin(program, op))
+            *(drafts ? &sizes.draft_bytes : &sizes.dense_bytes) += matrix_bytes(&op->project.matrix);
+        if (op->kind == OP_EMBED && !drafts && !is_projected(program, &op->embed.table))
             sizes.table_bytes += matrix_bytes(&op->embed.table);
         if (op->kind == OP_LOOKUP) sizes.table_bytes += matrix_bytes(&op->lookup.table);
         if (op->kind == OP_EXPERTS) {
             const ExpertBank *bank = &program->banks[op->experts.bank];
             uint64_t one = expert_size(bank, matrix_bytes);
             sizes.expert_bytes += one * bank->count;
-            sizes.routed_bytes += one * value_width(program, op->in[1]);
+            if (!drafts) sizes.routed_bytes += one * value_width(program, op->in[1]);
         }
     }
     for (uint32_t i = 0; i < program->state_count; i++) {

@@ -111,7 +111,7 @@ typedef struct RopeOp {
 /* Stores each row's keys in[1] and values in[2] at its cache index. Then each head h of the queries in[0]
  * takes softmax(scale q . k) v over its sequence's indices up to its own, from KV head
  * h / (heads / kv_heads). The rest of the shape is the state's. Without in[1] and in[2] it stores nothing,
- * and reads the state of an earlier op. */
+ * and reads the state of an earlier op. A drafter's op stores into an earlier op's state. */
 typedef struct AttentionOp {
     uint32_t state;
     uint32_t heads;
@@ -121,6 +121,9 @@ typedef struct AttentionOp {
     /* With a period, the scale is multiplied by 1 + growth ln(1 + floor(index / period)). */
     uint32_t period;
     float growth;
+    bool sees_ahead; /* a row also sees its sequence's later rows in the step, as far off as the window allows
+                      */
+    bool skips_first; /* no other row sees index 0 */
 } AttentionOp;
 
 /* Each head h of the queries in[0] takes softmax(scale q . k) v over all the rows that its sequence has in
@@ -140,6 +143,14 @@ typedef struct ConvOp {
     const float *bias;   /* [width], or NULL */
     Activation activation;
 } ConvOp;
+
+/* A convolution along the rows that a sequence has in the step, whose taps vary by row. in[1] is
+ * [taps][groups], a group being an equal run of channels. out = the sum over t of (weight[t] + in[1][t])
+ * times the in[0] of t rows before, where there is such a row. */
+typedef struct BlendOp {
+    uint32_t taps;
+    const float *weight; /* [taps][width] */
+} BlendOp;
 
 /* The gated delta rule. in[0] is every q, every k, then every v; in[1] and in[2] are a and b, one per V head.
  * q and k are divided by sqrt(sum of squares + epsilon), and q also by sqrt(key_width). Then, row by row,
@@ -201,6 +212,7 @@ typedef enum OpKind {
     OP_ATTENTION,
     OP_BIDIRECTIONAL,
     OP_CONV,
+    OP_BLEND,
     OP_DELTA,
     OP_MAMBA,
     OP_ROUTE,
@@ -232,6 +244,7 @@ typedef struct Op {
         AttentionOp attention;
         BidirectionalOp bidirectional;
         ConvOp conv;
+        BlendOp blend;
         DeltaOp delta;
         MambaOp mamba;
         RouteOp route;
@@ -277,20 +290,44 @@ typedef struct Program {
     State *states;
     ExpertBank *banks;
     uint32_t op_count, value_count, state_count, bank_count;
-    uint32_t layers; /* one more than the last op's layer */
+    uint32_t
+        layers; /* of the model. Ops of this layer, if there are any, are a drafter's, and read no others */
     Arena arena;
 } Program;
 
 void program_free(Program *program);
 const char *op_name(OpKind kind);
-const char *activation_name(Activation activation);
 
 float attention_scale(const AttentionOp *op, uint32_t index);
 
 /* The first cache index that the row at `index` sees. */
 static inline uint32_t attention_start(const AttentionOp *op, uint32_t index) {
-    return op->window && index >= op->window ? index - op->window + 1 : 0;
+    return op->window && index >= op->window ? index - op->window + 1 : op->skips_first && index;
 }
+
+/* The last, where the step takes its sequence up to `end`. */
+static inline uint32_t attention_last(const AttentionOp *op, uint32_t index, uint32_t end) {
+    return !op->sees_ahead                          ? index
+           : op->window && index + op->window < end ? index + op->window - 1
+                                                    : end - 1;
+}
+
+static inline bool op_drafts(const Program *program, const Op *op) {
+    return op->layer == program->layers;
+}
+
+/* Whether an attention is the first to name its state. */
+static inline bool op_starts_cache(const Program *program, const Op *op) {
+    return op->in[1] && !op_drafts(program, op);
+}
+
+static inline bool op_is_recurrent(OpKind kind) {
+    return kind == OP_CONV || kind == OP_DELTA || kind == OP_MAMBA;
+}
+
+/* For a drafter's projection: one in the model's last layer whose first rows are the same weights, or NULL. A
+ * device need not hold them twice. */
+const Op *projection_twin(const Program *program, const Op *op);
 
 static inline uint32_t value_width(const Program *program, ValueId value) {
     return program->values[value].width;
@@ -316,6 +353,7 @@ typedef struct ProgramSizes {
     uint64_t table_bytes;      /* row tables that are not also among those */
     uint64_t expert_bytes;     /* all routed experts */
     uint64_t routed_bytes;     /* the part of them that one token reads */
+    uint64_t draft_bytes;      /* matrices that only a drafter reads */
     uint64_t recurrent_floats; /* per slot */
 } ProgramSizes;
 

@@ -15,11 +15,22 @@ typedef struct StepSequence {
     uint32_t index;        /* cache index of the first row. At 0 the recurrent state starts from zero */
     uint32_t slot;         /* holds its recurrent state */
     const uint32_t *pages; /* page ids for indices 0 to index + rows - 1. Unwritten entries hold anything */
+    /* Its rows may prove wrong, so they leave its recurrent state as it was, and the device logs what they
+     * would do to it. They are decode rows, and among the step's first DECODE_TILE. */
+    bool tentative;
 } StepSequence;
 
 typedef struct Position {
     int32_t axis[3]; /* time, height, width; equal for text */
 } Position;
+
+typedef enum StepKind {
+    STEP_MODEL,
+    STEP_DRAFT, /* runs the drafter's ops alone */
+    /* Applies rows of the last STEP_MODEL's log to one sequence's recurrent state, which gets the bits that
+     * they would have given it. It reads no tokens or positions, and spoils the values. */
+    STEP_REPLAY
+} StepKind;
 
 typedef struct Step {
     uint32_t rows;
@@ -36,4 +47,6 @@ typedef struct Step {
     uint32_t sequence_count;
     const uint32_t *selected; /* ascending rows for OP_SELECT; with none, ops on selected rows are skipped */
     uint32_t selected_count;
+    StepKind kind;
+    uint32_t logged_row; /* where a replay's rows start in the log */
 } Step;

@@ -176,13 +176,11 @@ bool sequence_mark(Sequence *s) {
     return false;
 }
 
-bool sequence_keep(Sequence *s, uint32_t kept, uint32_t rows, Error *error) {
+bool sequence_rewind(Sequence *s, Error *error) {
     Cache *cache = s->cache;
-    bool back = cache->recurrent && kept < rows;
-    bool ok =
-        !back || cache->device->api->copy_state(cache->device, STATE_RECURRENT, s->slot, s->mark, error);
+    bool ok = !cache->recurrent ||
+              cache->device->api->copy_state(cache->device, STATE_RECURRENT, s->slot, s->mark, error);
     cache_return_unit(cache, STATE_RECURRENT, &s->mark);
-    if (!back) sequence_advance(s, kept);
     return ok;
 }
 

@@ -32,11 +32,10 @@ void sequence_detach(Sequence *sequence);
 bool sequence_reserve(Sequence *sequence, uint32_t rows, Error *error);
 void sequence_advance(Sequence *sequence, uint32_t rows);
 
-/* Before a step whose last rows may prove wrong. False if there is no slot to spare for that. */
+/* Before steps that are to leave no trace. False if there is no slot to spare for that. */
 bool sequence_mark(Sequence *sequence);
-/* Advances past the first `kept` of a step's `rows`. Unless that is all, recurrent state goes back to the
- * mark instead, and the next step computes the kept ones again. */
-bool sequence_keep(Sequence *sequence, uint32_t kept, uint32_t rows, Error *error);
+/* Takes the recurrent state back to the mark. */
+bool sequence_rewind(Sequence *sequence, Error *error);
 
 /* Gives the cache the recurrent state as it stands, if there is any. One that cannot be kept is only a later
  * miss. */

@@ -206,6 +206,21 @@ static void window_case(Fixture *f, Format format, const uint32_t *sizes) {
     tap(f, op_select(b, op_shared_attention(b, q, attention)));
 }
 
+/* heads, KV heads, head width, window: what a drafter's block has */
+static void ahead_case(Fixture *f, Format format, const uint32_t *sizes) {
+    (void)format;
+    Builder *b = &f->builder;
+    uint32_t width = sizes[0] * sizes[2];
+    f->encodes = true;
+    ValueId q = input(f, width, 2), k = input(f, sizes[1] * sizes[2], 1),
+            v = input(f, sizes[1] * sizes[2], 1);
+    AttentionOp attention = {0, sizes[0], 1 / sqrtf((float)sizes[2]), sizes[3], .sees_ahead = true};
+    tap(f, op_attention(b, q, k, v, sizes[1], attention));
+    tap(f, op_shared_attention(b, q, (AttentionOp){0, sizes[0], attention.scale, .sees_ahead = true}));
+    tap(f, op_shared_attention(b, q, (AttentionOp){0, sizes[0], attention.scale, .skips_first = true}));
+    tap(f, op_blend(b, q, input(f, 3 * sizes[0], 1), (BlendOp){3, random_vector(f, 3 * width, -1, 1)}));
+}
+
 /* heads, groups, head width, state width */
 static void mamba_case(Fixture *f, Format format, const uint32_t *sizes) {
     (void)format;
@@ -428,6 +443,8 @@ const Case cases[] = {
     {"window 512", window_case, {2, 1, 512, 40}, CACHED},
     {"window odd", window_case, {3, 3, 22, 5}, CACHED},
     {"window wide group", window_case, {16, 1, 32, 65}, CACHED},
+    {"ahead", ahead_case, {4, 2, 64, 70}, CACHED},
+    {"ahead odd", ahead_case, {3, 1, 22, 5}, CACHED},
     {"mamba", mamba_case, {4, 2, 64, 128}, FLOAT},
     {"mamba odd", mamba_case, {6, 3, 37, 11}, FLOAT},
     {"parts", parts_case, {3, 256, 96}, PRODUCT, FORMATS_BASIC, 70},

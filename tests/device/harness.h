@@ -66,7 +66,7 @@ DeviceConfig script_config(const Script *script);
 typedef enum Schedule {
     SCHEDULE_PREFILL, /* long ragged chunks, some beside decode rows */
     SCHEDULE_SINGLE,  /* one decode row a step */
-    SCHEDULE_RAGGED   /* decode rows in any company, run in segments, moving their state about */
+    SCHEDULE_RAGGED /* decode rows in any company, run in segments, some replayed, moving their state about */
 } Schedule;
 
 /* Every tapped value's rows, in the script's order. */

@@ -80,6 +80,8 @@ static void add_rows(Runner *r, uint32_t sequence, uint32_t rows) {
     if (rows == 0) return;
     r->sequences[step->sequence_count++] =
         (StepSequence){step->rows, rows, r->done[sequence], r->slots[sequence], r->pages[sequence]};
+    r->sequences[step->sequence_count - 1].tentative =
+        r->schedule == SCHEDULE_RAGGED && !r->f->encodes && step->rows + rows <= DECODE_TILE && draw(r, 2);
     for (; rows > 0; rows--, step->rows++) {
         uint32_t from = r->script_row[step->rows] = s->starts[sequence] + r->done[sequence]++;
         r->positions[step->rows] = s->positions[from];
@@ -166,6 +168,28 @@ static void collect(Runner *r) {
     }
 }
 
+/* Keeps some of each tentative sequence's rows. The others come again. */
+static void replay_some(Runner *r) {
+    const DeviceApi *api = r->device->api;
+    for (const StepSequence *s = r->sequences; s < r->sequences + r->step.sequence_count; s++) {
+        if (!s->tentative) continue;
+        uint32_t kept = 1 + draw(r, s->rows), sequence = 0;
+        while (r->slots[sequence] != s->slot) sequence++;
+        r->done[sequence] = s->index + kept;
+        Step step = {kept,
+                     kept,
+                     .sequences = &(StepSequence){0, kept, s->index, s->slot},
+                     .sequence_count = 1,
+                     .kind = STEP_REPLAY,
+                     .logged_row = s->first_row};
+        Error error;
+        MissingExperts none;
+        REQUIRE_OK(api->begin(r->device, &step, &error) &&
+                       api->run(r->device, r->f->program.layers, &none, &error) == RUN_DONE,
+                   error);
+    }
+}
+
 /* Moves a unit of state, either within the device or through the host's memory. */
 static void move_state(Runner *r, StateKind kind, uint32_t to, uint32_t from) {
     const DeviceApi *api = r->device->api;
@@ -220,6 +244,7 @@ Results script_run(Fixture *f, const Script *script, Device *device, Schedule sc
     while (plan_step(&r)) {
         run_step(&r);
         collect(&r);
+        replay_some(&r);
         if (schedule == SCHEDULE_RAGGED) move_sequence(&r, draw(&r, SEQUENCES));
     }
     for (uint32_t i = 0; i < MIN(frames, r.next_frame); i++)

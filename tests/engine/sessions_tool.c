@@ -1,6 +1,6 @@
-/* sessions_tool MODEL [--paged cpu|cuda]: sessions that share a model, reuse their state, draft or are
- * cancelled must generate what a freshly opened model does. That fresh path is checked against transformers
- * elsewhere. */
+/* sessions_tool MODEL [--paged DEVICE | --drafter DEVICE [DRAFTER]]: sessions that share a model, reuse their
+ * state, draft or are cancelled must generate what a freshly opened model does. That fresh path is checked
+ * against transformers elsewhere. */
 #include <pthread.h>
 
 #include "base/random.h"
@@ -14,6 +14,7 @@ enum { SESSIONS = 4, CONTEXT = 400, REPLY = 48, ROUNDS = 10 };
 
 static const char *model_path;
 static weir_device device;
+static weir_numerics numerics = WEIR_NUMERICS_REPRODUCIBLE;
 
 typedef struct Talk {
     weir_session *session;
@@ -58,7 +59,7 @@ static void *pull_to_end(void *talk) {
 static weir_model *open_model(weir_model_options options) {
     weir_model *model;
     options.size = sizeof options;
-    options.numerics = WEIR_NUMERICS_REPRODUCIBLE;
+    options.numerics = numerics;
     options.device = device;
     options.max_context = CONTEXT;
     options.threads = 1;
@@ -157,7 +158,7 @@ static void check_shared_start(void) {
 
 /* In the least memory that will do, a batch shares its start, and then one session goes on alone and drafts.
  */
-static void check_paged(void) {
+static void check_paged(const char *drafter, bool copies) {
     enum { SHARED = 140, TALKS = 3 };
     weir_model_options options = {sizeof options,
                                   .device = device,
@@ -168,6 +169,8 @@ static void check_paged(void) {
                                   .prefill_chunk = 40,
                                   .kv_capacity = 2 * CONTEXT,
                                   .draft_tokens = 3,
+                                  .draft_model = drafter,
+                                  .ngram_draft_tokens = copies ? 0 : WEIR_NONE,
                                   .ngram_min_match = 1};
     uint64_t *budget = device == WEIR_DEVICE_CUDA ? &options.vram : &options.ram;
     *budget = 1;
@@ -199,6 +202,21 @@ static void check_paged(void) {
     CHECK(device == WEIR_DEVICE_CUDA ? weir_model_get_info(model)->ram_weight_bytes : stats.disk_bytes);
     CHECK(stats.accepted_tokens > 0 && stats.accepted_tokens < stats.drafted_tokens);
     for (int i = 0; i < TALKS; i++) weir_session_close(talks[i].session);
+    weir_model_close(model);
+}
+
+/* Without the promise of `reproducible`, a drafter must still leave the prompt's own bits alone. */
+static void check_fast_drafting(const char *drafter) {
+    numerics = WEIR_NUMERICS_FAST;
+    weir_model *model = open_model(
+        (weir_model_options){.draft_tokens = 4, .ngram_draft_tokens = WEIR_NONE, .draft_model = drafter});
+    Talk talk = {0};
+    for (int32_t at = 0; at < 100; at++) talk.tokens[talk.prompt++] = at;
+    MUST(weir_session_open(model, &talk.session));
+    start(&talk);
+    pull_to_end(&talk);
+    check_against_fresh(&talk);
+    weir_session_close(talk.session);
     weir_model_close(model);
 }
 
@@ -263,10 +281,15 @@ static void check_struct_versions(const char *path) {
 }
 
 int main(int argc, char **argv) {
-    REQUIRE(argc == 2 || (argc == 4 && strcmp(argv[2], "--paged") == 0));
+    REQUIRE(argc == 2 || argc >= 4);
     model_path = argv[1];
-    if (argc == 4) device = strcmp(argv[3], "cuda") == 0 ? WEIR_DEVICE_CUDA : WEIR_DEVICE_CPU;
-    if (argc == 4) return check_paged(), check_result();
+    if (argc >= 4) {
+        bool drafts = strcmp(argv[2], "--drafter") == 0;
+        device = strcmp(argv[3], "cuda") == 0 ? WEIR_DEVICE_CUDA : WEIR_DEVICE_CPU;
+        check_paged(argv[4], !drafts);
+        if (drafts) check_fast_drafting(argv[4]);
+        return check_result();
+    }
     check_mixed_traffic(false, NULL);
     check_mixed_traffic(true, NULL);
     check_mixed_traffic(true, model_path);

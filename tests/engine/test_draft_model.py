@@ -40,18 +40,15 @@ def perturbed(model):
     return other
 
 
-def expected_acceptances(drafter, prompt, reply, recurrent):
-    """The first token comes with the prompt. Each round then keeps the right guesses, and adds one token.
-
-    A recurrent model computes a spoilt round's rows again, and drafts nothing while more than 8 are due."""
+def expected_acceptances(drafter, prompt, reply):
+    """The first token comes with the prompt. Each round then keeps the right guesses, and adds one token."""
     guesses = tiny.logits(drafter, prompt + reply)[len(prompt) - 1 :].argmax(1)
-    at, accepted, due = 1, 0, 1
+    at, accepted = 1, 0
     while at < len(reply):
-        right, drafted = 0, DRAFTED * (due <= 8)
-        while right < drafted and at + right + 1 < len(reply) and guesses[at + right] == reply[at + right]:
+        right = 0
+        while right < DRAFTED and at + right + 1 < len(reply) and guesses[at + right] == reply[at + right]:
             right += 1
         at, accepted = at + right + 1, accepted + right
-        due = due + right + 1 if recurrent and right < drafted else 1
     return accepted
 
 
@@ -64,7 +61,7 @@ def test_guesses_are_the_drafters_own(weir, save, name):
     drafting = ["--spec", "model", "--draft-model", save(drafter)]
     drafted = run(weir, folder, "--lossless", *drafting, "--draft-tokens", DRAFTED)
     assert drafted["tokens"] == plain["tokens"]
-    want = expected_acceptances(drafter, list(PROMPT.encode()), plain["tokens"], name != "llama")
+    want = expected_acceptances(drafter, list(PROMPT.encode()), plain["tokens"])
     assert 20 < drafted["accepted_tokens"] == want < drafted["drafted_tokens"] - 20
     assert run(weir, folder, *drafting)["tokens"] == run(weir, folder, "--spec", "none")["tokens"]
 

@@ -33,9 +33,8 @@ def check(read, model, *flags, limit=1e-4, path=None, positions=None):
 def test_logits(read, request, device, name):
     model = request.getfixturevalue(name)
     check(read, model, "--lossless", "--prefill-chunk", "37")
-    check(
-        read, model, "--device", device, "--threads", "2", limit=1e-2
-    )  # Keys and values are in half precision.
+    # Keys and values are in half precision. On CUDA so are a prompt's operands, as for any family.
+    check(read, model, "--device", device, "--threads", "2", limit=1e-2 if device == "cpu" else 2e-2)
 
 
 @pytest.mark.parametrize(

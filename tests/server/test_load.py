@@ -1,14 +1,18 @@
 """Queues, silences, clients that leave, and shutdown."""
 
+import itertools
 import json
 import os
 import random
+import shutil
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
 
 import pytest
+from media.test_documents import file_part, pdf, written
 from protocol.wire import CHAT, COMPLETIONS, MESSAGES, OLLAMA, RESPONSES
 from server.harness import TOOLS, eventually
 
@@ -160,6 +164,8 @@ def one_request(server, seed):
     more = rng.choice([{}, {}, {"think": False}, {"tools": TOOLS}, {"max_tokens": 5}])
     if path not in wire.CONVERSING:
         more = {"max_tokens": 50}
+    if path == CHAT and rng.random() < 0.2 and shutil.which("pdftotext"):  # A child process reads it.
+        text = [file_part(pdf(written(seed))), {"type": "text", "text": text}]
     mistake = rng.choice([{"model": 5}, {"stream": "yes"}]) if rng.random() < 0.05 else {}
     with closing(server.send(path, wire.body_for(path, text, stream=stream, **more) | mistake)) as connection:
         if rng.random() < 0.25:
@@ -187,9 +193,17 @@ def with_retries(server, seed):
     return outcomes
 
 
+def children_of(pid):
+    found = []
+    for status in Path("/proc").glob("[0-9]*/status"):
+        with suppress(OSError):  # It has ended.
+            found += [status.parent.name] * (f"PPid:\t{pid}\n" in status.read_text())
+    return found
+
+
 def test_soak(serve, build, agent_model):
-    """WEIR_SOAK sets the number of requests."""
-    count = int(os.environ.get("WEIR_SOAK", 320)) // 4
+    """WEIR_SOAK sets the least number of requests, and WEIR_SOAK_MINUTES the least time."""
+    count, minutes = int(os.environ.get("WEIR_SOAK", 320)) // 4, float(os.environ.get("WEIR_SOAK_MINUTES", 0))
     flags = [
         "--think",
         "--temperature",
@@ -204,12 +218,20 @@ def test_soak(serve, build, agent_model):
     with serve(agent_model, *flags) as server, ThreadPoolExecutor(32) as clients:
 
         def held():
-            return server.status("Threads"), len(os.listdir(f"/proc/{server.process.pid}/fd"))
+            return (
+                server.status("Threads"),
+                len(os.listdir(f"/proc/{server.process.pid}/fd")),
+                children_of(server.process.pid),
+            )
 
         at_rest, memory, outcomes = held(), [], []
-        for quarter in range(4):
-            seeds = range(quarter * count, (quarter + 1) * count)
-            outcomes += sum(clients.map(lambda seed: with_retries(server, seed), seeds), [])
+        seeds, began = itertools.count(), time.monotonic()
+        for quarter in range(1, 5):
+            while True:
+                batch = itertools.islice(seeds, count)
+                outcomes += sum(clients.map(lambda seed: with_retries(server, seed), batch), [])
+                if time.monotonic() > began + 15 * minutes * quarter:
+                    break
             server.await_load(0)
             eventually(lambda: held() == at_rest)
             memory.append(server.status("VmRSS"))

@@ -1,1 +1,1 @@
-weir_layer(draft SOURCES length.c ngram.c USES weir_base m)
+weir_layer(draft SOURCES head.c length.c ngram.c USES weir_program m)

@@ -37,16 +37,15 @@ void draft_note_step(DraftRecord *r, uint32_t rows, double seconds) {
     }
 }
 
-uint32_t draft_best_length(const DraftRecord *r, uint32_t grade, uint32_t most, bool redo) {
+uint32_t draft_best_length(const DraftRecord *r, uint32_t grade, uint32_t most) {
     /* A short run of luck is no certainty. */
     double chance = r->right[grade] / (r->tried[grade] + 0.5), best_rate = MARGIN;
-    double whole = 1, tokens = 1, redone = 0; /* the chance of this length, and what it is expected to give */
+    double whole = 1, tokens = 1; /* the chance of this length, and what it is expected to give */
     uint32_t best = 0;
     for (uint32_t length = 1; length <= most; length++) {
-        redone += whole * (1 - chance) * length;
         whole *= chance;
         tokens += whole;
-        double rate = tokens / (1 + r->row_cost[size_of(1 + length)] * (length + (redo ? redone : 0)));
+        double rate = tokens / (1 + r->row_cost[size_of(1 + length)] * length);
         if (rate <= best_rate) continue;
         best_rate = rate;
         best = length;

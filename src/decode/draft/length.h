@@ -21,6 +21,5 @@ DraftRecord draft_record_start(void);
 void draft_note_outcome(DraftRecord *record, uint32_t grade, uint32_t accepted, uint32_t drafted);
 void draft_note_step(DraftRecord *record, uint32_t rows, double seconds);
 
-/* The length, up to `most`, that should give the most tokens a second. With `redo`, a round that is not
- * accepted whole computes its accepted rows again. */
-uint32_t draft_best_length(const DraftRecord *record, uint32_t grade, uint32_t most, bool redo);
+/* The length, up to `most`, that should give the most tokens a second. */
+uint32_t draft_best_length(const DraftRecord *record, uint32_t grade, uint32_t most);

@@ -161,8 +161,13 @@ typedef struct Tile {
     uint32_t row, tokens, kv_head, first_page, end_page;
 } Tile;
 
+static uint32_t last_seen(const Attention *a, uint32_t row) {
+    const StepSequence *sequence = sequence_of(a, row);
+    return attention_last(&a->op->attention, index_of(a, row), sequence->index + sequence->rows);
+}
+
 static uint32_t pages_seen(const Attention *a, uint32_t row) {
-    return index_of(a, row) / PAGE_TOKENS + 1;
+    return last_seen(a, row) / PAGE_TOKENS + 1;
 }
 
 static uint32_t pages_passed(const Attention *a, uint32_t row) {
@@ -193,10 +198,12 @@ static void attend(const Attention *a, Tile tile, Workspace work) {
                           .scores = work.scores,
                           .softmax = work.partial.softmax,
                           .sums = work.partial.sums};
+    uint32_t last = last_seen(a, tile.row);
+    if (tile.tokens == 1) page.window = last + 1 - attention_start(&a->op->attention, index_of(a, tile.row));
     for (uint32_t i = tile.first_page; i < tile.end_page; i++) {
         page.page = page_at(a, tile.kv_head, pages[i]);
         page.next_page = page_at(a, tile.kv_head, pages[MIN(i + 1, last_page)]);
-        page.visible = (int64_t)index_of(a, tile.row) + 1 - (int64_t)i * PAGE_TOKENS;
+        page.visible = (int64_t)last + 1 - (int64_t)i * PAGE_TOKENS;
         if (a->state->key_format)
             use_slot(a->cpu, SLOT_CODED_ATTENTION)->coded_attention(&page, &a->layout);
         else
@@ -282,9 +289,10 @@ static void merge_job(void *context, uint32_t begin, uint32_t end, uint32_t work
 
 void run_attention(StageRun *run) {
     Cpu *cpu = run->cpu;
-    /* Selected rows need not be neighbours. */
-    uint32_t lone_rows = run->stage->selected ? run->rows : cpu->step->decode_rows;
     Attention a = attention_of(cpu, run->stage->instructions->op);
+    /* A tile's rows are neighbours, and each sees one entry further than the last. */
+    bool tiles = !run->stage->selected && !a.op->attention.sees_ahead && !a.op->attention.skips_first;
+    uint32_t lone_rows = tiles ? cpu->step->decode_rows : run->rows;
     for (; a.first_row < lone_rows; a.first_row += a.rows) {
         a.rows = MIN(lone_rows - a.first_row, DECODE_TILE);
         a.spans = 0;

@@ -74,7 +74,9 @@ typedef struct Cpu {
     Region weights, pool;
     Region pages, slots; /* paged states are [state][KV head][page]; recurrent ones [slot][state] */
     size_t *state_offsets, slot_bytes;
-    Region scratch; /* `room.shared`, then `room.per_worker` for each worker */
+    Region logs;         /* each recurrent op's inputs, DECODE_TILE rows of each */
+    size_t *log_offsets; /* by op */
+    Region scratch;      /* `room.shared`, then `room.per_worker` for each worker */
     Room room;
     uint64_t **expert_offsets; /* the slot table, [bank][expert] */
 
@@ -169,7 +171,9 @@ void run_bidirectional(StageRun *run);
 /* recurrent.c */
 size_t recurrent_state_bytes(const Cpu *cpu, const Op *op);
 bool prepare_conv(Cpu *cpu, const Op *op);
-void delta_room(const Op *op, Room *room);
+void scan_room(const Op *op, Room *room);
+void add_log(Cpu *cpu, const Op *op);
+void run_blend(StageRun *run);
 void run_conv(StageRun *run);
 void run_scan(StageRun *run);
 

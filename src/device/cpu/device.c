@@ -77,11 +77,12 @@ static void add_state(Cpu *cpu, uint32_t state, size_t bytes, size_t *total) {
 
 /* Counts the op's state and scratch, and makes its tables. Fails only for want of memory. */
 static bool prepare_op(Cpu *cpu, const Op *op) {
+    if (op_is_recurrent(op->kind)) add_log(cpu, op);
     switch (op->kind) {
     case OP_PROJECT: loading_room(cpu, &op->project.matrix, &cpu->room); return true;
     case OP_ROPE: return prepare_rotation(cpu, op);
     case OP_ATTENTION:
-        if (op->in[1])
+        if (op_starts_cache(&cpu->program, op))
             add_state(cpu, op->attention.state,
                       paged_state_bytes(cpu, &cpu->program.states[op->attention.state]), &cpu->pages.bytes);
         attention_room(cpu, op, &cpu->room);
@@ -92,10 +93,11 @@ static bool prepare_op(Cpu *cpu, const Op *op) {
         return prepare_conv(cpu, op);
     case OP_DELTA:
         add_state(cpu, op->delta.state, recurrent_state_bytes(cpu, op), &cpu->slot_bytes);
-        delta_room(op, &cpu->room);
+        scan_room(op, &cpu->room);
         return true;
     case OP_MAMBA:
         add_state(cpu, op->mamba.state, recurrent_state_bytes(cpu, op), &cpu->slot_bytes);
+        scan_room(op, &cpu->room);
         return true;
     case OP_EXPERTS: return prepare_bank(cpu, op);
     default: return true;
@@ -114,9 +116,11 @@ static bool prepare(Cpu *cpu, const Program *program, Error *error) {
     if (!plan_compile(&cpu->program, &cpu->config, arena, &cpu->plan, error)) return false;
     cpu->prepared = ARENA_NEW(arena, Prepared, cpu->program.op_count);
     cpu->state_offsets = ARENA_NEW(arena, size_t, program->state_count);
+    cpu->log_offsets = ARENA_NEW(arena, size_t, cpu->program.op_count);
     cpu->expert_offsets = ARENA_NEW(arena, uint64_t *, program->bank_count);
     cpu->row_sequences = ARENA_NEW(arena, uint32_t, cpu->config.max_rows);
-    if (!cpu->prepared || !cpu->state_offsets || !cpu->expert_offsets || !cpu->row_sequences)
+    if (!cpu->prepared || !cpu->state_offsets || !cpu->log_offsets || !cpu->expert_offsets ||
+        !cpu->row_sequences)
         return fail_memory(error);
 
     Region gated = {0};
@@ -132,6 +136,7 @@ static bool prepare(Cpu *cpu, const Program *program, Error *error) {
 static bool map_regions(Cpu *cpu, Error *error) {
     return map_region(&cpu->pages, false, "KV cache", error) &&
            map_region(&cpu->slots, true, "recurrent state", error) &&
+           map_region(&cpu->logs, false, "logged rows", error) &&
            map_region(&cpu->scratch, false, "scratch", error);
 }
 
@@ -139,8 +144,13 @@ static void cpu_close(Device *device) {
     Cpu *cpu = (Cpu *)device;
     if (!cpu) return;
     team_close(cpu->team);
-    const Region regions[] = {cpu->weights, cpu->pool,    cpu->pages,
-                              cpu->slots,   cpu->scratch, {cpu->plan.region, cpu->plan.region_bytes}};
+    const Region regions[] = {cpu->weights,
+                              cpu->pool,
+                              cpu->pages,
+                              cpu->slots,
+                              cpu->logs,
+                              cpu->scratch,
+                              {cpu->plan.region, cpu->plan.region_bytes}};
     for (size_t i = 0; i < COUNT_OF(regions); i++) mem_unmap(regions[i].base, regions[i].bytes);
     arena_free(&cpu->arena);
     mem_free(cpu);
@@ -168,7 +178,8 @@ static bool cpu_measure(const Program *program, const DeviceConfig *config, Devi
     Cpu *cpu = cpu_compile(program, &resident, error);
     if (!cpu) return false;
     *needs = (DeviceNeeds){.weights = dense_weight_bytes(cpu),
-                           .scratch = cpu->scratch.bytes + cpu->plan.region_bytes + cpu->arena.total,
+                           .scratch = cpu->scratch.bytes + cpu->logs.bytes + cpu->plan.region_bytes +
+                                      cpu->arena.total,
                            .page = cpu_state_bytes(&cpu->device, STATE_PAGED),
                            .slot = cpu->slot_bytes};
     cpu_close(&cpu->device);
@@ -221,7 +232,8 @@ static bool cpu_begin(Device *device, const Step *step, Error *error) {
     for (uint32_t i = 0; i < step->sequence_count; i++)
         for (uint32_t row = 0; row < step->sequences[i].rows; row++)
             cpu->row_sequences[step->sequences[i].first_row + row] = i;
-    compute_rotations(cpu);
+    while (cpu->plan.stages[cpu->next_stage].layer < step_first_layer(&cpu->program, step)) cpu->next_stage++;
+    if (step->kind != STEP_REPLAY) compute_rotations(cpu);
     return true;
 }
 
@@ -237,6 +249,7 @@ static RunStatus run_stage(StageRun *run, MissingExperts *missing, Error *error)
     case STAGE_ATTENTION: run_attention(run); break;
     case STAGE_BIDIRECTIONAL: run_bidirectional(run); break;
     case STAGE_CONV: run_conv(run); break;
+    case STAGE_BLEND: run_blend(run); break;
     case STAGE_SCAN: run_scan(run); break;
     }
     return RUN_DONE;
@@ -248,7 +261,8 @@ static RunStatus cpu_run(Device *device, uint32_t end_layer, MissingExperts *mis
         const Stage *stage = &cpu->plan.stages[cpu->next_stage];
         if (stage->layer >= end_layer) break;
         StageRun run = {cpu, stage, stage->selected ? cpu->step->selected_count : cpu->step->rows};
-        if (run.rows == 0) continue;
+        bool recurrent = stage->kind == STAGE_CONV || stage->kind == STAGE_SCAN;
+        if (run.rows == 0 || (cpu->step->kind == STEP_REPLAY && !recurrent)) continue;
         double start = cpu->profile ? system_seconds() : 0;
         RunStatus status = run_stage(&run, missing, error);
         if (cpu->profile) profile_stage(&run, system_seconds() - start, status == RUN_DONE);

@@ -9,7 +9,7 @@
 static bool needs_every_row(const Op *op) {
     OpKind kind = op->kind;
     return op_is_source(kind) || kind == OP_BIDIRECTIONAL || (kind == OP_ATTENTION && op->in[1]) ||
-           kind == OP_CONV || kind == OP_DELTA || kind == OP_MAMBA;
+           kind == OP_BLEND || op_is_recurrent(kind);
 }
 
 /* Narrows each value whose readers all work on selected rows. `wide_readers` is room to count the others. */

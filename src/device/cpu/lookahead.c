@@ -15,7 +15,8 @@ bool prepare_lookahead(Cpu *cpu) {
     for (const Op *op = program->ops; op < program->ops + program->op_count; op++) {
         if (op->kind != OP_EXPERTS) continue;
         const Op *router = experts_router(program, op);
-        if (before && router && !layer_is_streamed(program, &cpu->config, op->layer) &&
+        if (before && router && !op_drafts(program, op) &&
+            !layer_is_streamed(program, &cpu->config, op->layer) &&
             take_the_same_input(&before->project.matrix, &router->project.matrix))
             ahead->next_experts[before - program->ops] = op;
         before = router;

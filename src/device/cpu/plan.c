@@ -99,6 +99,7 @@ static StageKind stage_for(OpKind kind) {
     case OP_PROJECT: return STAGE_PRODUCTS;
     case OP_ATTENTION: return STAGE_ATTENTION;
     case OP_CONV: return STAGE_CONV;
+    case OP_BLEND: return STAGE_BLEND;
     case OP_DELTA:
     case OP_MAMBA: return STAGE_SCAN;
     case OP_EXPERTS: return STAGE_EXPERTS;

@@ -12,6 +12,7 @@ typedef enum StageKind {
     STAGE_ATTENTION,
     STAGE_BIDIRECTIONAL,
     STAGE_CONV,
+    STAGE_BLEND,
     STAGE_SCAN, /* the delta rule or Mamba-2 */
     STAGE_EXPERTS
 } StageKind;

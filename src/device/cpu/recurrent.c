@@ -32,6 +32,27 @@ static float *state_of(const Cpu *cpu, uint32_t state, const StepSequence *seque
     return (float *)(cpu->slots.base + sequence->slot * cpu->slot_bytes + cpu->state_offsets[state]);
 }
 
+void add_log(Cpu *cpu, const Op *op) {
+    cpu->log_offsets[op - cpu->program.ops] = cpu->logs.bytes;
+    for (int i = 0; i < OP_MAX_INPUTS && op->in[i]; i++)
+        carve(&cpu->logs, DECODE_TILE * cpu->plan.values[op->in[i]].stride, sizeof(float));
+}
+
+/* Copies tentative rows' inputs to the log, or in a replay back from it. */
+static void use_log(const Cpu *cpu, const Op *op) {
+    const Step *step = cpu->step;
+    Region region = {cpu->logs.base, cpu->log_offsets[op - cpu->program.ops]};
+    for (int i = 0; i < OP_MAX_INPUTS && op->in[i]; i++) {
+        size_t bytes = cpu->plan.values[op->in[i]].stride * sizeof(float);
+        uint8_t *log = region.base + region.bytes;
+        carve(&region, DECODE_TILE, bytes);
+        if (step->kind == STEP_REPLAY)
+            memcpy(value_row(cpu, op->in[i], 0), log + step->logged_row * bytes, step->rows * bytes);
+        else
+            memcpy(log, value_row(cpu, op->in[i], 0), step_logged_rows(step) * bytes);
+    }
+}
+
 bool prepare_conv(Cpu *cpu, const Op *op) {
     size_t taps = op->conv.taps, stride = cpu->plan.values[op->out].stride;
     float *transposed = ARENA_NEW(&cpu->arena, float, (taps + 1) * stride);
@@ -64,7 +85,7 @@ static void convolve_channels(Cpu *cpu, const Op *op, const StepSequence *sequen
     size_t past = conv.taps - 1, bytes = conv.channels * sizeof(float);
     for (size_t i = 0; sequence->index == 0 && i < past; i++) memset(history + i * conv.stride, 0, bytes);
     use_slot(cpu, SLOT_CONV)->conv(&conv);
-    for (size_t i = 0, at = conv.rows; i < past; i++, at++)
+    for (size_t i = 0, at = conv.rows; !sequence->tentative && i < past; i++, at++)
         memcpy(history + i * conv.stride,
                at < past ? history + at * conv.stride : conv.x + (at - past) * conv.stride, bytes);
 }
@@ -80,8 +101,32 @@ static void conv_job(void *context, uint32_t begin, uint32_t end, uint32_t worke
 }
 
 void run_conv(StageRun *run) {
+    use_log(run->cpu, run->stage->instructions->op);
     uint32_t parts = conv_parts(run->cpu, run->stage->instructions->op);
     team_run(run->cpu->team, run->cpu->step->sequence_count * parts, 1, conv_job, run);
+}
+
+static void blend_job(void *context, uint32_t begin, uint32_t end, uint32_t worker) {
+    (void)worker;
+    const StageRun *run = context;
+    const Cpu *cpu = run->cpu;
+    const Op *op = run->stage->instructions->op;
+    size_t width = value_width(&cpu->program, op->out),
+           groups = value_width(&cpu->program, op->in[1]) / op->blend.taps;
+    for (size_t row = begin; row < end; row++) {
+        float *out = memset(value_row(cpu, op->out, row), 0, width * sizeof *out);
+        size_t earlier = row - cpu->step->sequences[cpu->row_sequences[row]].first_row;
+        for (size_t t = 0; t < op->blend.taps && t <= earlier; t++) {
+            const float *x = value_row(cpu, op->in[0], row - t), *weight = op->blend.weight + t * width;
+            const float *changes = value_row(cpu, op->in[1], row) + t * groups;
+            for (size_t group = 0, i = 0, size = width / groups; group < groups; group++)
+                for (; i < (group + 1) * size; i++) out[i] += (weight[i] + changes[group]) * x[i];
+        }
+    }
+}
+
+void run_blend(StageRun *run) {
+    team_run(run->cpu->team, run->rows, 1, blend_job, run);
 }
 
 /* Normalised queries and keys, [DELTA_ROWS][2][key_width]. */
@@ -89,9 +134,11 @@ static float *carve_keys(const DeltaOp *delta, Region *region) {
     return carve(region, (size_t)DELTA_ROWS * 2 * delta->key_width, sizeof(float));
 }
 
-void delta_room(const Op *op, Room *room) {
+/* A tentative sequence works on a copy of each head. */
+void scan_room(const Op *op, Room *room) {
     Region own = {0};
-    carve_keys(&op->delta, &own);
+    if (op->kind == OP_DELTA) carve_keys(&op->delta, &own);
+    carve(&own, head_floats(scan_shape(op)), sizeof(float));
     room_fit(room, (Region){0}, own);
 }
 
@@ -144,6 +191,8 @@ static void scan_head(Cpu *cpu, const Op *op, const StepSequence *sequence, uint
                       .value_width = shape.value_width,
                       .rows = rows};
     if (sequence->index == 0) memset(scan.state, 0, head_floats(shape) * sizeof(float));
+    if (sequence->tentative)
+        scan.state = memcpy(scratch.base + scratch.bytes, scan.state, head_floats(shape) * sizeof(float));
     for (uint32_t first = 0; first < sequence->rows; first += DELTA_ROWS) {
         scan.count = MIN(sequence->rows - first, DELTA_ROWS);
         for (uint32_t i = 0, row = sequence->first_row + first; i < scan.count; i++, row++)
@@ -163,6 +212,7 @@ static void scan_job(void *context, uint32_t begin, uint32_t end, uint32_t worke
 }
 
 void run_scan(StageRun *run) {
+    use_log(run->cpu, run->stage->instructions->op);
     uint32_t heads = scan_shape(run->stage->instructions->op).heads;
     team_run(run->cpu->team, run->cpu->step->sequence_count * heads, 1, scan_job, run);
 }

@@ -81,7 +81,8 @@ static void dense_job(void *context, uint32_t begin, uint32_t end, uint32_t work
 }
 
 static bool is_resident(const Cpu *cpu, const Op *op) {
-    return op->kind == OP_PROJECT && !layer_is_streamed(&cpu->program, &cpu->config, op->layer);
+    return op->kind == OP_PROJECT && !projection_twin(&cpu->program, op) &&
+           !layer_is_streamed(&cpu->program, &cpu->config, op->layer);
 }
 
 /* Gives each resident projection its place in `region`. */
@@ -91,6 +92,8 @@ static void place_dense_weights(Cpu *cpu, Region *region) {
         const Matrix *matrix = &op->project.matrix;
         Weights *weights = &prepared_of(cpu, op)->weights;
         *weights = packed_weights(matrix, carve(region, is_resident(cpu, op), packed_bytes(matrix)));
+        const Op *twin = projection_twin(&cpu->program, op);
+        if (twin) weights->panels = prepared_of(cpu, twin)->weights.panels;
         weights->bias = op->project.bias;
         weights->parts = op->project.parts;
     }

@@ -35,7 +35,8 @@ static bool sequences_fit(const Step *step, const DeviceConfig *config, const Co
     for (const StepSequence *s = step->sequences; s < step->sequences + step->sequence_count; s++) {
         if (s->first_row != row || s->rows == 0 || (uint64_t)s->index + s->rows > config->max_context ||
             (compiled->slot_bytes && s->slot >= config->slots) ||
-            (row < step->decode_rows && row + s->rows > step->decode_rows))
+            (row < step->decode_rows && row + s->rows > step->decode_rows) ||
+            (s->tentative && row + s->rows > MIN(step->decode_rows, DECODE_TILE)))
             return false;
         for (uint32_t i = 0; paged && i < page_count(s); i++)
             if (s->pages[i] >= config->pages) return false;
@@ -46,6 +47,7 @@ static bool sequences_fit(const Step *step, const DeviceConfig *config, const Co
 
 static bool step_fits(const Step *step, const DeviceConfig *config, const Compiled *compiled, bool paged) {
     if (step->rows > config->max_rows || step->decode_rows > step->rows ||
+        (step->kind == STEP_REPLAY && (uint64_t)step->logged_row + step->rows > DECODE_TILE) ||
         step->sequence_count > config->max_sequences || step->selected_count > config->max_selected)
         return false;
     for (uint32_t i = 0; i < step->selected_count; i++)
@@ -107,7 +109,8 @@ static const void *gpu_copy_of(const Batcher *b, const void *pinned) {
 static size_t fill_batch(Batcher *b, const Step *step, bool paged, bool recurrent) {
     Batch *batch = &b->batch;
     *batch = (Batch){.split = split_rows(step->decode_rows, step->rows),
-                     .sequence_split = {0, step->sequence_count}};
+                     .sequence_split = {0, step->sequence_count},
+                     .logged_rows = recurrent ? step_logged_rows(step) : 0};
     BatchRow *rows = (BatchRow *)b->pinned;
     BatchSequence *sequences = (BatchSequence *)(rows + step->rows);
     uint32_t *selected = (uint32_t *)(sequences + step->sequence_count), decode_selected = 0;
@@ -122,7 +125,8 @@ static size_t fill_batch(Batcher *b, const Step *step, bool paged, bool recurren
                                        s->index,
                                        s->slot,
                                        batch->query_tile_count,
-                                       recurrent ? b->history[s->slot] : 0};
+                                       recurrent ? b->history[s->slot] : 0,
+                                       s->tentative};
         bool decodes = s->first_row < batch->split.decode;
         batch->sequence_split.decode += decodes;
         for (uint32_t r = 0; !decodes && r < s->rows; r += QUERY_TILE_ROWS)
@@ -132,8 +136,9 @@ static size_t fill_batch(Batcher *b, const Step *step, bool paged, bool recurren
     for (uint32_t i = 0; i < step->sequence_count; i++) {
         const StepSequence *s = &step->sequences[i];
         for (uint32_t r = 0, row = s->first_row; r < s->rows; r++, row++)
-            rows[row] = (BatchRow){step->tokens ? step->tokens[row] : 0, step->positions[row], s->index + r,
-                                   i, page_total};
+            rows[row] = (BatchRow){step->tokens ? step->tokens[row] : 0,
+                                   step->positions ? step->positions[row] : (Position){{0}}, s->index + r, i,
+                                   page_total};
         for (uint32_t page = 0; paged && page < page_count(s); page++) pages[page_total++] = s->pages[page];
     }
     batch->rows = gpu_copy_of(b, rows);
@@ -146,11 +151,12 @@ static size_t fill_batch(Batcher *b, const Step *step, bool paged, bool recurren
 
 bool batcher_send(Batcher *b, const Step *step, const DeviceConfig *config, const Compiled *compiled,
                   const Gpu *gpu, Error *error) {
-    bool paged = has_kind(compiled, OP_ATTENTION);
+    bool paged = step->kind != STEP_REPLAY && has_kind(compiled, OP_ATTENTION);
     if (!step_fits(step, config, compiled, paged))
         return fail(error, ERROR_INVALID_ARGUMENT,
                     "the step does not fit the limits that the device was opened with");
-    for (uint32_t i = 0; i < compiled->instruction_count; i++)
+    Rows own = instructions_of(compiled, step);
+    for (uint32_t i = own.first; step->kind != STEP_REPLAY && i < own.first + own.count; i++)
         if (!send_source(step, &compiled->instructions[i], gpu, error)) return false;
     if (!cuda_ok(cudaEventSynchronize(b->sent), "running a step", error)) return false;
     size_t bytes = fill_batch(b, step, paged, compiled->slot_bytes > 0);
@@ -160,5 +166,6 @@ bool batcher_send(Batcher *b, const Step *step, const DeviceConfig *config, cons
 }
 
 void batcher_complete(Batcher *b, const Step *step) {
-    for (uint32_t i = 0; i < step->sequence_count; i++) b->history[step->sequences[i].slot] ^= 1;
+    for (uint32_t i = 0; step->kind != STEP_DRAFT && i < step->sequence_count; i++)
+        b->history[step->sequences[i].slot] ^= !step->sequences[i].tentative;
 }

@@ -9,8 +9,10 @@ static Packed bind_matrix(Binder *b, RegionKind region, const Op *projection) {
     Matrix part = op->matrix;
     part.outputs /= parts;
     Packed packed = packed_shape(&part);
-    packed.offset = b->sizes[region];
-    for (uint32_t i = 0; i < parts; i++)
+    const Op *twin = projection_twin(b->program, projection);
+    packed.offset = b->offset_of[projection - b->program->ops] =
+        twin ? b->offset_of[twin - b->program->ops] : b->sizes[region];
+    for (uint32_t i = 0; !twin && i < parts; i++)
         binder_place(b, region, (Placement){&op->matrix, {i * part.outputs, part.outputs}, .packs = true},
                      packed_bytes(&packed));
     return packed;
@@ -152,7 +154,7 @@ static ExpertTerms bind_terms(Binder *b, const Matrix *matrices, const float *bi
 }
 
 static bool sink_finishes_hidden(const ExpertsOp *op, const ExpertBank *bank) {
-    return bank->gate && activation_fuses(op->activation) && op->limit == 0 && !bank->gate_bias &&
+    return bank->gate && sink_takes_activation(op->activation) && op->limit == 0 && !bank->gate_bias &&
            !bank->up_bias && !has_scales(bank->gate, bank->count) && !has_scales(bank->up, bank->count);
 }
 
@@ -205,11 +207,13 @@ static Heads bind_heads(Binder *b, const FusedInput *in) {
 static void bind_cached(Binder *b, const Op *op, Attention *a) {
     const State *state = &b->program->states[op->attention.state];
     Cache *caches = b->caches[op->attention.state];
-    if (op->in[1]) {
+    if (op_starts_cache(b->program, op)) {
         caches[0] = cache_shape(state->key_format, state->key_width);
         caches[1] = cache_shape(state->value_format, state->value_width);
-        for (int i = 0; i < 2; i++)
-            caches[i].first = binder_take(b, REGION_PAGES, (uint64_t)state->kv_heads * caches[i].head_bytes);
+        for (int i = 0; i < 2; i++) {
+            caches[i].first = binder_address(b, REGION_PAGES, b->sizes[REGION_PAGES]);
+            b->sizes[REGION_PAGES] += (uint64_t)state->kv_heads * caches[i].head_bytes;
+        }
     }
     *a = (Attention){.op = op->attention,
                      .kv_heads = state->kv_heads,
@@ -223,7 +227,7 @@ static void bind_cached(Binder *b, const Op *op, Attention *a) {
 
 static void bind_bidirectional(Binder *b, const Op *op, Attention *a) {
     const BidirectionalOp *shape = &op->bidirectional;
-    *a = (Attention){.op = {.heads = shape->heads, .scale = shape->scale},
+    *a = (Attention){.op = {.heads = shape->heads, .scale = shape->scale, .sees_ahead = true},
                      .bidirectional = true,
                      .kv_heads = shape->kv_heads};
     a->keys = cache_shape(KV_PLAIN, value_width(b->program, op->in[1]) / a->kv_heads);
@@ -284,6 +288,10 @@ static Rowwise bind_rowwise(Binder *b, const Op *op) {
         r.hadamard.signs = binder_floats(b, r.hadamard.signs, r.width);
         r.hadamard.order = binder_vector(b, r.hadamard.order, r.width, sizeof *r.hadamard.order);
         break;
+    case OP_BLEND:
+        r.blend =
+            (BlendOp){op->blend.taps, binder_floats(b, op->blend.weight, (size_t)op->blend.taps * r.width)};
+        break;
     case OP_SLICE: r.slice = op->slice; break;
     case OP_JOIN: r.join = op->join; break;
     case OP_GATE: r.activation = op->gate.activation; break;
@@ -294,23 +302,37 @@ static Rowwise bind_rowwise(Binder *b, const Op *op) {
     return r;
 }
 
-static Embed bind_table(Binder *b, const Op *op, const Matrix *table, uint32_t by) {
-    RegionKind region = b->config->spills ? REGION_RAM : REGION_WEIGHTS;
-    uint64_t offset = binder_place(b, region, (Placement){table}, matrix_bytes(table));
+/* A drafter shares the model's table. */
+static const uint8_t *place_table(Binder *b, const Matrix *table) {
+    const Placement *placed = b->compiled->placements;
+    for (; placed < b->compiled->placements + b->compiled->placement_count; placed++)
+        if (!placed->packs && matrix_same(placed->matrix, table)) return placed->to;
+    binder_place(b, b->config->spills ? REGION_RAM : REGION_WEIGHTS, (Placement){table}, matrix_bytes(table));
     b->table_bytes += matrix_bytes(table);
-    return (Embed){binder_address(b, region, offset),
-                   table->format,
-                   table->inputs,
-                   table->outputs,
-                   matrix_scale(table),
-                   by,
+    return placed->to;
+}
+
+static Embed bind_table(Binder *b, const Op *op, const Matrix *table, uint32_t by) {
+    return (Embed){place_table(b, table),    table->format,       table->inputs,
+                   table->outputs,           matrix_scale(table), by,
                    binder_output(b, op->out)};
+}
+
+static RowLog bind_log(Binder *b, const Fused *fused) {
+    RowLog log = {0};
+    for (int i = 0; i < OP_MAX_INPUTS && fused->in[i].value; i++) {
+        log.in[i] = binder_input(b, fused->in[i].value);
+        log.widths[i] = value_width(b->program, fused->in[i].value);
+        log.rows[i] = binder_lasting(b, sizeof(float) * DECODE_TILE * log.widths[i]);
+    }
+    return log;
 }
 
 void bind_instruction(Binder *b, const Fused *fused, Instruction *to) {
     const Op *op = fused->out[0].op;
     *to = (Instruction){op->kind, op->layer, b->program->values[op->out].selected};
     b->rows = to->selected ? b->config->max_selected : b->config->max_rows;
+    if (op_is_recurrent(op->kind)) to->log = bind_log(b, fused);
     switch (op->kind) {
     case OP_EMBED:
         to->embed = bind_table(b, op, &op->embed.table, op->embed.tokens_only ? BY_TOKEN_OR_FIRST : BY_TOKEN);

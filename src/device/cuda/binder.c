@@ -37,6 +37,13 @@ void *binder_scratch(Binder *b, uint64_t bytes) {
     return binder_address(b, REGION_VALUES, buffer->offset);
 }
 
+void *binder_lasting(Binder *b, uint64_t bytes) {
+    Lifetime *buffer = &b->buffers[b->buffer_count];
+    void *address = binder_scratch(b, bytes);
+    buffer->first = 0, buffer->last = UINT32_MAX;
+    return address;
+}
+
 void *binder_output(Binder *b, ValueId value) {
     Compiled *c = b->compiled;
     Lifetime *buffer = &b->buffers[b->buffer_count];
@@ -46,6 +53,7 @@ void *binder_output(Binder *b, ValueId value) {
     c->values[value] =
         binder_scratch(b, kind == OP_ROUTE ? 0 : (uint64_t)b->rows * value_row_bytes(b->program, value));
     if (kind == OP_ROUTE) c->values[value] = binder_take(b, REGION_ROUTES, c->route_bytes);
+    if (is_sent_home(b->program, value)) c->values[value] = binder_take(b, REGION_RAM, buffer->bytes);
     if (b->program->values[value].tapped) buffer->last = UINT32_MAX;
     /* Rows that are given as embeddings are written when the step begins. */
     if (kind == OP_INPUT || (kind == OP_EMBED && !value_producer(b->program, value)->embed.tokens_only))

@@ -22,6 +22,7 @@ typedef struct Binder {
     Lifetime *buffers;
     uint32_t buffer_count;
     uint32_t *buffer_of, *writer_of; /* [value] */
+    uint64_t *offset_of;             /* [op]: where a projection's weights lie */
     Cache (*caches)[2];              /* [state]: its keys and values */
     uint32_t current;                /* instruction */
     uint32_t rows;                   /* the most that it takes */
@@ -41,6 +42,8 @@ const void *binder_vector(Binder *binder, const void *items, size_t count, size_
 const float *binder_floats(Binder *binder, const float *items, size_t count);
 /* A buffer for the current instruction only. */
 void *binder_scratch(Binder *binder, uint64_t bytes);
+/* One that outlasts the step. */
+void *binder_lasting(Binder *binder, uint64_t bytes);
 void *binder_output(Binder *binder, ValueId value);
 void *binder_input(Binder *binder, ValueId value);
 /* Finds room for `placement`, and returns its offset in the region. */

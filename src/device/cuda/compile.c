@@ -9,8 +9,10 @@
 static void bind_all(Binder *b) {
     memset(b->sizes, 0, sizeof b->sizes);
     b->buffer_count = b->compiled->placement_count = 0;
-    for (b->current = 0; b->current < b->compiled->instruction_count; b->current++)
+    for (b->current = 0; b->current < b->compiled->instruction_count; b->current++) {
         bind_instruction(b, &b->fused[b->current], &b->compiled->instructions[b->current]);
+        if (!op_drafts(b->program, b->fused[b->current].out->op)) b->compiled->draft_start = b->current + 1;
+    }
 }
 
 static bool allocate_regions(Binder *b, Error *error) {
@@ -81,12 +83,13 @@ static bool measure_with(Binder *b, Arena *temporary, Error *error) {
         ARENA_NEW(temporary, Lifetime, p->value_count + (size_t)c->instruction_count * MOST_SCRATCH_BUFFERS);
     b->buffer_of = ARENA_NEW(temporary, uint32_t, p->value_count);
     b->writer_of = ARENA_NEW(temporary, uint32_t, p->value_count);
+    b->offset_of = ARENA_NEW(temporary, uint64_t, p->op_count);
     b->caches = arena_alloc(temporary, p->state_count + 1, sizeof *b->caches);
     c->instructions = ARENA_NEW(&c->arena, Instruction, c->instruction_count);
     c->placements = ARENA_NEW(&c->arena, Placement, most_placements(p));
     c->values = ARENA_NEW(&c->arena, void *, p->value_count);
-    if (!b->fused || !b->buffers || !b->buffer_of || !b->writer_of || !b->caches || !c->instructions ||
-        !c->placements || !c->values)
+    if (!b->fused || !b->buffers || !b->buffer_of || !b->writer_of || !b->caches || !b->offset_of ||
+        !c->instructions || !c->placements || !c->values)
         return fail_memory(error);
 
     bind_all(b);

@@ -11,6 +11,7 @@ typedef struct Instruction {
     uint32_t bank;                          /* of OP_EXPERTS, as is: */
     bool routes;                            /* its route has no instruction of its own */
     uint64_t streamed_from, streamed_bytes; /* of OP_PROJECT: its weights, if they are in REGION_RAM */
+    RowLog log;                             /* of a recurrent op */
     union {
         Embed embed;
         Norm norm;
@@ -31,7 +32,7 @@ typedef enum RegionKind {
     REGION_VALUES,  /* and scratch */
     REGION_ROUTES,  /* every OP_ROUTE's picks, kept for the host */
     REGION_FRAME,   /* where prefill has a streamed product's weights copied */
-    REGION_RAM,     /* pinned: streamed layers, and spilled tables */
+    REGION_RAM,     /* pinned: streamed layers, spilled tables, and values that are sent home */
     REGION_PAGES,
     REGION_SLOTS,
     REGION_COUNT
@@ -46,6 +47,11 @@ typedef struct Placement {
     bool in_ram;
 } Placement;
 
+/* The host reads these after every step, so they are written straight to its memory. */
+static inline bool is_sent_home(const Program *program, ValueId value) {
+    return value_producer(program, value)->kind == OP_TOP;
+}
+
 /* The parts of one expert's record. */
 typedef struct Record {
     Packed gate, up, down; /* as in Experts */
@@ -59,6 +65,7 @@ typedef struct Compiled {
     Instruction *instructions;
     Placement *placements;
     uint32_t instruction_count, placement_count;
+    uint32_t draft_start; /* the drafter's first instruction, or the count */
     void **values;        /* [value]: where a stored one lies */
     uint64_t slot_bytes;  /* every recurrent state of one sequence */
     uint64_t page_bytes;  /* one page of every paged state */
@@ -67,6 +74,11 @@ typedef struct Compiled {
     uint8_t *regions[REGION_COUNT];
     Arena arena;
 } Compiled;
+
+static inline Rows instructions_of(const Compiled *c, const Step *step) {
+    return step->kind == STEP_DRAFT ? (Rows){c->draft_start, c->instruction_count - c->draft_start}
+                                    : (Rows){0, c->draft_start};
+}
 
 /* Fills in what the regions would take. */
 bool compile_measure(const Program *program, const DeviceConfig *config, const Gpu *gpu, DeviceNeeds *needs,

@@ -8,14 +8,19 @@
 
 enum {
     MOST_ROWS = 32768, /* a grid's second axis is short */
-    GRAPH_COUNT = 32,
+    GRAPH_COUNT = 96,
+    LANDING_BYTES = 2 << 20,
     SMALL_ALLOCATIONS_BYTES = 48 << 20, /* an allowance for code, graphs, tables and a step's inputs */
     MOST_GRAPH_ROWS = 4 * DECODE_TILE   /* a longer step takes far more time than its launches do */
 };
 
-/* A whole step of decode rows. */
+/* All that the launches of a whole step of decode rows depend on. */
+typedef struct Shape {
+    uint32_t kind, rows, sequences, selected, logged_rows, logged_row;
+} Shape;
+
 typedef struct Graph {
-    uint32_t rows, sequences, selected;
+    Shape shape;
     uint64_t last_use;
     cudaGraphExec_t executable;
 } Graph;
@@ -30,9 +35,10 @@ typedef struct Cuda {
     Pool pool;
     Batcher batcher;
     Graph graphs[GRAPH_COUNT];
+    uint8_t *landing; /* pinned, for short reads such as a row of logits */
     uint64_t clock;
     const Step *step;
-    uint32_t next; /* instruction */
+    uint32_t next, end; /* instructions */
 } Cuda;
 
 /* Decode reads streamed weights once, so it reads them from RAM. Prefill has them copied. */
@@ -50,11 +56,33 @@ static void launch_product(Cuda *c, const Instruction *in, RowSplit rows) {
         launch_product_prefill(gpu, &product, (Rows){rows.decode, rows.total - rows.decode});
 }
 
+static void launch_recurrent(Cuda *c, const Instruction *in) {
+    Gpu *gpu = &c->gpu;
+    const Batch *batch = &c->batcher.batch;
+    const float *x[OP_MAX_INPUTS];
+    for (int i = 0; i < OP_MAX_INPUTS; i++)
+        x[i] = c->step->kind == STEP_REPLAY && in->log.widths[i]
+                   ? in->log.rows[i] + (size_t)c->step->logged_row * in->log.widths[i]
+                   : in->log.in[i];
+    launch_log(gpu, &in->log, batch->logged_rows);
+    Instruction own = *in;
+    if (in->kind == OP_CONV) {
+        own.conv.x = x[0];
+        launch_conv(gpu, &own.conv, batch);
+    } else if (in->kind == OP_DELTA) {
+        own.delta.conv.x = x[0], own.delta.a = x[1], own.delta.b = x[2];
+        launch_delta(gpu, &own.delta, batch);
+    } else {
+        own.mamba.x = x[0], own.mamba.a = x[1];
+        launch_mamba(gpu, &own.mamba, batch);
+    }
+}
+
 static RunStatus launch_instruction(Cuda *c, const Instruction *in, MissingExperts *missing) {
     Gpu *gpu = &c->gpu;
     const Batch *batch = &c->batcher.batch;
     RowSplit rows = in->selected ? batch->selected_split : batch->split;
-    if (rows.total == 0) return RUN_DONE;
+    if (rows.total == 0 || (c->step->kind == STEP_REPLAY && !op_is_recurrent(in->kind))) return RUN_DONE;
     switch (in->kind) {
     case OP_INPUT: break; /* it came with the step */
     case OP_EMBED:
@@ -63,9 +91,9 @@ static RunStatus launch_instruction(Cuda *c, const Instruction *in, MissingExper
     case OP_PROJECT: launch_product(c, in, rows); break;
     case OP_BIDIRECTIONAL:
     case OP_ATTENTION: launch_attention(gpu, &in->attention, batch); break;
-    case OP_CONV: launch_conv(gpu, &in->conv, batch); break;
-    case OP_DELTA: launch_delta(gpu, &in->delta, batch); break;
-    case OP_MAMBA: launch_mamba(gpu, &in->mamba, batch); break;
+    case OP_CONV:
+    case OP_DELTA:
+    case OP_MAMBA: launch_recurrent(c, in); break;
     case OP_ROUTE: launch_route(gpu, &in->choice, rows.total); break;
     case OP_EXPERTS: return pool_launch(&c->pool, in, rows, gpu, missing);
     case OP_TOP: launch_top(gpu, &in->choice, rows.total); break;
@@ -74,11 +102,22 @@ static RunStatus launch_instruction(Cuda *c, const Instruction *in, MissingExper
     return RUN_DONE;
 }
 
+/* The product that is next to read many bytes, if that is so and it reads them on the card. */
+static const Product *next_product(const Cuda *c) {
+    const Instruction *in = c->compiled.instructions + c->next + 1;
+    for (; in < c->compiled.instructions + c->end; in++) {
+        if (in->kind == OP_EXPERTS || in->selected) break;
+        if (in->kind == OP_PROJECT) return in->streamed_bytes || in->product.parts ? NULL : &in->product;
+    }
+    return NULL;
+}
+
 static RunStatus launch_layers(Cuda *c, uint32_t end_layer, MissingExperts *missing) {
     const Instruction *list = c->compiled.instructions;
-    for (; c->next < c->compiled.instruction_count && list[c->next].layer < end_layer; c->next++) {
-        const Instruction *after = c->next + 1 < c->compiled.instruction_count ? &list[c->next + 1] : NULL;
+    for (; c->next < c->end && list[c->next].layer < end_layer; c->next++) {
+        const Instruction *after = c->next + 1 < c->end ? &list[c->next + 1] : NULL;
         c->gpu.next_is_patient = after && after->kind == OP_PROJECT && !after->selected;
+        c->gpu.next_product = list[c->next].kind == OP_PROJECT ? next_product(c) : NULL;
         RunStatus status = launch_instruction(c, &list[c->next], missing);
         if (status != RUN_DONE) return status;
     }
@@ -90,7 +129,7 @@ static cudaError_t capture(Cuda *c, cudaGraphExec_t *executable) {
     MissingExperts none;
     cudaError_t status = cudaStreamBeginCapture(c->gpu.stream, cudaStreamCaptureModeRelaxed);
     if (status != cudaSuccess) return status;
-    launch_layers(c, c->program->layers, &none);
+    launch_layers(c, step_end_layer(c->program, c->step), &none);
     status = cudaStreamEndCapture(c->gpu.stream, &graph);
     if (c->gpu.failure != cudaSuccess) status = c->gpu.failure;
     if (status == cudaSuccess) status = cudaGraphInstantiate(executable, graph, 0);
@@ -99,23 +138,25 @@ static cudaError_t capture(Cuda *c, cudaGraphExec_t *executable) {
 }
 
 /* A new shape replaces the one that has gone unused the longest. */
-static cudaError_t replay(Cuda *c) {
+static cudaError_t launch_graph(Cuda *c) {
     const Step *step = c->step;
+    Shape shape = {
+        step->kind,      step->rows, step->sequence_count, step->selected_count, c->batcher.batch.logged_rows,
+        step->logged_row};
     Graph *graph = c->graphs;
     bool known = false;
     for (Graph *g = c->graphs; !known && g < c->graphs + GRAPH_COUNT; g++) {
-        known = g->executable && g->rows == step->rows && g->sequences == step->sequence_count &&
-                g->selected == step->selected_count;
+        known = g->executable && memcmp(&g->shape, &shape, sizeof shape) == 0;
         if (known || g->last_use < graph->last_use) graph = g;
     }
     if (!known) {
         if (graph->executable) cudaGraphExecDestroy(graph->executable);
-        *graph = (Graph){step->rows, step->sequence_count, step->selected_count};
+        *graph = (Graph){shape};
         cudaError_t status = capture(c, &graph->executable);
         if (status != cudaSuccess) return status;
     }
     graph->last_use = ++c->clock;
-    c->next = c->compiled.instruction_count;
+    c->next = c->end;
     return cudaGraphLaunch(graph->executable, c->gpu.stream);
 }
 
@@ -123,7 +164,9 @@ static bool begin(Device *device, const Step *step, Error *error) {
     Cuda *c = (Cuda *)device;
     bool ok = batcher_send(&c->batcher, step, &c->config, &c->compiled, &c->gpu, error);
     c->step = step;
-    c->next = ok ? 0 : c->compiled.instruction_count;
+    Rows own = instructions_of(&c->compiled, step);
+    c->end = own.first + own.count;
+    c->next = ok ? own.first : c->end;
     c->pool.pending = false;
     c->gpu.failure = cudaSuccess;
     return ok;
@@ -131,17 +174,20 @@ static bool begin(Device *device, const Step *step, Error *error) {
 
 static RunStatus run(Device *device, uint32_t end_layer, MissingExperts *missing, Error *error) {
     Cuda *c = (Cuda *)device;
-    if (c->next == c->compiled.instruction_count) return RUN_DONE;
+    if (c->next == c->end) return RUN_DONE;
     RowSplit rows = c->batcher.batch.split;
-    bool whole = c->next == 0 && end_layer >= c->program->layers && pool_runs_alone(&c->pool);
+    bool replays = c->step->kind == STEP_REPLAY;
+    bool whole = c->next == instructions_of(&c->compiled, c->step).first &&
+                 end_layer >= step_end_layer(c->program, c->step) && (replays || pool_runs_alone(&c->pool));
     RunStatus status = RUN_DONE;
     if (c->pool.watch < WATCH_PICKS) pool_send_table(&c->pool, &c->gpu);
     if (whole && !c->config.no_graph && rows.decode == rows.total && rows.total <= MOST_GRAPH_ROWS)
-        gpu_note(&c->gpu, replay(c));
+        gpu_note(&c->gpu, launch_graph(c));
     else
         status = launch_layers(c, end_layer, missing);
-    bool complete = c->next == c->compiled.instruction_count;
-    if (complete && c->pool.watch == WATCH_AFTERWARDS) pool_fetch_routes(&c->pool, rows.total, &c->gpu);
+    bool complete = c->next == c->end;
+    if (complete && !replays && c->pool.watch == WATCH_AFTERWARDS)
+        pool_fetch_routes(&c->pool, rows.total, &c->gpu);
     if (!cuda_ok(c->gpu.failure, "running a step", error)) return RUN_FAILED;
     if (complete && c->compiled.slot_bytes) batcher_complete(&c->batcher, c->step);
     return status;
@@ -156,9 +202,15 @@ static bool read_value(Device *device, ValueId value, uint32_t first_row, uint32
     Cuda *c = (Cuda *)device;
     size_t bytes = value_row_bytes(c->program, value);
     const uint8_t *from = (const uint8_t *)c->compiled.values[value] + first_row * bytes;
-    return cuda_ok(cudaMemcpyAsync(out, from, rows * bytes, cudaMemcpyDeviceToHost, c->gpu.stream),
-                   "running a step", error) &&
-           finish(device, error);
+    bytes *= rows;
+    if (is_sent_home(c->program, value)) return finish(device, error) && memcpy(out, from, bytes);
+    void *to = bytes <= LANDING_BYTES ? c->landing : out;
+    if (!cuda_ok(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, c->gpu.stream), "running a step",
+                 error) ||
+        !finish(device, error))
+        return false;
+    if (to != out) memcpy(out, to, bytes);
+    return true;
 }
 
 static uint64_t unit_bytes(const Cuda *c, StateKind kind) {
@@ -265,6 +317,7 @@ static void close_device(Device *device) {
     if (c->gpu.stream) cudaStreamSynchronize(c->gpu.stream);
     for (int i = 0; i < GRAPH_COUNT; i++)
         if (c->graphs[i].executable) cudaGraphExecDestroy(c->graphs[i].executable);
+    cudaFreeHost(c->landing);
     batcher_close(&c->batcher);
     pool_close(&c->pool);
     uploader_close(&c->uploader);
@@ -294,6 +347,7 @@ static bool start(Cuda *c, Error *error) {
     return card_describe(&c->gpu, c->config.variant, error) &&
            cuda_ok(cudaStreamCreateWithFlags(&c->gpu.stream, cudaStreamNonBlocking), "starting", error) &&
            compile_program(&c->compiled, c->program, &c->config, &c->gpu, error) &&
+           cuda_allocate_pinned(&c->landing, LANDING_BYTES, "results", error) &&
            batcher_open(&c->batcher, &c->config, error) &&
            pool_open(&c->pool, c->program, &c->compiled, error) && load_weights(c, error);
 }

@@ -32,7 +32,7 @@ static bool only_products_read(const Fuser *f, ValueId value) {
 }
 
 static bool gate_defers(const Fuser *f, const Op *gate) {
-    return activation_fuses(gate->gate.activation) && only_products_read(f, gate->out) &&
+    return source_takes_activation(gate->gate.activation) && only_products_read(f, gate->out) &&
            value_width(f->program, gate->in[1]) == value_width(f->program, gate->out);
 }
 
@@ -93,7 +93,7 @@ static bool is_free_projection(const Fuser *f, const Op *op, const Op *like) {
 
 static const Op *fusing_gate(const Fuser *f, const Op *projection) {
     const Op *gate = sole_reader(f, projection->out, OP_GATE);
-    return gate && activation_fuses(gate->gate.activation) ? gate : NULL;
+    return gate && sink_takes_activation(gate->gate.activation) ? gate : NULL;
 }
 
 /* The gate that `projection` meets with another projection of the same input, if there is one. */

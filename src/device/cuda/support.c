@@ -30,7 +30,8 @@ static const char *lacked(const Program *program, const Op *op) {
     }
     case OP_ATTENTION: {
         AttentionOp a = op->attention;
-        JUDGED(AttentionOp, a.state, a.heads, a.scale, a.window, a.sinks, a.period, a.growth);
+        JUDGED(AttentionOp, a.state, a.heads, a.scale, a.window, a.sinks, a.period, a.growth, a.sees_ahead,
+               a.skips_first);
         break;
     }
     case OP_BIDIRECTIONAL:
@@ -39,6 +40,7 @@ static const char *lacked(const Program *program, const Op *op) {
     case OP_CONV:
         JUDGED(ConvOp, op->conv.state, op->conv.taps, op->conv.weight, op->conv.bias, op->conv.activation);
         break;
+    case OP_BLEND: JUDGED(BlendOp, op->blend.taps, op->blend.weight); break;
     case OP_DELTA: {
         DeltaOp d = op->delta;
         JUDGED(DeltaOp, d.state, d.k_heads, d.v_heads, d.key_width, d.value_width, d.tiled, d.epsilon, d.rate,

@@ -94,39 +94,6 @@ static bool run_experts(Reference *r, const Op *op, MissingExperts *missing) {
     return true;
 }
 
-/* The recurrent state that the row at `index` of a sequence starts from. */
-static float *recurrent_state(const Reference *r, uint32_t state, uint32_t slot, uint32_t index) {
-    size_t floats = r->program->states[state].floats;
-    float *start = (float *)r->states[state].bytes + slot * floats;
-    if (index == 0) memset(start, 0, floats * sizeof(float));
-    return start;
-}
-
-static void run_sequence_row(Reference *r, const Op *op, const StepSequence *sequence, uint32_t i) {
-    uint32_t row = sequence->first_row + i, index = sequence->index + i;
-    const float *x = row_of(r, op->in[0], row), *y = row_of(r, op->in[1], row),
-                *z = row_of(r, op->in[2], row);
-    float *out = row_of(r, op->out, row);
-    if (op->kind == OP_ATTENTION) {
-        uint32_t state = op->attention.state;
-        PagedCache cache = {&r->program->states[state], (float *)r->states[state].bytes, sequence->pages};
-        reference_attention(&op->attention, cache, index, x, op->in[1] ? y : NULL, op->in[2] ? z : NULL,
-                            r->scores, out);
-    } else if (op->kind == OP_BIDIRECTIONAL) {
-        KeysAndValues all = {row_of(r, op->in[1], sequence->first_row),
-                             row_of(r, op->in[2], sequence->first_row), sequence->rows,
-                             value_width(r->program, op->in[1]), value_width(r->program, op->in[2])};
-        reference_bidirectional(&op->bidirectional, all, x, r->scores, out);
-    } else if (op->kind == OP_MAMBA) {
-        reference_mamba(&op->mamba, recurrent_state(r, op->mamba.state, sequence->slot, index), x, y, out);
-    } else if (op->kind == OP_CONV) {
-        reference_conv(&op->conv, recurrent_state(r, op->conv.state, sequence->slot, index), x,
-                       value_width(r->program, op->out), out);
-    } else {
-        reference_delta(&op->delta, recurrent_state(r, op->delta.state, sequence->slot, index), x, y, z, out);
-    }
-}
-
 static bool run_plain_row(Reference *r, const Op *op, uint32_t row, Error *error) {
     const Step *step = r->step;
     const float *x = row_of(r, op->in[0], op->kind == OP_SELECT ? step->selected[row] : row);
@@ -164,7 +131,7 @@ static bool run_plain_row(Reference *r, const Op *op, uint32_t row, Error *error
 static RunStatus run_op(Reference *r, const Op *op, MissingExperts *missing, Error *error) {
     const Step *step = r->step;
     uint32_t rows = r->program->values[op->out].selected ? step->selected_count : step->rows;
-    if (rows == 0) return RUN_DONE;
+    if (rows == 0 || (step->kind == STEP_REPLAY && !op_is_recurrent(op->kind))) return RUN_DONE;
     switch (op->kind) {
     case OP_EXPERTS:
         missing->bank = op->experts.bank;
@@ -177,12 +144,9 @@ static RunStatus run_op(Reference *r, const Op *op, MissingExperts *missing, Err
     case OP_ATTENTION:
     case OP_BIDIRECTIONAL:
     case OP_CONV:
+    case OP_BLEND:
     case OP_DELTA:
-    case OP_MAMBA:
-        for (uint32_t s = 0; s < step->sequence_count; s++)
-            for (uint32_t i = 0; i < step->sequences[s].rows; i++)
-                run_sequence_row(r, op, &step->sequences[s], i);
-        return RUN_DONE;
+    case OP_MAMBA: run_sequences(r, op); return RUN_DONE;
     default:
         for (uint32_t row = 0; row < rows; row++)
             if (!run_plain_row(r, op, row, error)) return RUN_FAILED;
@@ -195,6 +159,7 @@ static bool begin(Device *device, const Step *step, Error *error) {
     Reference *r = (Reference *)device;
     r->step = step;
     r->next_op = 0;
+    while (r->program->ops[r->next_op].layer < step_first_layer(r->program, step)) r->next_op++;
     r->resuming = r->announced = false;
     return true;
 }
@@ -324,6 +289,9 @@ static bool load_weights(Reference *r, Error *error) {
         const Op *op = &r->program->ops[i];
         if (op->kind != OP_PROJECT || layer_is_streamed(r->program, &r->config, op->layer)) continue;
         const Matrix *matrix = &op->project.matrix;
+        const Op *twin = projection_twin(r->program, op);
+        if (twin) r->weights[i] = r->weights[twin - r->program->ops];
+        if (twin) continue;
         if (!(r->weights[i] = arena_alloc(&r->arena, matrix_bytes(matrix), 1))) return fail_memory(error);
         if (!matrix_read(matrix, 0, matrix->outputs, r->weights[i], error)) return false;
     }
@@ -345,7 +313,7 @@ static void close_device(Device *device) {
 static Reference *allocate(const Program *program, const DeviceConfig *config, Error *error) {
     Reference *r = mem_alloc(1, sizeof *r);
     if (r) *r = (Reference){.device = {reference_device()}, .program = program, .config = *config};
-    if (r && allocate_values(r) && allocate_states(r) && allocate_scratch(r)) return r;
+    if (r && allocate_values(r) && allocate_states(r) && allocate_scratch(r) && allocate_logs(r)) return r;
     if (r) close_device(&r->device);
     return (void)fail_memory(error), NULL;
 }
@@ -353,7 +321,7 @@ static Reference *allocate(const Program *program, const DeviceConfig *config, E
 static bool measure(const Program *program, const DeviceConfig *config, DeviceNeeds *needs, Error *error) {
     Reference *r = allocate(program, config, error);
     if (!r) return false;
-    *needs = (DeviceNeeds){.weights = program_sizes(program).dense_bytes,
+    *needs = (DeviceNeeds){.weights = program_sizes(program).dense_bytes + program_sizes(program).draft_bytes,
                            .scratch = r->values.size + r->expert_outputs.size + r->arena.total,
                            .page = state_bytes(&r->device, STATE_PAGED),
                            .slot = state_bytes(&r->device, STATE_RECURRENT)};

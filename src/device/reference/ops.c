@@ -90,29 +90,33 @@ static float *cache_entry(PagedCache cache, uint32_t index) {
            entry * cache.shape->kv_heads * (cache.shape->key_width + cache.shape->value_width);
 }
 
-void reference_attention(const AttentionOp *op, PagedCache cache, uint32_t index, const float *q,
-                         const float *k, const float *v, double *scores, float *out) {
+void reference_store(PagedCache cache, uint32_t index, const float *k, const float *v) {
+    size_t keys = (size_t)cache.shape->kv_heads * cache.shape->key_width;
+    memcpy(cache_entry(cache, index), k, keys * sizeof *k);
+    memcpy(cache_entry(cache, index) + keys, v, sizeof *v * cache.shape->kv_heads * cache.shape->value_width);
+}
+
+void reference_attention(const AttentionOp *op, PagedCache cache, uint32_t index, uint32_t end,
+                         const float *q, double *scores, float *out) {
     size_t kv_heads = cache.shape->kv_heads;
     size_t key_width = cache.shape->key_width, value_width = cache.shape->value_width;
-    uint32_t start = attention_start(op, index);
-    if (k) memcpy(cache_entry(cache, index), k, kv_heads * key_width * sizeof *k);
-    if (v) memcpy(cache_entry(cache, index) + kv_heads * key_width, v, kv_heads * value_width * sizeof *v);
+    uint32_t start = attention_start(op, index), last = attention_last(op, index, end);
 
     for (size_t head = 0; head < op->heads; head++) {
         size_t kv_head = head / (op->heads / kv_heads);
         double sink = op->sinks ? op->sinks[head] : -INFINITY, highest = sink;
-        for (uint32_t t = start; t <= index; t++) {
+        for (uint32_t t = start; t <= last; t++) {
             const float *key = cache_entry(cache, t) + kv_head * key_width;
             scores[t] = attention_scale(op, index) * reference_dot(q + head * key_width, key, key_width);
             highest = fmax(highest, scores[t]);
         }
         double total = exp(sink - highest);
-        for (uint32_t t = start; t <= index; t++) total += scores[t] = exp(scores[t] - highest);
+        for (uint32_t t = start; t <= last; t++) total += scores[t] = exp(scores[t] - highest);
 
         for (size_t first = 0; first < value_width; first += 64) {
             double sums[64] = {0};
             size_t count = value_width - first < 64 ? value_width - first : 64;
-            for (uint32_t t = start; t <= index; t++) {
+            for (uint32_t t = start; t <= last; t++) {
                 const float *value = cache_entry(cache, t) + kv_heads * key_width + kv_head * value_width;
                 for (size_t i = 0; i < count; i++) sums[i] += scores[t] * value[first + i];
             }
@@ -149,6 +153,17 @@ void reference_conv(const ConvOp *op, float *history, const float *x, uint32_t w
         double sum = reference_dot(weight, past, kept) + (double)weight[kept] * x[channel];
         out[channel] = (float)reference_activate(op->activation, op->bias ? sum + op->bias[channel] : sum);
         for (size_t i = 0; i < kept; i++) past[i] = i + 1 < kept ? past[i + 1] : x[channel];
+    }
+}
+
+void reference_blend(const BlendOp *op, const float *x, uint32_t earlier, uint32_t width,
+                     const float *changes, uint32_t groups, float *out) {
+    for (size_t i = 0; i < width; i++) {
+        double sum = 0;
+        for (size_t t = 0; t < op->taps && t <= earlier; t++)
+            sum += ((double)op->weight[t * width + i] + changes[t * groups + i / (width / groups)]) *
+                   (x - t * width)[i];
+        out[i] = (float)sum;
     }
 }
 

@@ -30,8 +30,12 @@ typedef struct PagedCache {
 } PagedCache;
 
 /* `scores` has room for index + 1 values. `k` and `v` are NULL if nothing is to be stored. */
-void reference_attention(const AttentionOp *op, PagedCache cache, uint32_t index, const float *q,
-                         const float *k, const float *v, double *scores, float *out);
+void reference_attention(const AttentionOp *op, PagedCache cache, uint32_t index, uint32_t end,
+                         const float *q, double *scores, float *out);
+void reference_store(PagedCache cache, uint32_t index, const float *k, const float *v);
+/* `earlier` rows of the sequence lie before `x`. */
+void reference_blend(const BlendOp *op, const float *x, uint32_t earlier, uint32_t width,
+                     const float *changes, uint32_t groups, float *out);
 
 /* Those of a whole sequence. */
 typedef struct KeysAndValues {

@@ -19,6 +19,8 @@ typedef struct Reference {
     Lifetime *buffers; /* [value]: where it lies in `values` */
     Region values, pool;
     Region *states;
+    float *(*logs)[OP_MAX_INPUTS]; /* [op]: a recurrent one's inputs, DECODE_TILE rows of each */
+    float *spare_state;
     uint64_t **slot_table; /* [bank][expert] */
 
     float *decoded; /* [thread][widest]: one weight row */
@@ -43,6 +45,10 @@ static inline bool region_map(Region *region, uint64_t size) {
 static inline void *row_of(const Reference *r, ValueId value, uint32_t row) {
     return r->values.bytes + r->buffers[value].offset + row * value_row_bytes(r->program, value);
 }
+
+/* sequences.c: the ops that look along a sequence. */
+bool allocate_logs(Reference *r);
+void run_sequences(Reference *r, const Op *op);
 
 /* pool.c: the DeviceApi's calls of these names. */
 uint64_t reference_packed_bytes(const Matrix *matrix);

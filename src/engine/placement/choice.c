@@ -57,7 +57,7 @@ static Look look_at(const Sight *sight, const weir_model_options *o, Error *erro
     Model model = {0};
     Survey *survey = mem_alloc(1, sizeof *survey);
     Look look = {FIT_UNREADABLE, UINT64_MAX};
-    if ((survey || fail_memory(error)) && model_read(sight->checkpoint, o, true, &model, error) &&
+    if ((survey || fail_memory(error)) && model_read(sight->checkpoint, NULL, o, true, &model, error) &&
         survey_make(&model, (Companions){{0}}, o, survey, error)) {
         uint64_t memory = survey->budgets[TIER_RAM] + survey->budgets[TIER_VRAM], bytes = sight->offer->bytes;
         look.most_bytes = model.program.bank_count == 0 && memory < bytes ? memory : bytes;

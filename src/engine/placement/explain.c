@@ -114,7 +114,7 @@ weir_status weir_plan(const char *name, const weir_model_options *options, char 
     Findings *findings = mem_alloc(1, sizeof *findings);
     bool ok = (findings || fail_memory(&error)) && api_take_options(&o, sizeof o, options, &error) &&
               sight_open(name, &o, &sight, &error) && (sight.stored || sight_choose(&sight, &o, &error)) &&
-              model_read(sight.checkpoint, &o, true, &model, &error) &&
+              model_read(sight.checkpoint, NULL, &o, true, &model, &error) &&
               (!sight.stored || optics_open(&optics, name, sight.checkpoint, &model, &o, false, &error)) &&
               explain(&sight, &model, &optics, &o, findings, &out, &error);
     mem_free(findings);

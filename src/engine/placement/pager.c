@@ -5,6 +5,7 @@
 #include "device/loader.h"
 #include "engine/placement/gpu_tier.h"
 #include "engine/placement/layer_stream.h"
+#include "engine/placement/records.h"
 #include "engine/placement/survey.h"
 #include "tier/trial.h"
 
@@ -22,13 +23,14 @@ struct Pager {
     GpuTier *gpu;
     Popularity popularity;
     uint32_t *uses;
+    uint32_t model_banks;   /* any others are a drafter's */
     const char *state_path; /* set once there is something to save */
     Trial lookahead;
     PagerCounts counts;
     uint64_t loading_bytes, rows;
 
     /* The step in hand. */
-    bool timed;
+    bool timed, drafts;
     uint32_t layer;
     double started;
     PagerCounts before;
@@ -152,7 +154,7 @@ static bool place_weights(Pager *p, Error *error) {
 Pager *pager_open(Model *model, const Plan *plan, Error *error) {
     Pager *p = mem_alloc(1, sizeof *p);
     if (!p) return (void)fail_memory(error), NULL;
-    *p = (Pager){&model->program, plan};
+    *p = (Pager){&model->program, plan, .model_banks = banks_below(&model->program, model->program.layers)};
     survey_note_promise((int64_t)plan->ram_bytes);
     p->device = plan->api->open(&model->program, &plan->config, error);
     if (p->device && place_weights(p, error)) return p;
@@ -202,8 +204,9 @@ bool pager_begin(Pager *p, const Step *step, Error *error) {
     if (p->gpu && !gpu_tier_promote(p->gpu, error)) return false;
     if (p->experts || p->gpu) p->device->api->watch(p->device, watch);
     p->layer = 0;
-    p->rows += step->rows;
-    p->timed = p->experts && !p->gpu && step->rows == step->sequence_count;
+    p->drafts = step->kind == STEP_DRAFT;
+    if (!p->drafts) p->rows += step->rows;
+    p->timed = !p->drafts && p->experts && !p->gpu && step->rows == step->sequence_count;
     p->started = system_seconds();
     p->before = p->counts;
     return p->device->api->begin(p->device, step, error);
@@ -235,7 +238,7 @@ static bool run_to(Pager *p, uint32_t end_layer, Error *error) {
 }
 
 bool pager_run(Pager *p, uint32_t end_layer, Error *error) {
-    if (!p->layers) return run_to(p, end_layer, error);
+    if (!p->layers || p->drafts) return run_to(p, end_layer, error);
     for (; p->layer < MIN(end_layer, p->program->layers); p->layer++) {
         if (!layer_stream_enter(p->layers, p->layer, error) || !run_to(p, p->layer + 1, error)) return false;
         layer_stream_leave(p->layers, p->layer);
@@ -245,7 +248,8 @@ bool pager_run(Pager *p, uint32_t end_layer, Error *error) {
 
 bool pager_finish(Pager *p, Error *error) {
     if (!p->device->api->finish(p->device, error)) return false;
-    for (uint32_t bank = 0; p->gpu && !p->experts && bank < p->program->bank_count; bank++)
+    uint32_t end = p->drafts ? p->program->bank_count : p->model_banks;
+    for (uint32_t bank = p->drafts ? p->model_banks : 0; p->gpu && !p->experts && bank < end; bank++)
         take_routing(p, bank);
     double hits = (double)(p->counts.expert_hits - p->before.expert_hits);
     double misses = (double)(p->counts.expert_misses - p->before.expert_misses);
@@ -255,7 +259,12 @@ bool pager_finish(Pager *p, Error *error) {
 }
 
 bool pager_step(Pager *p, const Step *step, Error *error) {
-    return pager_begin(p, step, error) && pager_run(p, p->program->layers, error) && pager_finish(p, error);
+    return pager_begin(p, step, error) && pager_run(p, step_end_layer(p->program, step), error) &&
+           pager_finish(p, error);
+}
+
+bool pager_replay(Pager *p, const Step *step, Error *error) {
+    return p->device->api->begin(p->device, step, error) && run_to(p, p->program->layers, error);
 }
 
 PagerCounts pager_counts(const Pager *p) {

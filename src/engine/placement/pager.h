@@ -20,6 +20,9 @@ bool pager_finish(Pager *pager, Error *error);
 /* All three, for a step in one segment. */
 bool pager_step(Pager *pager, const Step *step, Error *error);
 
+/* A STEP_REPLAY, which needs no weights. It may still be in flight on return. */
+bool pager_replay(Pager *pager, const Step *step, Error *error);
+
 /* Since loading. */
 typedef struct PagerCounts {
     uint64_t expert_hits, expert_misses; /* in the fastest tier */

@@ -59,8 +59,8 @@ static bool check_options(const weir_model_options *o, Error *error) {
     return true;
 }
 
-bool model_read(const Checkpoint *checkpoint, const weir_model_options *o, bool outline, Model *model,
-                Error *error) {
+bool model_read(const Checkpoint *checkpoint, const Checkpoint *drafter, const weir_model_options *o,
+                bool outline, Model *model, Error *error) {
     static const KvFormat formats[][2] = {[WEIR_KV_INT8] = {KV_INT8, KV_INT8},
                                           [WEIR_KV_FP8] = {KV_FP8, KV_FP8},
                                           [WEIR_KV_NVFP4] = {KV_FP4, KV_FP4},
@@ -74,8 +74,19 @@ bool model_read(const Checkpoint *checkpoint, const weir_model_options *o, bool 
         error_set(error, ERROR_INVALID_ARGUMENT, "the lossless route does not round keys and values");
         return fail_remedy(error, "Leave out --lossless or --kv-dtype.");
     }
-    Reading reading = {NULL, outline, yarn, formats[o->kv_dtype][0], formats[o->kv_dtype][1]};
-    return model_build(checkpoint, reading, model, error);
+    Reading reading = {NULL,    outline,         yarn, formats[o->kv_dtype][0], formats[o->kv_dtype][1],
+                       drafter, o->lm_head_draft};
+    bool has_own = !drafter && !o->draft_model && drafter_kind(checkpoint) == DRAFTER_MTP;
+    if (has_own && (o->spec == WEIR_SPEC_AUTO || o->spec == WEIR_SPEC_MTP)) reading.drafter = checkpoint;
+    if (model_build(checkpoint, reading, model, error)) return true;
+    if (!has_own || o->spec != WEIR_SPEC_AUTO || error->code == ERROR_OUT_OF_MEMORY) return false;
+    /* A block that nobody asked for does not keep the model from running. */
+    Error why = *error;
+    reading.drafter = NULL;
+    if (!model_build(checkpoint, reading, model, error)) return false;
+    log_line(&(Log){o->log, o->user}, why.code == ERROR_UNSUPPORTED ? LOG_DEBUG : LOG_WARNING,
+             "not drafting with MTP: %s", why.message);
+    return true;
 }
 
 static bool check_variant(const DeviceApi *api, const char *wanted, Error *error) {

@@ -65,9 +65,9 @@ static inline bool route_on_gpu(Route route) {
     return route < ROUTE_CPU_RESIDENT;
 }
 
-/* Builds the model as the options ask, or only its outline. */
-bool model_read(const Checkpoint *checkpoint, const weir_model_options *options, bool outline, Model *model,
-                Error *error);
+/* Builds the model as the options ask, or only its outline. `drafter` is NULL, or as drafter_find gave it. */
+bool model_read(const Checkpoint *checkpoint, const Checkpoint *drafter, const weir_model_options *options,
+                bool outline, Model *model, Error *error);
 
 /* Chooses the route, and logs it in one line. The plan borrows `options->kernels` and `expert_state`. */
 bool plan_make(const Model *model, Companions companions, const weir_model_options *options, Plan *plan,

@@ -111,16 +111,16 @@ static ValueId normalise(const Trunk *trunk, const Attention *a, ValueId x, bool
     return op_norm(&loader->builder, x, (NormOp){group, trunk->epsilon, weight});
 }
 
-/* `k` is no value in a layer that borrows. */
+/* Either may be no value. */
 static void prepare_heads(const Trunk *trunk, const Attention *a, ValueId *q, ValueId *k) {
     Builder *b = &trunk->loader->builder;
     QkNorm norm = a->style.qk_norm;
     bool before = norm == QK_NORM_HEADS || norm == QK_NORM_WHOLE, after = norm == QK_NORM_TURNED_HEADS;
-    if (before) *q = normalise(trunk, a, *q, true);
+    if (before && *q) *q = normalise(trunk, a, *q, true);
     if (before && *k) *k = normalise(trunk, a, *k, false);
-    if (a->rope.pairs) *q = op_rope(b, *q, a->rope);
+    if (a->rope.pairs && *q) *q = op_rope(b, *q, a->rope);
     if (a->rope.pairs && *k) *k = op_rope(b, *k, a->rope);
-    if (after) *q = normalise(trunk, a, *q, true);
+    if (after && *q) *q = normalise(trunk, a, *q, true);
     if (after && *k) *k = normalise(trunk, a, *k, false);
 }
 
@@ -134,6 +134,19 @@ static ValueId attend_to_borrowed(Builder *b, ValueId q, AttentionOp op) {
     builder_fail(b, ERROR_BAD_MODEL, "layer %u has no earlier layer of its kind to share keys with",
                  b->layer);
     return 0;
+}
+
+/* The least attention that stores: each key is its own query, and sees only itself. */
+void attention_remember(const Trunk *trunk, Attention *a, ValueId x) {
+    Loader *loader = trunk->loader;
+    uint32_t q_rows = size_product(loader, a->op.heads, a->head_width);
+    Projections p = load_projections(trunk, a, a->style.gate == GATE_AFTER_EACH_QUERY ? 2 * q_rows : q_rows);
+    ValueId q = 0, k = project(loader, x, p.k), v = project(loader, x, p.v);
+    prepare_heads(trunk, a, &q, &k);
+    a->resumes = true;
+    a->op.state = loader->builder.program.state_count;
+    op_attention(&loader->builder, k, k, v, a->kv_heads,
+                 (AttentionOp){.heads = a->kv_heads, .scale = 1, .window = 1});
 }
 
 ValueId attention_block(const Trunk *trunk, const Attention *a, ValueId x) {
@@ -156,7 +169,9 @@ ValueId attention_block(const Trunk *trunk, const Attention *a, ValueId x) {
     if (v && a->style.value_norm) v = op_norm(b, v, (NormOp){head, trunk->epsilon});
     if (a->style.sinks)
         op.sinks = load_vector(loader, (Weight){"attn_sinks.weight", "self_attn.sinks"}, op.heads, 1);
-    ValueId mixed = a->borrows ? attend_to_borrowed(b, q, op) : op_attention(b, q, k, v, a->kv_heads, op);
+    ValueId mixed = a->borrows   ? attend_to_borrowed(b, q, op)
+                    : a->resumes ? op_resumed_attention(b, q, k, v, op)
+                                 : op_attention(b, q, k, v, a->kv_heads, op);
     if (gate) mixed = op_gate(b, mixed, gate, ACTIVATION_SIGMOID);
     return project(loader, mixed,
                    load_linear(loader, (Weight){"attn_output", "self_attn.o_proj"}, width, trunk->width));

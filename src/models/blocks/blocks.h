@@ -11,10 +11,11 @@ typedef struct TrunkStyle {
     Activation activation; /* of every feed-forward network */
     bool ungated;          /* those networks have no gate */
     HfForm norm_form;
-    bool centred;    /* its norms are LayerNorms without a bias */
-    float epsilon;   /* if a folder is silent; 0 is 1e-6 */
-    uint32_t layers; /* if a folder may be silent */
-    bool varies;     /* the family reads a folder's per_layer_config */
+    bool centred;     /* its norms are LayerNorms without a bias */
+    float epsilon;    /* if a folder is silent; 0 is 1e-6 */
+    uint32_t layers;  /* if a folder may be silent */
+    bool varies;      /* the family reads a folder's per_layer_config */
+    bool looks_ahead; /* its attention is not causal, whatever the settings say */
 } TrunkStyle;
 
 /* What surrounds the layers: the embedding, the norms and the output head. */
@@ -37,6 +38,7 @@ ValueId trunk_mixer_norm(const Trunk *trunk, ValueId x);
 ValueId trunk_network_norm(const Trunk *trunk, ValueId x);
 /* Emits nothing for a factor of 1. */
 ValueId trunk_scale(const Trunk *trunk, ValueId x, float factor);
+ValueId trunk_logits(const Trunk *trunk, ValueId x, Linear head);
 void trunk_head(const Trunk *trunk, ValueId x, Model *model);
 
 typedef enum Pairing {
@@ -93,12 +95,16 @@ typedef struct Attention {
     float fixed_q_norm;   /* if set, a folder has no weights for the norms: q's are all this, and k's 1 */
     bool values_are_keys; /* before their norms */
     bool borrows;         /* the keys and values of the latest layer with the same window */
+    bool resumes;         /* it stores into op.state, as attention_remember left it */
 } Attention;
 
 Attention attention_read(const Trunk *trunk, AttentionStyle style);
 /* For a family that finds these two itself. */
 Attention attention_shaped(const Trunk *trunk, AttentionStyle style, uint32_t kv_heads, uint32_t head_width);
 ValueId attention_block(const Trunk *trunk, const Attention *attention, ValueId x);
+
+/* Only caches the keys and values of `x`, for the same layer of a drafter to go on from. */
+void attention_remember(const Trunk *trunk, Attention *attention, ValueId x);
 
 typedef struct Windows {
     uint32_t size;

@@ -11,7 +11,7 @@ Trunk trunk_read(Loader *loader, Model *model, TrunkStyle style) {
     Trunk trunk = {loader, style, .logit_factor = 1};
     setting_must_be(loader, (Key){NULL, "hidden_act"}, activation_names[style.activation]);
     Key causal = {"attention.causal", "is_causal"}, overrides = {NULL, "per_layer_config"};
-    if (!json_bool(setting(loader, causal), true)) setting_refuse(loader, causal);
+    if (!style.looks_ahead && !json_bool(setting(loader, causal), true)) setting_refuse(loader, causal);
     if (!style.varies && json_is(setting(loader, overrides), JSON_OBJECT) &&
         setting(loader, overrides)->count)
         setting_refuse(loader, overrides);
@@ -38,7 +38,7 @@ ValueId trunk_embed(Trunk *trunk, Model *model) {
     Weight table = {"token_embd", "embed_tokens", ROLE_EMBEDDING};
     uint32_t rows = matrix_outputs(loader, table);
     model->vocabulary = setting_size(loader, (Key){"vocab_size", "vocab_size"}, MAX(rows, 1));
-    trunk->embedding = load_linear(loader, table, trunk->width, model->vocabulary);
+    loader->embedding = trunk->embedding = load_linear(loader, table, trunk->width, model->vocabulary);
     return rotation_undo(loader, op_embed(&loader->builder, trunk->embedding.matrix),
                          trunk->embedding.rotated);
 }
@@ -67,6 +67,12 @@ static bool head_may_be_tied(const Loader *loader) {
     return json_bool(json_get(loader->checkpoint->settings, "tie_word_embeddings"), in_text_model);
 }
 
+ValueId trunk_logits(const Trunk *trunk, ValueId x, Linear head) {
+    float cap = trunk->logit_cap;
+    x = trunk_scale(trunk, project(trunk->loader, x, head), trunk->logit_factor / (cap > 0 ? cap : 1));
+    return cap > 0 ? trunk_scale(trunk, op_activate(&trunk->loader->builder, x, ACTIVATION_TANH), cap) : x;
+}
+
 void trunk_head(const Trunk *trunk, ValueId x, Model *model) {
     Loader *loader = trunk->loader;
     Builder *b = &loader->builder;
@@ -74,12 +80,9 @@ void trunk_head(const Trunk *trunk, ValueId x, Model *model) {
     x = trunk_norm(trunk, op_select(b, x), "output_norm.weight", "norm.weight", trunk->width);
     Weight own = {"output", "lm_head", ROLE_HEAD};
     bool tied = !matrix_outputs(loader, own) && head_may_be_tied(loader);
-    Linear head = tied ? trunk->embedding : load_linear(loader, own, trunk->width, model->vocabulary);
+    loader->head = tied ? trunk->embedding : load_linear(loader, own, trunk->width, model->vocabulary);
     model->hidden = builder_tap(b, x);
-    float cap = trunk->logit_cap;
-    x = trunk_scale(trunk, project(loader, x, head), trunk->logit_factor / (cap > 0 ? cap : 1));
-    if (cap > 0) x = trunk_scale(trunk, op_activate(b, x, ACTIVATION_TANH), cap);
-    model->logits = builder_tap(b, x);
+    model->logits = builder_tap(b, trunk_logits(trunk, x, loader->head));
     model->candidates = builder_tap(b, op_top(b, model->logits, MIN(model->vocabulary, MAX_PICKS)));
 }
 

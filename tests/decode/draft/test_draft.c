@@ -48,7 +48,7 @@ static double simulate(DraftRecord *record, double chance, double cost, Random *
     double tokens = 0, seconds = 0;
     draft_note_step(record, 1, 1);
     for (int round = 0; round < 3000; round++) {
-        uint32_t length = draft_best_length(record, 2, 15, false), accepted = 0;
+        uint32_t length = draft_best_length(record, 2, 15), accepted = 0;
         while (accepted < MAX(length, 1) && random_unit(random) < chance) accepted++;
         draft_note_outcome(record, 2, accepted, MAX(length, 1));
         draft_note_step(record, 1 + length, 1 + cost * length);

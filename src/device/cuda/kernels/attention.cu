@@ -57,14 +57,13 @@ static __global__ void __launch_bounds__(ATTENTION_THREADS, 2)
 
     Place place = place_of(op, batch, tile.first);
     Context context = {place.pages, kv_head_of(op, head), first_seen(op, place.index),
-                       place.index + tile.count};
-    if (op.bidirectional) context.end = batch.sequences[batch.rows[tile.first].sequence].rows.count;
+                       last_seen(op, place.index + tile.count - 1, place.end) + 1};
     uint32_t first_query = warp_id() / T::SHARING_WARPS * MMA_QUERIES, own = first_query + lane_id() / 4;
     uint32_t first_column = warp_id() % T::SHARING_WARPS * COLUMNS;
     Softmax<COLUMNS> s;
 #pragma unroll
     for (uint32_t r = 0, index = place.index + own; r < 2; r++, index += 8)
-        s.start(r, first_seen(op, index), op.bidirectional ? context.end - 1 : index, sink_of(op, head));
+        s.start(r, first_seen(op, index), last_seen(op, index, place.end), sink_of(op, head));
     attend<L, COMPACT>(op, context, first_query, first_column, s);
 #pragma unroll
     for (int r = 0; r < 2; r++)
@@ -78,8 +77,9 @@ struct Cut {
     uint32_t first_page, pages, parts; /* pages in each part but the last */
 };
 
-DEVICE Cut cut_context(const Attention &op, uint32_t index) {
-    uint32_t first = first_seen(op, index) / PAGE_TOKENS, pages = index / PAGE_TOKENS + 1 - first;
+DEVICE Cut cut_context(const Attention &op, const Place &place) {
+    uint32_t first = first_seen(op, place.index) / PAGE_TOKENS;
+    uint32_t pages = last_seen(op, place.index, place.end) / PAGE_TOKENS + 1 - first;
     uint32_t each = parts_of(pages, op.splits);
     return {first, each, parts_of(pages, each)};
 }
@@ -106,18 +106,17 @@ static __global__ void __launch_bounds__(ATTENTION_THREADS)
     typedef typename Tiling<WIDTH>::Decode L;
     enum { COLUMNS = WIDTH / ATTENTION_WARPS };
     size_t row = first_row + blockIdx.z;
-    BatchRow info = batch.rows[row];
-    Cut cut = cut_context(op, info.index);
+    Place place = place_of(op, batch, row);
+    Cut cut = cut_context(op, place);
     uint32_t part = blockIdx.y;
     if (part >= cut.parts) return;
     uint32_t sharing = op.op.heads / op.kv_heads, kv_head = blockIdx.x / query_runs(op);
     uint32_t skipped = blockIdx.x % query_runs(op) * MMA_QUERIES, first_head = kv_head * sharing + skipped;
     uint32_t heads = min(sharing - skipped, MMA_QUERIES), first_column = warp_id() * COLUMNS;
-    uint32_t start = (cut.first_page + part * cut.pages) * PAGE_TOKENS, first = first_seen(op, info.index);
-    Context context = {{batch.pages + info.first_page},
-                       kv_head,
-                       max(start, first),
-                       min(start + cut.pages * PAGE_TOKENS, info.index + 1)};
+    uint32_t start = (cut.first_page + part * cut.pages) * PAGE_TOKENS;
+    uint32_t first = first_seen(op, place.index), last = last_seen(op, place.index, place.end);
+    Context context = {place.pages, kv_head, max(start, first),
+                       min(start + cut.pages * PAGE_TOKENS, last + 1)};
 
     /* The first page can come as far as L2 while the row's own entry is still being stored. */
     prefetch_page(op, op.keys, context, start);
@@ -125,7 +124,7 @@ static __global__ void __launch_bounds__(ATTENTION_THREADS)
     Softmax<COLUMNS> s;
 #pragma unroll
     for (uint32_t r = 0, own = lane_id() / 4; r < 2; r++, own += 8)
-        s.start(r, first, info.index, part == 0 && own < heads ? sink_of(op, first_head + own) : NULL);
+        s.start(r, first, last, part == 0 && own < heads ? sink_of(op, first_head + own) : NULL);
     await_inputs();
 
     L::copy(L::QUERIES, op.queries + (row * op.op.heads + first_head) * op.keys.width, op.keys.width,
@@ -150,7 +149,7 @@ static __global__ void __launch_bounds__(MERGE_WARPS *WARP)
     enum { OWN = MOST_SPLITS / MERGE_WARPS };
     __shared__ float tops[MERGE_WARPS], totals[MERGE_WARPS], sums[MERGE_WARPS][WARP];
     size_t row = first_row + blockIdx.z;
-    uint32_t count = cut_context(op, batch.rows[row].index).parts, warp = warp_id(), lane = lane_id();
+    uint32_t count = cut_context(op, place_of(op, batch, row)).parts, warp = warp_id(), lane = lane_id();
     uint32_t column = blockIdx.y * WARP + lane, width = op.values.width;
     await_inputs();
     float2 weights[OWN];
@@ -193,8 +192,7 @@ static __global__ void attend_general(ARGUMENT Attention op, ARGUMENT Batch batc
     uint32_t head = blockIdx.y, lane = lane_id();
     size_t own = (size_t)blockIdx.x * op.op.heads + head;
     Place place = place_of(op, batch, blockIdx.x);
-    uint32_t end =
-        op.bidirectional ? batch.sequences[batch.rows[blockIdx.x].sequence].rows.count : place.index + 1;
+    uint32_t end = last_seen(op, place.index, place.end) + 1;
     const half *query = (const half *)op.queries + own * op.keys.width;
     const float *sink = sink_of(op, head);
     float *out = op.out + own * op.values.width, top = sink ? *sink : -INFINITY, total = sink != NULL;
@@ -263,8 +261,14 @@ template <bool COMPACT> static void launch_by_width(Gpu *gpu, const Attention *o
 
 void launch_attention(Gpu *gpu, const Attention *op, const Batch *batch) {
     launch_store_heads(gpu, op, batch);
-    if (attention_is_fast(op))
-        return (op->keys.format == KV_PLAIN ? launch_by_width<false> : launch_by_width<true>)(gpu, op, batch);
-    mark_used(gpu, KERNEL_ATTENTION_GENERAL);
-    launch<attend_general>(gpu, dim3(batch->split.total, op->op.heads), WARP, 0, *op, *batch);
+    uint32_t rows = batch->split.total, width = op->op.heads * op->values.width;
+    if (attention_is_fast(op)) {
+        (op->keys.format == KV_PLAIN ? launch_by_width<false> : launch_by_width<true>)(gpu, op, batch);
+    } else {
+        mark_used(gpu, KERNEL_ATTENTION_GENERAL);
+        launch<attend_general>(gpu, dim3(rows, op->op.heads), WARP, 0, *op, *batch);
+    }
+    Rowwise back = {OP_HADAMARD, {op->out}, {width}, op->out, width};
+    back.hadamard = {op->values.rotation};
+    if (op->values.rotation > 1) launch_rowwise(gpu, &back, batch, rows);
 }

@@ -23,6 +23,7 @@ struct Pages {
 struct Place {
     Pages pages;
     uint32_t index;
+    uint32_t end; /* of what the step gives its sequence, if the op sees ahead */
 };
 
 DEVICE uint32_t first_scratch_page(const Batch &batch, uint32_t sequence) {
@@ -31,14 +32,21 @@ DEVICE uint32_t first_scratch_page(const Batch &batch, uint32_t sequence) {
 
 DEVICE Place place_of(const Attention &op, const Batch &batch, uint32_t row) {
     const BatchRow &info = batch.rows[row];
-    if (!op.bidirectional) return {{batch.pages + info.first_page}, info.index};
-    return {{NULL, first_scratch_page(batch, info.sequence)},
-            row - batch.sequences[info.sequence].rows.first};
+    Place place = {{batch.pages + info.first_page}, info.index};
+    if (!op.op.sees_ahead) return place;
+    Rows own = batch.sequences[info.sequence].rows;
+    if (op.bidirectional) place = {{NULL, first_scratch_page(batch, info.sequence)}, row - own.first};
+    place.end = place.index + (own.first + own.count - row);
+    return place;
 }
 
-/* The first index that the row at `index` sees. */
+/* As attention_start and attention_last. */
 DEVICE uint32_t first_seen(const Attention &op, uint32_t index) {
-    return op.op.window && index >= op.op.window ? index - op.op.window + 1 : 0;
+    return op.op.window && index >= op.op.window ? index - op.op.window + 1 : op.op.skips_first && index;
+}
+
+DEVICE uint32_t last_seen(const Attention &op, uint32_t index, uint32_t end) {
+    return !op.op.sees_ahead ? index : (op.op.window ? min(index + op.op.window, end) : end) - 1;
 }
 
 SHARED_WITH_HOST uint32_t scale_bytes(KvFormat format) {

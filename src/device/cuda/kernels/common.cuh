@@ -57,6 +57,12 @@ DEVICE void await_inputs(void) {
 #endif
 }
 
+DEVICE void await_only(void) {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
 /* Lets the next kernel start before this one has waited, if Gpu.next_is_patient allowed that. */
 DEVICE void start_next(bool allowed) {
 #if __CUDA_ARCH__ >= 900
@@ -92,14 +98,17 @@ DEVICE float sigmoid(float x) {
     return __fdividef(1, 1 + __expf(-x));
 }
 
-/* For those that fuse. Most are x times a sigmoid, as (1 + tanh y) / 2 is sigmoid(2 y). */
+/* For those that a Source takes. */
+DEVICE float activate_usual(float x, Activation activation) {
+    return activation == ACTIVATION_SILU ? x * sigmoid(x) : sigmoid(x);
+}
+
+/* For those that a Sink takes. (1 + tanh y) / 2 is sigmoid(2 y). */
 DEVICE float activate(float x, Activation activation) {
-    float linear = activation == ACTIVATION_GELU_TANH      ? 1.59576912f
-                   : activation == ACTIVATION_GELU_SIGMOID ? 1.702f
-                                                           : 1;
-    float cubic = activation == ACTIVATION_GELU_TANH ? 0.0713548163f : 0;
+    if (activation <= ACTIVATION_SIGMOID) return activate_usual(x, activation);
     if (activation >= ACTIVATION_RELU_SQUARED) return activation == ACTIVATION_NONE ? x : x < 0 ? 0 : x * x;
-    return (activation == ACTIVATION_SIGMOID ? 1 : x) * sigmoid(x * fmaf(cubic * x, x, linear));
+    return x * sigmoid(x * (activation == ACTIVATION_GELU_TANH ? fmaf(0.0713548163f * x, x, 1.59576912f)
+                                                               : 1.702f));
 }
 
 DEVICE float activate_any(float x, Activation activation) {
@@ -135,6 +144,20 @@ DEVICE float block_sum(float value, float sums[WARP]) {
     if (lane_id() == 0) sums[threadIdx.x / WARP] = value;
     __syncthreads();
     return lanes_sum(lane_id() < blockDim.x / WARP ? sums[lane_id()] : 0);
+}
+
+/* The block multiplies each run of `block` of the `count` values in shared memory by a Hadamard matrix of
+ * ones. */
+DEVICE void transform_runs(float *values, uint32_t count, uint32_t block) {
+    for (uint32_t distance = 1; distance < block; distance *= 2) {
+        __syncthreads();
+        for (uint32_t pair = threadIdx.x; pair < count / 2; pair += blockDim.x) {
+            uint32_t i = 2 * pair - (pair & (distance - 1));
+            float a = values[i], b = values[i + distance];
+            values[i] = a + b, values[i + distance] = a - b;
+        }
+    }
+    __syncthreads();
 }
 
 DEVICE float norm_factor(float squares, const NormOp &norm) {
@@ -195,6 +218,18 @@ DEVICE void await_phase(uint32_t address, uint32_t phase) {
 }
 
 #endif
+
+/* A warp brings `bytes`, a multiple of 16, as far as L2. */
+DEVICE void prefetch_run(const uint8_t *from, uint32_t bytes) {
+#if __CUDA_ARCH__ >= 900
+    if (bytes && elected())
+        asm volatile("{\n\t.reg .b64 once;\n\tcreatepolicy.fractional.L2::evict_first.b64 once;\n\t"
+                     "cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, once;\n}" ::"l"(from),
+                     "r"(bytes));
+#else
+    for (uint32_t at = lane_id() * 64; at < bytes; at += WARP * 64) prefetch(from + at);
+#endif
+}
 
 DEVICE uint8_t *dynamic_shared(void) {
     extern __shared__ uint4 dynamic[];

@@ -83,7 +83,7 @@ static __global__ void __launch_bounds__(MATVEC_THREADS, LEAN ? 2 : 1)
     product.load_operand(row, 1);
     if (early) await_inputs();
     if (!record) return;
-    product.multiply(runs);
+    product.multiply(runs, [] {});
 
     uint32_t column = product.first_tile * TILE_ROWS + threadIdx.x;
     if (threadIdx.x >= product.tiles * TILE_ROWS || column >= op.hidden.width) return;
@@ -112,7 +112,7 @@ static __global__ void __launch_bounds__(MATVEC_THREADS, LEAN ? 2 : 1)
     uint32_t columns = min(product.tiles * TILE_ROWS, op.sink.width - first_column);
     if (threadIdx.x < columns) prefetch_terms(op.sink, row, first_column + threadIdx.x);
     product.load_operand(row * count, count);
-    product.multiply(runs);
+    product.multiply(runs, [] {});
 
     /* The slots are free by now, and take each pick's outputs. */
     float *outputs = (float *)product.shared(0);
@@ -152,6 +152,7 @@ static void launch_half(Gpu *gpu, const Experts *op, const Source &source, const
                         Rows rows, uint32_t operand_rows, bool common) {
     Room room = plan_room(gpu, &deal, 1, 1, operand_rows, source);
     room.lean = common && room.local;
+    room.k1 = atoi(getenv("K4") ?: "2");
     if (room.staged)
         launch_stage_decode(gpu, &source, {rows.first * operand_rows, rows.count * operand_rows});
     if (room.lean)

@@ -18,8 +18,7 @@ static __global__ void __launch_bounds__(STAGE_THREADS)
     float v[LANE_INPUTS], squares = 0;
     await_inputs();
     for (uint32_t unit = warp; unit < units; unit += STAGE_WARPS) {
-        load_unit(source, row, unit, v);
-        squares += finish_unit(source, row, unit, v);
+        squares += read_unit(source, row, unit, v);
         largest = max(largest, largest_bits(v));
     }
     squares = lanes_sum(squares);
@@ -33,8 +32,7 @@ static __global__ void __launch_bounds__(STAGE_THREADS)
 
     __shared__ uint4 turned[STAGE_WARPS][WARP];
     for (uint32_t unit = warp; unit < units; unit += STAGE_WARPS) {
-        load_unit(source, row, unit, v);
-        finish_unit(source, row, unit, v);
+        read_unit(source, row, unit, v);
         uint4 pairs = to_halves(v, scaling.apply);
         uint32_t *words = (uint32_t *)turned[warp] + lane / 16 * 64 + lane % 4 * 16 + lane / 4 % 4;
         words[0] = pairs.x, words[4] = pairs.y, words[8] = pairs.z, words[12] = pairs.w;

@@ -13,6 +13,7 @@ Cache cache_shape(KvFormat format, uint32_t width) {
     cache.spans = format == KV_PLAIN ? 0 : parts_of(width, cache.span);
     cache.entry_bytes = format == KV_PLAIN ? 2 * width : format == KV_FP4 ? padded / 2 : padded;
     cache.head_bytes = PAGE_TOKENS * (cache.entry_bytes + cache.spans * scale_bytes(format));
+    cache.rotation = format == KV_PLAIN ? 1 : width & -width;
     return cache;
 }
 
@@ -81,7 +82,7 @@ DEVICE void store_piece(const Cache &cache, Entry entry, const float *head, uint
 
 /* A block takes one head of one row: the queries, then the keys, then the values. A query takes in the growth
  * of its row's scale. */
-static __global__ void store_heads(ARGUMENT Attention op, ARGUMENT Batch batch) {
+template <bool COMPACT> static __global__ void store_heads(ARGUMENT Attention op, ARGUMENT Batch batch) {
     size_t row = blockIdx.x;
     const BatchRow &info = batch.rows[row];
     bool query = blockIdx.y < op.op.heads, value = blockIdx.y >= op.op.heads + op.kv_heads;
@@ -101,26 +102,33 @@ static __global__ void store_heads(ARGUMENT Attention op, ARGUMENT Batch batch) 
 
     float factor = weight ? norm_factor_of(x, heads.norm) : 1;
     auto normed = [&](uint32_t i) { return weight ? x[i] * factor * weight[i] : x[i]; };
-    if (query || cache.format == KV_PLAIN) {
-        for (uint32_t i = threadIdx.x; i < cache.width; i += blockDim.x) {
-            float y = rotated(heads.rope, info.position, i, normed) * growth;
-            ((half *)entry.codes)[i] = __float2half_rn(fabsf(y) > HALF_MAX ? copysignf(HALF_MAX, y) : y);
-        }
-        return;
-    }
+    auto write_half = [&](uint32_t i, float y) {
+        ((half *)entry.codes)[i] = __float2half_rn(fabsf(y) > HALF_MAX ? copysignf(HALF_MAX, y) : y);
+    };
     float *whole = (float *)dynamic_shared();
     uint32_t pieces = parts_of(cache.width, PIECE_WIDTH);
-    for (uint32_t i = threadIdx.x; i < pieces * PIECE_WIDTH; i += blockDim.x)
-        whole[i] = i < cache.width ? rotated(heads.rope, info.position, i, normed) : 0;
-    __syncthreads();
-    for (uint32_t piece = threadIdx.x; piece < pieces; piece += blockDim.x)
+    if (COMPACT) growth *= rsqrtf((float)cache.rotation);
+    for (uint32_t i = threadIdx.x; i < (COMPACT ? pieces * PIECE_WIDTH : cache.width); i += blockDim.x) {
+        float y = i < cache.width ? rotated(heads.rope, info.position, i, normed) * growth : 0;
+        if (COMPACT)
+            whole[i] = y;
+        else
+            write_half(i, y);
+    }
+    if (!COMPACT) return;
+    transform_runs(whole, cache.width, cache.rotation);
+    for (uint32_t i = threadIdx.x; query && i < cache.width; i += blockDim.x) write_half(i, whole[i]);
+    for (uint32_t piece = threadIdx.x; !query && piece < pieces; piece += blockDim.x)
         store_piece(cache, entry, whole, piece);
 }
 
 void launch_store_heads(Gpu *gpu, const Attention *op, const Batch *batch) {
     uint32_t rows = batch->split.total, width = MAX(op->keys.width, op->values.width);
     uint32_t warps = MIN(parts_of(width, rows > DECODE_TILE ? 4 * WARP : WARP), 8);
-    size_t shared_bytes = op->keys.format == KV_PLAIN ? 0 : round_up(width, PIECE_WIDTH) * sizeof(float);
-    launch<store_heads>(gpu, dim3(rows, op->op.heads + (op->k.x ? 2 * op->kv_heads : 0)), warps * WARP,
-                        shared_bytes, *op, *batch);
+    dim3 grid(rows, op->op.heads + (op->k.x ? 2 * op->kv_heads : 0));
+    if (op->keys.format == KV_PLAIN)
+        launch<store_heads<false>>(gpu, grid, warps * WARP, 0, *op, *batch);
+    else
+        launch<store_heads<true>>(gpu, grid, warps * WARP, round_up(width, PIECE_WIDTH) * sizeof(float), *op,
+                                  *batch);
 }

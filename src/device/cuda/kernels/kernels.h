@@ -56,6 +56,7 @@ typedef struct Gpu {
     bool warpgroups;       /* prefill products use Hopper's wgmma */
     uint32_t held_bytes;   /* of shared memory, if the latest launch holds that much on every processor */
     bool next_is_patient;  /* the next instruction reads nothing but weights until it has waited */
+    const struct Product *next_product; /* whose weights are worth fetching early, or NULL */
     cudaError_t failure;
     bool used[KERNEL_COUNT][FORMAT_COUNT]; /* a plain kernel has entry 0 */
 } Gpu;
@@ -87,6 +88,7 @@ typedef struct BatchSequence {
     uint32_t index, slot;
     uint32_t first_tile; /* in Batch.query_tiles, if it is prefilled */
     uint32_t history;    /* which of the slot's two convolution histories is current */
+    bool tentative;
 } BatchSequence;
 
 typedef struct Batch {
@@ -95,7 +97,7 @@ typedef struct Batch {
     const uint32_t *selected, *pages;
     const Rows *query_tiles; /* the prefill rows, cut so that no tile spans two sequences */
     RowSplit split, selected_split, sequence_split;
-    uint32_t query_tile_count;
+    uint32_t query_tile_count, logged_rows;
 } Batch;
 
 /* ---- Weights ---- */
@@ -154,6 +156,7 @@ typedef struct Rowwise {
         ScaleOp scale;
         HadamardOp hadamard;
         SliceOp slice;
+        BlendOp blend;
         JoinOp join;
         Activation activation; /* of OP_GATE too */
         RopeOp rope;
@@ -168,8 +171,12 @@ typedef struct Sink {
     Activation activation;
 } Sink;
 
-/* The others would cost every product registers, so they run apart. */
-static inline bool activation_fuses(Activation activation) {
+/* Other activations would cost every product time, so they run apart. */
+static inline bool source_takes_activation(Activation activation) {
+    return activation == ACTIVATION_SILU || activation == ACTIVATION_SIGMOID;
+}
+
+static inline bool sink_takes_activation(Activation activation) {
     return activation != ACTIVATION_GELU && activation != ACTIVATION_TANH;
 }
 
@@ -283,6 +290,9 @@ typedef struct Cache {
     uint32_t width;
     uint32_t span, spans; /* the values that share a scale, and the scales of an entry */
     uint32_t entry_bytes, head_bytes;
+    /* Compact heads are rotated in runs of this many values, so that no channel stands out. That keeps dot
+     * products and is its own inverse, so queries go through it too, and results come back through it. */
+    uint32_t rotation;
 } Cache;
 
 Cache cache_shape(KvFormat format, uint32_t width);
@@ -345,6 +355,14 @@ typedef struct Mamba {
     Recurrent state; /* [head][head_width][state_width] */
 } Mamba;
 
+/* A recurrent op's inputs, and room for DECODE_TILE rows of each. */
+typedef struct RowLog {
+    const float *in[OP_MAX_INPUTS];
+    float *rows[OP_MAX_INPUTS];
+    uint32_t widths[OP_MAX_INPUTS];
+} RowLog;
+
+void launch_log(Gpu *gpu, const RowLog *log, uint32_t rows);
 void launch_conv(Gpu *gpu, const Conv *conv, const Batch *batch);
 bool delta_is_fast(const DeltaOp *op);
 uint64_t delta_prepared_bytes(const DeltaOp *op, uint32_t rows);

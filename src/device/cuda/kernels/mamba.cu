@@ -80,18 +80,18 @@ static __global__ void __launch_bounds__(SCAN_THREADS) scan(ARGUMENT Mamba mamba
                 mamba.out[((size_t)(first + r) * op.heads + head) * op.head_width + value] = out;
         }
     }
-    if (holds) state.store(state_row(mamba, sequence, head, value), op.state_width);
+    if (holds && !sequence.tentative) state.store(state_row(mamba, sequence, head, value), op.state_width);
 }
 
-/* Any shape. A warp works on one row of a state, in place. The grid is the values, by the heads, by the
+/* Any shape. A warp works on one row of a state. The grid is the values, by the heads, by the
  * sequences. */
 static __global__ void scan_general(ARGUMENT Mamba mamba, ARGUMENT Batch batch) {
     const MambaOp &op = mamba.op;
     BatchSequence sequence = batch.sequences[blockIdx.z];
     uint32_t value = blockIdx.x, head = blockIdx.y, lane = lane_id();
-    float *state = state_row(mamba, sequence, head, value);
     await_inputs();
-    for (uint32_t i = lane; sequence.index == 0 && i < op.state_width; i += WARP) state[i] = 0;
+    float *kept = state_row(mamba, sequence, head, value),
+          *state = borrow_row(kept, op.state_width, sequence);
     for (size_t row = sequence.rows.first; row < sequence.rows.first + sequence.rows.count; row++) {
         HeadInputs in = head_inputs(mamba, row, head);
         float step = step_size(mamba, row, head), decay = expf(op.rate[head] * step), x = in.x[value],
@@ -104,6 +104,7 @@ static __global__ void scan_general(ARGUMENT Mamba mamba, ARGUMENT Batch batch) 
         if (lane == 0)
             mamba.out[(row * op.heads + head) * op.head_width + value] = fmaf(op.skip[head], x, sum);
     }
+    return_row(kept, op.state_width, sequence);
 }
 
 void launch_mamba(Gpu *gpu, const Mamba *mamba, const Batch *batch) {
@@ -114,5 +115,6 @@ void launch_mamba(Gpu *gpu, const Mamba *mamba, const Batch *batch) {
         launch<scan>(gpu, dim3(op.heads, parts_of(op.head_width, BLOCK_VALUES), sequences), SCAN_THREADS, 0,
                      *mamba, *batch);
     else
-        launch<scan_general>(gpu, dim3(op.head_width, op.heads, sequences), WARP, 0, *mamba, *batch);
+        launch<scan_general>(gpu, dim3(op.head_width, op.heads, sequences), WARP,
+                             op.state_width * sizeof(float), *mamba, *batch);
 }

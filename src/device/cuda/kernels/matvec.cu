@@ -23,8 +23,8 @@ static __global__ void stage_decode(ARGUMENT Source source, uint32_t first_row) 
     await_inputs();
     if (unit >= source.units) return;
     float v[LANE_INPUTS];
-    load_unit(source, row, unit, v);
-    stage_unit(source, row, unit, v, source.operand + row * source.stride);
+    float squares = read_unit(source, row, unit, v);
+    stage_unit(source, unit, v, squares, source.operand + row * source.stride);
 }
 
 void launch_stage_decode(Gpu *gpu, const Source *source, Rows rows) {
@@ -36,6 +36,33 @@ struct Deals {
     Deal of[MAX_SEGMENTS];
 };
 
+/* The warps' shares of one matrix of the next product. */
+struct Shares {
+    const uint8_t *matrix;
+    uint32_t count, of_block;
+    uint32_t block_bytes, share_bytes, unit_bytes, total_bytes;
+};
+
+/* DRAM would idle from the time that this product's warps run out of weights until the next one's have their
+ * inputs. So each that ends brings to L2 what some warp of the next will want once its slots are used. */
+struct Upcoming {
+    Shares of[2];
+    uint32_t units;
+};
+
+DEVICE void prefetch_upcoming(const Upcoming &upcoming, uint32_t warp, uint32_t warps) {
+#pragma unroll 1
+    for (; warp < upcoming.of[0].count + upcoming.of[1].count; warp += warps) {
+        bool second = warp >= upcoming.of[0].count;
+        const Shares &s = upcoming.of[second];
+        uint32_t share = second ? warp - upcoming.of[0].count : warp;
+        uint32_t start = share / s.of_block * s.block_bytes + share % s.of_block * s.share_bytes;
+        uint32_t from = start + 2 * s.unit_bytes;
+        uint32_t end = min(from + upcoming.units * s.unit_bytes, min(start + s.share_bytes, s.total_bytes));
+        if (from < end) prefetch_run(s.matrix + from, end - from);
+    }
+}
+
 /* Each row of a product in parts has its own weights. */
 SHARED_WITH_HOST uint32_t rows_together(const Product &op) {
     return op.parts ? 1 : DECODE_TILE;
@@ -44,7 +71,8 @@ SHARED_WITH_HOST uint32_t rows_together(const Product &op) {
 /* The grid is every segment's blocks by the tiles of rows. A segment with a gate matrix has two runs. */
 template <int STEPS, bool LEAN>
 static __global__ void __launch_bounds__(MATVEC_THREADS, LEAN ? 2 : 1)
-    matvec(ARGUMENT Product op, ARGUMENT Deals deals, Rows rows, ARGUMENT Room room) {
+    matvec(ARGUMENT Product op, ARGUMENT Deals deals, ARGUMENT Upcoming upcoming, Rows rows,
+           ARGUMENT Room room) {
     if (idles(room)) return;
     uint32_t which = 0, block = blockIdx.x;
 #pragma unroll 1
@@ -58,13 +86,17 @@ static __global__ void __launch_bounds__(MATVEC_THREADS, LEAN ? 2 : 1)
     auto runs = [&](uint32_t run) { return Run{weights, run ? segment.gate : segment.matrix, 0}; };
     prefetch_source(op.source);
     product.start(runs);
-    await_inputs();
+    await_only();
+    start_next(!room.late);
 
     uint32_t first_column = product.first_tile * TILE_ROWS;
     uint32_t columns = min(product.tiles * TILE_ROWS, sink.width - first_column);
     if (threadIdx.x < columns) prefetch_terms(sink, first_row, first_column + threadIdx.x);
     product.load_operand(first_row, product.rows);
-    product.multiply(runs);
+    start_next(room.late);
+    product.multiply(runs, [&] {
+        prefetch_upcoming(upcoming, product.warp * room.blocks + blockIdx.x, MATVEC_WARPS * room.blocks);
+    });
 
 #pragma unroll 1
     for (uint32_t i = threadIdx.x; i < product.rows * columns; i += MATVEC_THREADS) {
@@ -105,6 +137,25 @@ static uint32_t deal_segments(const Gpu *gpu, const Product *op, Deals *deals) {
     return blocks;
 }
 
+/* Of the two largest matrices, if the product has one wave of blocks. */
+static Upcoming find_upcoming(const Gpu *gpu, const Product *op) {
+    Upcoming upcoming = {};
+    Deals deals = {};
+    upcoming.units = atoi(getenv("K3") ?: "2");
+    if (!op || !upcoming.units || deal_segments(gpu, op, &deals) > gpu->processors) return upcoming;
+    for (uint32_t i = 0; i < 2 * op->segment_count; i++) {
+        const Deal &deal = deals.of[i / 2];
+        const Packed &m = i % 2 ? op->segments[i / 2].gate : op->segments[i / 2].matrix;
+        uint32_t units = deal.tiles * m.planes * m.units, share = parts_of(units, deal.run_warps);
+        Shares shares = {op->weights + m.offset,    deal.blocks * deal.run_warps, deal.run_warps,
+                         units * m.unit_bytes,      share * m.unit_bytes,         m.unit_bytes,
+                         (uint32_t)packed_bytes(&m)};
+        Shares &smaller = upcoming.of[upcoming.of[1].total_bytes < upcoming.of[0].total_bytes];
+        if (share > 2 && shares.total_bytes > smaller.total_bytes) smaller = shares;
+    }
+    return upcoming;
+}
+
 void launch_product_decode(Gpu *gpu, const Product *op, Rows rows) {
     uint32_t most = MOST_GRID_ROWS / MAX(op->parts, 1);
     for (; rows.count > most; rows.first += most, rows.count -= most)
@@ -121,11 +172,20 @@ void launch_product_decode(Gpu *gpu, const Product *op, Rows rows) {
     Room room = plan_room(gpu, deals.of, op->segment_count, tile_rows, tile_rows, op->source);
     room.lean = common && room.local && tile_rows <= MMA_ROWS;
     room.hands_over = true;
+    room.ahead = atoi(getenv("K3") ?: "2"), room.k1 = atoi(getenv("K1") ?: "0");
+    uint64_t bytes = 0;
+    for (const Segment *s = op->segments; s < op->segments + op->segment_count; s++)
+        bytes += packed_bytes(&s->matrix) + packed_bytes(&s->gate);
+    int k5 = atoi(getenv("K5") ?: "0");
+    room.late = bytes > (12 << 20) && grid.x <= gpu->processors && (k5 == 1 || (k5 == 2 && op->source.gate));
+    room.hands_over = !room.late;
+    room.k6 = atoi(getenv("K6") ?: "0");
+    Upcoming upcoming = find_upcoming(gpu, grid.y == 1 ? gpu->next_product : NULL);
     if (room.staged) launch_stage_decode(gpu, &op->source, rows);
     if (tile_rows > MMA_ROWS)
-        launch_matvec<matvec<2, false>>(gpu, grid, room, *op, deals, rows);
+        launch_matvec<matvec<2, false>>(gpu, grid, room, *op, deals, upcoming, rows);
     else if (room.lean)
-        launch_matvec<matvec<1, true>>(gpu, grid, room, *op, deals, rows);
+        launch_matvec<matvec<1, true>>(gpu, grid, room, *op, deals, upcoming, rows);
     else
-        launch_matvec<matvec<1, false>>(gpu, grid, room, *op, deals, rows);
+        launch_matvec<matvec<1, false>>(gpu, grid, room, *op, deals, upcoming, rows);
 }

@@ -38,6 +38,7 @@ struct Room {
     bool lean;       /* as Matvec has it */
     bool hands_over; /* the next kernel may start at once */
     bool engine;     /* the copy engine brings the weights */
+    uint32_t ahead, k1, late, k6;
 };
 
 /* Leaves the blocks and tiles to the caller. A large card keeps room for two kernels side by side. */
@@ -94,7 +95,8 @@ DEVICE bool idles(const Room &room) {
     start_next(room.hands_over);
     if (blockIdx.x < room.blocks) return false;
     await_inputs();
-    for (long long start = clock64(); clock64() - start < PLACING_CYCLES;) __nanosleep(100);
+    for (long long start = clock64(); clock64() - start < (room.late ? 4 : 1) * PLACING_CYCLES;)
+        __nanosleep(100);
     return true;
 }
 
@@ -103,10 +105,9 @@ void launch_stage_decode(Gpu *gpu, const Source *source, Rows rows);
 
 /* A warp turns one unit of a row into halves. Within a span, the 16-byte pieces of the four groups alternate,
  * so that the four lanes that load a row read 64 bytes in a run. */
-DEVICE void stage_unit(const Source &source, size_t row, uint32_t unit, float v[LANE_INPUTS],
+DEVICE void stage_unit(const Source &source, uint32_t unit, const float v[LANE_INPUTS], float squares,
                        uint8_t *operand) {
     uint32_t lane = lane_id();
-    float squares = finish_unit(source, row, unit, v);
     Scaling scaling = scaling_for(largest_bits(v));
     uint32_t piece = lane / 16 * 16 + lane % 4 * 4 + lane / 4 % 4;
     uint8_t *halves = operand + unit * UNIT_OPERAND_BYTES + piece * 16;
@@ -202,34 +203,39 @@ template <int STEPS, bool LEAN> struct Matvec {
         if (run < deal.runs) start_run(runs(run));
     }
 
-    /* A warp's next unit is on its way while it works on one. */
+    /* The time goes in waiting for loads. So a warp reads several units at once, where no norm or gate takes
+     * the registers. */
     METHOD void stage_rows(size_t first_row, uint32_t row_count) const {
-        uint32_t row = 0, unit = warp;
-        float ahead[LANE_INPUTS], v[LANE_INPUTS];
-        auto load_ahead = [&] {
+        enum { BATCH = 3 };
+        bool plain = !source.norm.weight && !source.gate;
+        uint32_t total = row_count * source.units, held = 0;
+        float v[BATCH][LANE_INPUTS];
+        auto row_of = [&](uint32_t at) { return row_count == 1 ? 0 : at / source.units; };
 #pragma unroll 1
-            for (; unit >= source.units; unit -= source.units) row++;
-            if (row < row_count) load_unit(source, first_row + row, unit, ahead);
-        };
-        load_ahead();
-#pragma unroll 1
-        while (row < row_count) {
-            uint32_t own_row = row, own_unit = unit;
-            memcpy(v, ahead, sizeof v);
-            unit += MATVEC_WARPS;
-            load_ahead();
-            stage_unit(source, first_row + own_row, own_unit, v,
-                       shared(room.operand) + own_row * source.stride);
+        for (uint32_t at = warp; at < total; at += MATVEC_WARPS) {
+            uint32_t row = row_of(at), unit = at - row * source.units;
+            float squares = 0;
+            if (!plain) {
+                squares = read_unit(source, first_row + row, unit, v[0]);
+                memset(v[1], 0, sizeof v - sizeof v[0]);
+            } else if (held++ % BATCH == 0) {
+#pragma unroll
+                for (uint32_t i = 0, own = at; i < BATCH; i++, own += MATVEC_WARPS)
+                    if (own < total)
+                        load_unit(source, first_row + row_of(own), own - row_of(own) * source.units, v[i]);
+            }
+            stage_unit(source, unit, v[0], squares, shared(room.operand) + row * source.stride);
+#pragma unroll
+            for (int i = 1; i < BATCH; i++) memcpy(v[i - 1], v[i], sizeof v[i]);
         }
     }
 
     METHOD void load_operand(size_t first_row, uint32_t row_count) {
         uint8_t *local = shared(room.operand);
         const uint8_t *staged = source.operand + first_row * source.stride;
-        /* The slots are full and DRAM would idle, so a long share's next two units come as far as L2. */
-#pragma unroll 1
-        for (uint32_t at = lane_id() * 64; count > 4 && at < 2 * unit_bytes; at += WARP * 64)
-            prefetch(next + at);
+        /* The slots are full and DRAM would idle, so a long share's next units come as far as L2. */
+        if (count > 2 + room.ahead)
+            prefetch_run(next + room.ahead * unit_bytes, min(count - 2 - room.ahead, room.k1) * unit_bytes);
         if (!room.staged) {
             stage_rows(first_row, row_count);
         } else if (LEAN || room.local) {
@@ -287,6 +293,7 @@ template <int STEPS, bool LEAN> struct Matvec {
             multiply_unit<F, STEPS>(ring.await(), inputs, source.remainders, parts, factors, [&] {
                 __syncwarp();
                 ring.fetch(2, next, BYTES, count > 2);
+                if (count == room.k6) prefetch_run(next + BYTES, (count - 3) * BYTES);
             });
 #pragma unroll
             for (int c = 0; c < 2 * STEPS; c++) {
@@ -326,7 +333,8 @@ template <int STEPS, bool LEAN> struct Matvec {
         }
     }
 
-    template <typename Runs> METHOD void multiply(Runs runs) {
+    /* Each warp calls `done` when it has no more weights to fetch. */
+    template <typename Runs, typename Done> METHOD void multiply(Runs runs, Done done) {
 #pragma unroll 1
         while (run < deal.runs) {
             multiply_run(runs(run));
@@ -334,6 +342,7 @@ template <int STEPS, bool LEAN> struct Matvec {
             run += deal.warps;
             if (run < deal.runs) start_run(runs(run));
         }
+        done();
         find_factors();
         __syncthreads();
     }

@@ -40,11 +40,12 @@ DEVICE void load_unit(const Source &source, size_t row, uint32_t unit, float v[L
     load_inputs(source.x + row * source.width, unit * UNIT_WIDTH + lane_id() * LANE_INPUTS, source.width, v);
 }
 
-/* Norms and gates what load_unit gave. Returns the sum of the squares of the lane's x. */
-DEVICE float finish_unit(const Source &source, size_t row, uint32_t unit, float v[LANE_INPUTS]) {
+/* Reads, norms and gates one unit of a row. Returns the sum of the squares of the lane's x. */
+DEVICE float read_unit(const Source &source, size_t row, uint32_t unit, float v[LANE_INPUTS]) {
     uint32_t column = unit * UNIT_WIDTH + lane_id() * LANE_INPUTS, group = source.norm.group;
     bool whole = norms_whole_row(source);
     float weight[LANE_INPUTS], gate[LANE_INPUTS], squares = 0;
+    load_unit(source, row, unit, v);
     if (source.norm.weight)
         load_inputs(source.norm.weight, whole ? column : column & (group - 1), group, weight);
     if (source.gate) load_inputs(source.gate + row * source.width, column, source.width, gate);
@@ -58,7 +59,7 @@ DEVICE float finish_unit(const Source &source, size_t row, uint32_t unit, float 
     }
     if (source.gate) {
 #pragma unroll
-        for (int i = 0; i < LANE_INPUTS; i++) v[i] *= activate(gate[i], source.activation);
+        for (int i = 0; i < LANE_INPUTS; i++) v[i] *= activate_usual(gate[i], source.activation);
     }
     return squares;
 }

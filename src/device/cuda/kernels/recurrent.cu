@@ -13,6 +13,19 @@ static __global__ void conv(ARGUMENT Conv op, ARGUMENT Batch batch) {
     if (r == 0) save_history<float>(op, sequence, channel);
 }
 
+/* The grid is the rows, by runs of columns, by the inputs. */
+static __global__ void log_rows(ARGUMENT RowLog log) {
+    uint32_t column = blockIdx.y * CONV_THREADS + threadIdx.x,
+             at = blockIdx.x * log.widths[blockIdx.z] + column;
+    await_inputs();
+    if (column < log.widths[blockIdx.z]) log.rows[blockIdx.z][at] = log.in[blockIdx.z][at];
+}
+
+void launch_log(Gpu *gpu, const RowLog *log, uint32_t rows) {
+    launch<log_rows>(gpu, dim3(rows, parts_of(log->widths[0], CONV_THREADS), OP_MAX_INPUTS), CONV_THREADS, 0,
+                     *log);
+}
+
 void launch_conv(Gpu *gpu, const Conv *op, const Batch *batch) {
     mark_used(gpu, KERNEL_CONV);
     launch<conv>(gpu, dim3(batch->split.total, parts_of(op->width, CONV_THREADS)), CONV_THREADS, 0, *op,
@@ -83,18 +96,17 @@ static __global__ void __launch_bounds__(DECODE_THREADS)
         if (holds && thread % ROW_LANES == 0)
             delta.out[(row * op.v_heads + head) * op.value_width + value] = out;
     }
-    if (holds) state.store(state_row(delta, sequence, head, value), op.key_width);
+    if (holds && !sequence.tentative) state.store(state_row(delta, sequence, head, value), op.key_width);
 }
 
-/* Any shape, for decode and prefill alike. A warp works on one row of a state, in place. The grid is the
+/* Any shape, for decode and prefill alike. A warp works on one row of a state. The grid is the
  * values, by the heads, by the sequences. */
 static __global__ void delta_general(ARGUMENT Delta delta, ARGUMENT Batch batch) {
     const DeltaOp &op = delta.op;
     BatchSequence sequence = batch.sequences[blockIdx.z];
     uint32_t value = blockIdx.x, head = blockIdx.y, lane = lane_id();
-    float *state = state_row(delta, sequence, head, value);
     await_inputs();
-    for (uint32_t i = lane; sequence.index == 0 && i < op.key_width; i += WARP) state[i] = 0;
+    float *kept = state_row(delta, sequence, head, value), *state = borrow_row(kept, op.key_width, sequence);
     for (size_t row = sequence.rows.first; row < sequence.rows.first + sequence.rows.count; row++) {
         const float *x = delta.conv.x + row * delta.conv.width;
         const float *q = x + k_head_of(op, head) * op.key_width, *k = q + op.k_heads * op.key_width;
@@ -113,6 +125,7 @@ static __global__ void delta_general(ARGUMENT Delta delta, ARGUMENT Batch batch)
         float out = lanes_sum(sq) * query_factor(op, lanes_sum(qq));
         if (lane == 0) delta.out[(row * op.v_heads + head) * op.value_width + value] = out;
     }
+    return_row(kept, op.key_width, sequence);
 }
 
 void launch_delta(Gpu *gpu, const Delta *delta, const Batch *batch) {
@@ -120,8 +133,8 @@ void launch_delta(Gpu *gpu, const Delta *delta, const Batch *batch) {
     RowSplit sequences = batch->sequence_split;
     if (!delta_is_fast(&op)) {
         mark_used(gpu, KERNEL_DELTA_GENERAL);
-        return launch<delta_general>(gpu, dim3(op.value_width, op.v_heads, sequences.total), WARP, 0, *delta,
-                                     *batch);
+        return launch<delta_general>(gpu, dim3(op.value_width, op.v_heads, sequences.total), WARP,
+                                     op.key_width * sizeof(float), *delta, *batch);
     }
     if (sequences.decode) mark_used(gpu, KERNEL_DELTA_DECODE);
     uint32_t runs = parts_of(op.value_width, BLOCK_VALUES);

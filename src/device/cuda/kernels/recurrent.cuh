@@ -118,6 +118,18 @@ struct Share {
     }
 };
 
+/* The general kernels keep a row in shared memory instead. Each lane touches only its own values. */
+DEVICE float *borrow_row(const float *kept, uint32_t width, const BatchSequence &sequence) {
+    float *row = (float *)dynamic_shared();
+    for (uint32_t i = lane_id(); i < width; i += WARP) row[i] = sequence.index ? kept[i] : 0;
+    return row;
+}
+
+DEVICE void return_row(float *kept, uint32_t width, const BatchSequence &sequence) {
+    for (uint32_t i = lane_id(); !sequence.tentative && i < width; i += WARP)
+        kept[i] = ((float *)dynamic_shared())[i];
+}
+
 DEVICE uint32_t k_head_of(const DeltaOp &op, uint32_t head) {
     return op.tiled ? head % op.k_heads : head / (op.v_heads / op.k_heads);
 }

@@ -45,15 +45,7 @@ static __global__ void hadamard(ARGUMENT Rowwise op) {
     await_inputs();
     for (uint32_t i = threadIdx.x, at = first + i; i < h.block; i += blockDim.x, at += blockDim.x)
         run[i] = op.in[0][row_start + (h.order ? h.order[at] : at)] * (h.signs ? h.signs[at] : 1);
-    for (uint32_t distance = 1; distance < h.block; distance *= 2) {
-        __syncthreads();
-        for (uint32_t pair = threadIdx.x; pair < h.block / 2; pair += blockDim.x) {
-            uint32_t i = 2 * pair - (pair & (distance - 1));
-            float a = run[i], b = run[i + distance];
-            run[i] = a + b, run[i + distance] = a - b;
-        }
-    }
-    __syncthreads();
+    transform_runs(run, h.block, h.block);
     for (uint32_t i = threadIdx.x; i < h.block; i += blockDim.x)
         op.out[row_start + first + i] = run[i] * rsqrtf((float)h.block);
 }
@@ -62,6 +54,17 @@ DEVICE float joined(const Rowwise &op, size_t row, uint32_t column) {
     uint32_t first = op.in_width[0] / op.join.parts, second = op.in_width[1] / op.join.parts;
     size_t part = row * op.join.parts + column / (first + second), i = column % (first + second);
     return i < first ? op.in[0][part * first + i] : op.in[1][part * second + i - first];
+}
+
+DEVICE float blended(const Rowwise &op, const Batch &batch, size_t row, uint32_t column) {
+    uint32_t groups = op.in_width[1] / op.blend.taps,
+             earlier = row - batch.sequences[batch.rows[row].sequence].rows.first;
+    const float *changes = op.in[1] + row * op.in_width[1] + column / (op.width / groups);
+    float sum = 0;
+    for (uint32_t t = 0; t < op.blend.taps && t <= earlier; t++)
+        sum = fmaf(op.blend.weight[t * op.width + column] + changes[t * groups],
+                   op.in[0][(row - t) * op.width + column], sum);
+    return sum;
 }
 
 DEVICE float element(const Rowwise &op, const Batch &batch, size_t row, uint32_t column) {
@@ -74,6 +77,7 @@ DEVICE float element(const Rowwise &op, const Batch &batch, size_t row, uint32_t
         return x[column] * op.scale.factor * (op.scale.weight ? op.scale.weight[column] : 1) +
                (op.scale.bias ? op.scale.bias[column] : 0);
     case OP_SLICE: return x[op.slice.first + column];
+    case OP_BLEND: return blended(op, batch, row, column);
     case OP_JOIN: return joined(op, row, column);
     case OP_ROPE: {
         uint32_t i = column % op.rope.head_width;
