@@ -158,7 +158,9 @@ typedef enum weir_kv_dtype {
     WEIR_KV_INT8,  /* 8.25 */
     WEIR_KV_FP8,   /* 8.06 */
     WEIR_KV_NVFP4, /* 4.5 */
-    WEIR_KV_K8V4   /* keys as FP8, and values as NVFP4 */
+    WEIR_KV_K8V4,  /* keys as FP8, and values as NVFP4 */
+    WEIR_KV_K4V2,  /* 4.06 and 2.06. This and the next keep the first and the latest tokens as int8 too */
+    WEIR_KV_VQ2    /* 2.06 */
 } weir_kv_dtype;
 
 typedef struct weir_model_options {

@@ -134,8 +134,8 @@ const Option options[OPTION_COUNT] = {
 
     [OPTION_MAX_CONTEXT] = {"max-context", TYPE_INTEGER, "N", "Engine", LOADING,
         "Tokens of prompt and reply together", "(the model's, up to 32768)", 2, MOST_TOKENS, "ctx-size"},
-    [OPTION_KV_DTYPE] = {"kv-dtype", TYPE_CHOICE, "bf16|int8|fp8|nvfp4|k8v4", "Engine", LOADING & ~EMBED,
-        "How keys and values are cached; the later ones take a half to a quarter of the memory", "bf16"},
+    [OPTION_KV_DTYPE] = {"kv-dtype", TYPE_CHOICE, "bf16|int8|fp8|nvfp4|k8v4|k4v2|vq2", "Engine", LOADING & ~EMBED,
+        "How keys and values are cached; the later ones take a half to an eighth of the memory", "bf16"},
     [OPTION_ROPE_YARN_FACTOR] = {"rope-yarn-factor", TYPE_NUMBER, "X", "Engine", LOADING & ~EMBED,
         "Allow a context this many times the model's own, by YaRN", "1", 1, 4},
     [OPTION_PREFILL_CHUNK] = {"prefill-chunk", TYPE_INTEGER, "N", "Engine", LOADING,

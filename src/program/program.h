@@ -274,7 +274,14 @@ typedef enum StateKind {
 
 /* How finely a fast device keeps keys or values. Where one of the two is compact, so is the other. The
  * reference device never rounds them. */
-typedef enum KvFormat { KV_PLAIN /* 16 bits */, KV_INT8, KV_FP8, KV_FP4 } KvFormat;
+typedef enum KvFormat {
+    KV_PLAIN, /* 16 bits */
+    KV_INT8,
+    KV_FP8,
+    KV_FP4,
+    KV_LLOYD4, /* these two are coarse, and go only with each other: see tail.h */
+    KV_VQ2
+} KvFormat;
 
 /* What one op remembers between steps. The layout in memory is the device's own. */
 typedef struct State {

@@ -3,6 +3,7 @@
 import functools
 import json
 
+import gguf
 import numpy as np
 import pytest
 import torch
@@ -33,6 +34,34 @@ def as_fp4(x):
     return tries.take_along_dim(best, 0)[0]
 
 
+LLOYD = torch.tensor([6, 18, 31, 44, 58, 75, 96, 127.0])
+
+
+def nearest_levels(x):
+    return x.sign() * LLOYD[(x.abs()[..., None] - LLOYD).abs().argmin(-1)]
+
+
+def nearest_patterns(x):
+    """Tries every pattern of IQ2_XS with the values' signs, one of them turned if their count is odd."""
+    gguf.quants.IQ2_XS.init_grid()
+    patterns = torch.tensor(gguf.quants.IQ2_XS.grid.reshape(-1, 8))
+    groups = torch.nn.functional.pad(x, (0, -x.shape[-1] % 8)).reshape(-1, 8)
+    signs = 1 - 2.0 * (groups < 0)
+    tries = signs[:, None] * (1 - 2 * torch.eye(8) * (signs.prod(-1) < 0)[:, None, None])
+    best = (patterns.square().sum(-1) - 2 * (tries * groups[:, None]) @ patterns.T).flatten(1).argmin(-1)
+    found = tries[torch.arange(len(best)), best // len(patterns)] * patterns[best % len(patterns)]
+    return found.reshape(*x.shape[:-1], -1)[..., : x.shape[-1]]
+
+
+def coarsely(nearest, spread, x):
+    levels = nearest(x * spread / x.square().mean(-1, keepdim=True).sqrt())
+    return levels * (x.square().sum(-1, keepdim=True) / (x * levels).sum(-1, keepdim=True)).half().float()
+
+
+K4, VQ2 = (
+    (functools.partial(coarsely, *how), 4096) for how in [(nearest_levels, 46.5), (nearest_patterns, 21.5)]
+)
+COARSE = dict(k4v2=(K4, VQ2), vq2=(VQ2, VQ2))
 INT8, FP8, FP4 = (as_int8, 64), (as_fp8, 4096), (as_fp4, 16)
 DTYPES = dict(int8=(INT8, INT8), fp8=(FP8, FP8), nvfp4=(FP4, FP4), k8v4=(FP8, FP4))
 
@@ -67,6 +96,39 @@ def test_compact_formats_round_as_described(weir_logits, device, tmp_path, dtype
         assert tiny.row_errors(got, want).mean() < allowed
 
 
+def tailed_attention(formats, module, query, key, value, mask, scaling, **others):
+    """The first page and the twelve before a row's own come from the int8 copy."""
+    places = torch.arange(key.shape[-2])
+    exact = (places < 64) | (places // 64 + 12 >= places[:, None] // 64)
+    keys, values = (
+        [cached(x, *how).repeat_interleave(module.num_key_value_groups, 1) for how in (INT8, own)]
+        for x, own in zip((key, value), formats, strict=True)
+    )
+    scores = scaling * torch.where(exact, query @ keys[0].mT, query @ keys[1].mT)
+    weights = scores.masked_fill(places > places[:, None], -torch.inf).softmax(-1)
+    return ((weights * exact) @ values[0] + (weights * ~exact) @ values[1]).transpose(1, 2).contiguous(), None
+
+
+@pytest.mark.parametrize("dtype, head_dim", [("k4v2", 22), ("k4v2", 72), ("vq2", 72)])
+def test_coarse_formats_keep_a_finer_tail(weir_logits, device, tmp_path, dtype, head_dim):
+    """The ring comes round once."""
+    shape = dict(
+        num_hidden_layers=1, num_attention_heads=2, num_key_value_heads=1, max_position_embeddings=4096
+    )
+    model, tokens = (
+        tiny.make("llama", head_dim=head_dim, **shape),
+        np.random.default_rng(1).integers(0, 331, 2200),
+    )
+    folder, exact = tiny.save(model, tmp_path), tiny.logits(model, tokens)
+    transformers.AttentionInterface.register("tailed", functools.partial(tailed_attention, COARSE[dtype]))
+    model.config._attn_implementation = "tailed"
+    want = tiny.logits(model, tokens)
+    allowed = tiny.row_errors(want, exact).mean() / 20
+    for how in ["--reproducible"], ["--prefill-chunk", 4096]:
+        got = weir_logits(folder, "--device", device, "--kv-dtype", dtype, *how, tokens=tokens)
+        assert tiny.row_errors(got, want).mean() < allowed
+
+
 def test_bytes_for_each_token(weir, device, tmp_path):
     folder = tiny.save(tiny.make("llama", head_dim=256, num_hidden_layers=1, num_key_value_heads=1), tmp_path)
 
@@ -76,7 +138,7 @@ def test_bytes_for_each_token(weir, device, tmp_path):
             "context"
         ]
 
-    for dtype, size in dict(int8=528, fp8=516, nvfp4=288, k8v4=402).items():
+    for dtype, size in dict(int8=528, fp8=516, nvfp4=288, k8v4=402, k4v2=196, vq2=132).items():
         assert context_bytes(dtype, 2048) - context_bytes(dtype, 1024) == 1024 * size
 
 

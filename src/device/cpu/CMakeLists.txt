@@ -1,4 +1,4 @@
-weir_layer(cpu SOURCES attention.c bidirectional.c costs.c device.c experts.c hoist.c kv_codes.c lookahead.c packing.c
+weir_layer(cpu SOURCES attention.c bidirectional.c costs.c device.c experts.c hoist.c kv_coarse.c kv_codes.c lookahead.c packing.c
                        plan.c products.c recurrent.c routing.c rows.c state.c team.c weights.c isa/detect.c isa/generic.c
                USES weir_program Threads::Threads m)
 

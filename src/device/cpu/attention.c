@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "device/cpu/cpu.h"
+#include "device/cpu/kv_coarse.h"
 
 enum {
     PREFILL_QUERIES = 48, /* query heads of all a job's tokens */
@@ -34,6 +35,7 @@ typedef struct Partial {
 typedef struct Workspace {
     float *queries, *scores;
     Partial partial;
+    uint8_t *widened; /* a coarse page */
 } Workspace;
 
 static Attention attention_of(const Cpu *cpu, const Op *op) {
@@ -50,10 +52,17 @@ size_t page_halves(const State *shape) {
     return PAGE_TOKENS * (shape->key_width + padded_width(shape->value_width));
 }
 
+static size_t coded_bytes(CodedPage layout) {
+    return layout.keys.bytes + layout.values.bytes;
+}
+
 size_t head_page_bytes(const State *state) {
-    CodedPage layout = coded_page(state);
-    return state->key_format ? layout.keys.bytes + layout.values.bytes
-                             : page_halves(state) * sizeof(uint16_t);
+    if (is_coarse(state->key_format)) return coarse_page_bytes(state);
+    return state->key_format ? coded_bytes(coded_page(state)) : page_halves(state) * sizeof(uint16_t);
+}
+
+size_t ring_bytes(const State *state) {
+    return is_coarse(state->key_format) ? coded_bytes(coded_page(state)) * state->kv_heads * RING_PAGES : 0;
 }
 
 size_t paged_state_bytes(const Cpu *cpu, const State *state) {
@@ -67,6 +76,13 @@ static void *page_at(const Attention *a, uint32_t kv_head, uint32_t page) {
 
 static const StepSequence *sequence_of(const Attention *a, uint32_t row) {
     return &a->cpu->step->sequences[a->cpu->row_sequences[step_row(a->cpu, a->op->out, row)]];
+}
+
+static uint8_t *ring_page_at(const Attention *a, uint32_t row, size_t kv_head, uint32_t page) {
+    const Cpu *cpu = a->cpu;
+    uint8_t *ring = cpu->slots.base + sequence_of(a, row)->slot * cpu->slot_bytes +
+                    cpu->ring_offsets[a->op->attention.state];
+    return ring + (kv_head * RING_PAGES + ring_place(page)) * coded_bytes(a->layout);
 }
 
 static uint32_t index_of(const Attention *a, uint32_t row) {
@@ -115,6 +131,7 @@ static Workspace carve_workspace(const Attention *a, Region *region) {
     work.queries = carve(region, queries * row_stride(a->state->key_width), sizeof(float));
     work.scores = carve(region, queries * PAGE_TOKENS, sizeof(float));
     work.partial = carve_partial(a, region, queries);
+    work.widened = carve(region, is_coarse(a->state->key_format), coded_bytes(a->layout));
     return work;
 }
 
@@ -152,6 +169,10 @@ void store_kv(Cpu *cpu, const Op *op, uint32_t row, const float *keys, const flo
         }
         scale_head(&a, keys, key_width, 1, work.queries);
         scale_head(&a, values, value_width, 1, work.partial.sums);
+        if (is_coarse(a.state->key_format)) {
+            store_coarse(a.state, page, entry, work.queries, work.partial.sums);
+            page = ring_page_at(&a, row, head, index / PAGE_TOKENS);
+        }
         store_codes(&a.layout, page, entry, work.queries, work.partial.sums);
     }
 }
@@ -172,6 +193,15 @@ static uint32_t pages_seen(const Attention *a, uint32_t row) {
 
 static uint32_t pages_passed(const Attention *a, uint32_t row) {
     return attention_start(&a->op->attention, index_of(a, row)) / PAGE_TOKENS;
+}
+
+/* A coarse state's page number `page`, which lies at `coarse`, as int8. */
+static const void *int8_page(const Attention *a, Tile tile, uint32_t page, const void *coarse,
+                             uint8_t *room) {
+    if (page_is_in_tail(page, index_of(a, tile.row) / PAGE_TOKENS))
+        return ring_page_at(a, tile.row, tile.kv_head, page);
+    widen_coarse(a->state, coarse, &a->layout, room);
+    return room;
 }
 
 static void attend(const Attention *a, Tile tile, Workspace work) {
@@ -203,6 +233,8 @@ static void attend(const Attention *a, Tile tile, Workspace work) {
     for (uint32_t i = tile.first_page; i < tile.end_page; i++) {
         page.page = page_at(a, tile.kv_head, pages[i]);
         page.next_page = page_at(a, tile.kv_head, pages[MIN(i + 1, last_page)]);
+        if (is_coarse(a->state->key_format))
+            page.next_page = page.page = int8_page(a, tile, i, page.page, work.widened);
         page.visible = (int64_t)last + 1 - (int64_t)i * PAGE_TOKENS;
         if (a->state->key_format)
             use_slot(a->cpu, SLOT_CODED_ATTENTION)->coded_attention(&page, &a->layout);

@@ -73,7 +73,7 @@ typedef struct Cpu {
 
     Region weights, pool;
     Region pages, slots; /* paged states are [state][KV head][page]; recurrent ones [slot][state] */
-    size_t *state_offsets, slot_bytes;
+    size_t *state_offsets, *ring_offsets, slot_bytes;
     Region logs;         /* each recurrent op's inputs, DECODE_TILE rows of each */
     size_t *log_offsets; /* by op */
     Region scratch;      /* `room.shared`, then `room.per_worker` for each worker */
@@ -160,6 +160,7 @@ void store_entry(Cpu *cpu, const State *shape, uint16_t *page, size_t entry, con
                  const float *value);
 size_t head_page_bytes(const State *state);
 size_t paged_state_bytes(const Cpu *cpu, const State *state);
+size_t ring_bytes(const State *state); /* in a slot */
 void attention_room(const Cpu *cpu, const Op *op, Room *room);
 void store_kv(Cpu *cpu, const Op *op, uint32_t row, const float *keys, const float *values, uint32_t worker);
 void run_attention(StageRun *run);

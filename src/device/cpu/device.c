@@ -75,6 +75,12 @@ static void add_state(Cpu *cpu, uint32_t state, size_t bytes, size_t *total) {
     *total += bytes;
 }
 
+static void add_cache(Cpu *cpu, uint32_t state) {
+    add_state(cpu, state, paged_state_bytes(cpu, &cpu->program.states[state]), &cpu->pages.bytes);
+    cpu->ring_offsets[state] = cpu->slot_bytes;
+    cpu->slot_bytes += ring_bytes(&cpu->program.states[state]);
+}
+
 /* Counts the op's state and scratch, and makes its tables. Fails only for want of memory. */
 static bool prepare_op(Cpu *cpu, const Op *op) {
     if (op_is_recurrent(op->kind)) add_log(cpu, op);
@@ -82,9 +88,7 @@ static bool prepare_op(Cpu *cpu, const Op *op) {
     case OP_PROJECT: loading_room(cpu, &op->project.matrix, &cpu->room); return true;
     case OP_ROPE: return prepare_rotation(cpu, op);
     case OP_ATTENTION:
-        if (op_starts_cache(&cpu->program, op))
-            add_state(cpu, op->attention.state,
-                      paged_state_bytes(cpu, &cpu->program.states[op->attention.state]), &cpu->pages.bytes);
+        if (op_starts_cache(&cpu->program, op)) add_cache(cpu, op->attention.state);
         attention_room(cpu, op, &cpu->room);
         return true;
     case OP_BIDIRECTIONAL: bidirectional_room(cpu, op, &cpu->room); return true;
@@ -116,11 +120,12 @@ static bool prepare(Cpu *cpu, const Program *program, Error *error) {
     if (!plan_compile(&cpu->program, &cpu->config, arena, &cpu->plan, error)) return false;
     cpu->prepared = ARENA_NEW(arena, Prepared, cpu->program.op_count);
     cpu->state_offsets = ARENA_NEW(arena, size_t, program->state_count);
+    cpu->ring_offsets = ARENA_NEW(arena, size_t, program->state_count);
     cpu->log_offsets = ARENA_NEW(arena, size_t, cpu->program.op_count);
     cpu->expert_offsets = ARENA_NEW(arena, uint64_t *, program->bank_count);
     cpu->row_sequences = ARENA_NEW(arena, uint32_t, cpu->config.max_rows);
-    if (!cpu->prepared || !cpu->state_offsets || !cpu->log_offsets || !cpu->expert_offsets ||
-        !cpu->row_sequences)
+    if (!cpu->prepared || !cpu->state_offsets || !cpu->ring_offsets || !cpu->log_offsets ||
+        !cpu->expert_offsets || !cpu->row_sequences)
         return fail_memory(error);
 
     Region gated = {0};

@@ -7,6 +7,7 @@
 static const float LARGEST_SCALE = 57344; /* finite in each format */
 
 static KvHalf half_of(KvFormat format, uint32_t width) {
+    if (is_coarse(format)) format = KV_INT8;
     uint32_t padded = (uint32_t)round_up(width, format == KV_FP4 ? 32 : 16);
     KvHalf half = {format, width,
                    format == KV_INT8  ? INT8_SPAN

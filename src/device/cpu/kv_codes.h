@@ -6,8 +6,7 @@
 #pragma once
 
 #include "base/size.h"
-#include "program/program.h"
-#include "program/step.h"
+#include "program/tail.h"
 
 enum { INT8_SPAN = 64, FP4_SPAN = 16 };
 
@@ -38,6 +37,7 @@ static inline bool code_is_high(size_t i) {
     return i & 16;
 }
 
+/* For a coarse state, that of its ring. */
 CodedPage coded_page(const State *state);
 
 /* Rounds one head's key and value, which have been rotated, into an entry. */

@@ -36,6 +36,7 @@ static bool sequences_fit(const Step *step, const DeviceConfig *config, const Co
         if (s->first_row != row || s->rows == 0 || (uint64_t)s->index + s->rows > config->max_context ||
             (compiled->slot_bytes && s->slot >= config->slots) ||
             (row < step->decode_rows && row + s->rows > step->decode_rows) ||
+            (compiled->has_tails && s->rows > MOST_TAILED_ROWS) ||
             (s->tentative && row + s->rows > MIN(step->decode_rows, DECODE_TILE)))
             return false;
         for (uint32_t i = 0; paged && i < page_count(s); i++)

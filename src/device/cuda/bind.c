@@ -204,22 +204,32 @@ static Heads bind_heads(Binder *b, const FusedInput *in) {
     return heads;
 }
 
+/* Keys, values, and the ring of each. */
+static void bind_caches(Binder *b, const State *state, Cache caches[4]) {
+    for (int i = 0; i < 2; i++) {
+        Cache *cache = &caches[i], *ring = &caches[2 + i];
+        *cache = cache_shape(i ? state->value_format : state->key_format,
+                             i ? state->value_width : state->key_width);
+        cache->first = binder_address(b, REGION_PAGES, b->sizes[REGION_PAGES]);
+        cache->page_bytes = b->compiled->page_bytes;
+        b->sizes[REGION_PAGES] += (uint64_t)state->kv_heads * cache->head_bytes;
+        if (!is_coarse(cache->format)) continue;
+        *ring = cache_shape(KV_INT8, cache->width);
+        ring->page_bytes = (uint64_t)state->kv_heads * ring->head_bytes;
+        ring->first = binder_take(b, REGION_SLOTS, RING_PAGES * ring->page_bytes);
+    }
+}
+
 static void bind_cached(Binder *b, const Op *op, Attention *a) {
     const State *state = &b->program->states[op->attention.state];
     Cache *caches = b->caches[op->attention.state];
-    if (op_starts_cache(b->program, op)) {
-        caches[0] = cache_shape(state->key_format, state->key_width);
-        caches[1] = cache_shape(state->value_format, state->value_width);
-        for (int i = 0; i < 2; i++) {
-            caches[i].first = binder_address(b, REGION_PAGES, b->sizes[REGION_PAGES]);
-            b->sizes[REGION_PAGES] += (uint64_t)state->kv_heads * caches[i].head_bytes;
-        }
-    }
+    if (op_starts_cache(b->program, op)) bind_caches(b, state, caches);
     *a = (Attention){.op = op->attention,
                      .kv_heads = state->kv_heads,
                      .keys = caches[0],
                      .values = caches[1],
-                     .page_bytes = b->compiled->page_bytes};
+                     .rings = {caches[2], caches[3]},
+                     .slot_bytes = b->compiled->slot_bytes};
     a->op.sinks = binder_floats(b, a->op.sinks, a->op.heads);
     a->splits = attention_splits(b->gpu, a, b->config->max_context);
     a->parts = binder_scratch(b, attention_parts_bytes(a, b->rows));
@@ -232,8 +242,9 @@ static void bind_bidirectional(Binder *b, const Op *op, Attention *a) {
                      .kv_heads = shape->kv_heads};
     a->keys = cache_shape(KV_PLAIN, value_width(b->program, op->in[1]) / a->kv_heads);
     a->values = cache_shape(KV_PLAIN, value_width(b->program, op->in[2]) / a->kv_heads);
-    a->page_bytes = (uint64_t)a->kv_heads * (a->keys.head_bytes + a->values.head_bytes);
-    a->keys.first = binder_scratch(b, a->page_bytes * scratch_pages(b->rows, b->config->max_sequences));
+    a->keys.page_bytes = a->values.page_bytes =
+        (uint64_t)a->kv_heads * (a->keys.head_bytes + a->values.head_bytes);
+    a->keys.first = binder_scratch(b, a->keys.page_bytes * scratch_pages(b->rows, b->config->max_sequences));
     if (a->keys.first) a->values.first = a->keys.first + (size_t)a->kv_heads * a->keys.head_bytes;
 }
 

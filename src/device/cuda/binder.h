@@ -23,7 +23,7 @@ typedef struct Binder {
     uint32_t buffer_count;
     uint32_t *buffer_of, *writer_of; /* [value] */
     uint64_t *offset_of;             /* [op]: where a projection's weights lie */
-    Cache (*caches)[2];              /* [state]: its keys and values */
+    Cache (*caches)[4];              /* [state]: its keys, its values, and their rings */
     uint32_t current;                /* instruction */
     uint32_t rows;                   /* the most that it takes */
     uint64_t table_bytes;

@@ -78,6 +78,7 @@ static bool measure_with(Binder *b, Arena *temporary, Error *error) {
     const Program *p = b->program;
     if (!cuda_supports(p, error) || !check_formats(p, error)) return false;
     size_routes(c, p, b->config->max_rows);
+    c->has_tails = program_has_tails(p);
     b->fused = fuse_program(p, temporary, &c->instruction_count);
     b->buffers =
         ARENA_NEW(temporary, Lifetime, p->value_count + (size_t)c->instruction_count * MOST_SCRATCH_BUFFERS);

@@ -71,6 +71,7 @@ typedef struct Compiled {
     uint64_t page_bytes;  /* one page of every paged state */
     uint64_t route_bytes; /* each of `route_count` values has this much of REGION_ROUTES */
     uint32_t route_count, most_picks;
+    bool has_tails;
     uint8_t *regions[REGION_COUNT];
     Arena arena;
 } Compiled;

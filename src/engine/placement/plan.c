@@ -61,10 +61,10 @@ static bool check_options(const weir_model_options *o, Error *error) {
 
 bool model_read(const Checkpoint *checkpoint, const Checkpoint *drafter, const weir_model_options *o,
                 bool outline, Model *model, Error *error) {
-    static const KvFormat formats[][2] = {[WEIR_KV_INT8] = {KV_INT8, KV_INT8},
-                                          [WEIR_KV_FP8] = {KV_FP8, KV_FP8},
-                                          [WEIR_KV_NVFP4] = {KV_FP4, KV_FP4},
-                                          [WEIR_KV_K8V4] = {KV_FP8, KV_FP4}};
+    static const KvFormat formats[][2] = {
+        [WEIR_KV_INT8] = {KV_INT8, KV_INT8},  [WEIR_KV_FP8] = {KV_FP8, KV_FP8},
+        [WEIR_KV_NVFP4] = {KV_FP4, KV_FP4},   [WEIR_KV_K8V4] = {KV_FP8, KV_FP4},
+        [WEIR_KV_K4V2] = {KV_LLOYD4, KV_VQ2}, [WEIR_KV_VQ2] = {KV_VQ2, KV_VQ2}};
     float yarn = o->rope_yarn_factor;
     if ((unsigned)o->kv_dtype >= COUNT_OF(formats))
         return fail(error, ERROR_INVALID_ARGUMENT, "kv_dtype is out of range");

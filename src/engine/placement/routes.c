@@ -5,6 +5,7 @@
 #include "engine/placement/survey.h"
 #include "engine/placement/words.h"
 #include "engine/vision/optics.h"
+#include "program/tail.h"
 
 enum {
     USUAL_CONTEXT = 32768,
@@ -251,6 +252,7 @@ static bool fit(const Layout *l, Error *error) {
     if (o->kv_capacity && !o->max_context) context = (uint32_t)MIN(context, MAX(o->kv_capacity, 2));
     Limits limits = {MIN(context, l->survey->model->context), sessions, sessions + LEAST_SNAPSHOTS,
                      o->prefill_chunk ? o->prefill_chunk : usual};
+    if (program_has_tails(l->program)) limits.chunk = MIN(limits.chunk, MOST_TAILED_ROWS);
     if (!is_resident(l->plan->route) && l->home == TIER_RAM) limits.snapshots = sessions + 1;
     do {
         if (!lay_out(l, limits, error)) return false;
@@ -357,7 +359,7 @@ bool route_judge(Survey *survey, Route route, Error *error) {
         (Plan){.api = venue->api,
                .machine = venue->info,
                .config.threads = o->threads ? o->threads : system_cores(),
-               .recurrent = program_sizes(program).recurrent_floats > 0,
+               .recurrent = program_sizes(program).recurrent_floats > 0 || program_has_tails(program),
                .decode_always = o->prefill_chunk == 1 || o->numerics == WEIR_NUMERICS_REPRODUCIBLE,
                .route = route,
                .host_banks = gpu ? banks_below(program, o->cpu_expert_layers) : 0,

@@ -59,33 +59,34 @@ template <int LINE_WIDTH, int LINE_COUNT> struct Lines {
 
 /* What a block attends to: indices `start` to `end` of one KV head. */
 struct Context {
-    Pages pages;
+    Place place; /* of its first row */
     uint32_t kv_head, start, end;
 };
 
 /* Brings one head's part of the page that holds `index` as far as L2. */
-DEVICE void prefetch_page(const Attention &op, const Cache &cache, const Context &context, uint32_t index) {
+DEVICE void prefetch_page(const Cache &cache, const Context &context, uint32_t index) {
     const uint8_t *head =
-        entry_at(op, cache, context.pages, index - index % PAGE_TOKENS, context.kv_head).codes;
+        entry_at(cache, context.place.pages, index - index % PAGE_TOKENS, context.kv_head).codes;
 #pragma unroll 1
     for (uint32_t at = threadIdx.x * 64; at < cache.head_bytes; at += ATTENTION_THREADS * 64)
         prefetch(head + at);
 }
 
 template <typename L, bool COMPACT>
-DEVICE void fetch_lines(const Attention &op, const Cache &cache, uint32_t offset, const Context &context,
-                        uint32_t start) {
-    Entry entry = entry_at(op, cache, context.pages, start, context.kv_head);
+DEVICE void fetch_lines(const Attention &op, bool value, const Context &context, uint32_t start) {
+    const Cache &cache = value ? op.values : op.keys;
+    uint32_t offset = value ? L::VALUES : 0, valid = context.end - start;
     if constexpr (COMPACT) {
-        if (start % PAGE_TOKENS == 0 && start + PAGE_TOKENS < context.end)
-            prefetch_page(op, cache, context, start + PAGE_TOKENS);
-        with_compact(cache.format, [&](auto format) {
-            L::template expand<format.value>(offset, cache, entry, context.end - start);
+        Located at = locate(op, value, context.place, start, context.kv_head);
+        if (start % PAGE_TOKENS == 0 && valid > PAGE_TOKENS)
+            prefetch_page(cache, context, start + PAGE_TOKENS);
+        with_compact(at.cache.format, [&](auto format) {
+            L::template expand<format.value>(offset, at.cache, at.entry, valid);
         });
         commit_copies();
     } else {
-        L::copy(offset, (const uint16_t *)entry.codes, cache.width, L::TOKENS, context.end - start,
-                cache.width);
+        Entry entry = entry_at(cache, context.place.pages, start, context.kv_head);
+        L::copy(offset, (const uint16_t *)entry.codes, cache.width, L::TOKENS, valid, cache.width);
     }
 }
 
@@ -151,10 +152,10 @@ DEVICE void attend(const Attention &op, const Context &context, uint32_t first_q
     uint32_t keys = base + (lane / 16 * 8 + lane % 8) * L::PITCH + lane / 8 % 2 * 16;
     uint32_t values = base + L::VALUES + lane % 16 * L::PITCH + 2 * first_column + lane / 16 * 16;
     uint32_t start = context.start - context.start % L::TOKENS;
-    fetch_lines<L, COMPACT>(op, op.keys, 0, context, start);
+    fetch_lines<L, COMPACT>(op, false, context, start);
     for (; start < context.end; start += L::TOKENS) {
         __syncthreads();
-        fetch_lines<L, COMPACT>(op, op.values, L::VALUES, context, start);
+        fetch_lines<L, COMPACT>(op, true, context, start);
         await_copies<1>();
         __syncthreads();
         float scores[L::TOKENS / 8][4] = {};
@@ -170,8 +171,7 @@ DEVICE void attend(const Attention &op, const Context &context, uint32_t first_q
         }
         await_copies<0>();
         __syncthreads();
-        if (start + L::TOKENS < context.end)
-            fetch_lines<L, COMPACT>(op, op.keys, 0, context, start + L::TOKENS);
+        if (start + L::TOKENS < context.end) fetch_lines<L, COMPACT>(op, false, context, start + L::TOKENS);
 
         s.weigh(scores, start, op.op.scale * LOG2_E);
 #pragma unroll

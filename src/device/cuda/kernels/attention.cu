@@ -56,7 +56,7 @@ static __global__ void __launch_bounds__(ATTENTION_THREADS, 2)
             heads * op.keys.width, T::PREFILL_ROWS, tile.count, op.keys.width);
 
     Place place = place_of(op, batch, tile.first);
-    Context context = {place.pages, kv_head_of(op, head), first_seen(op, place.index),
+    Context context = {place, kv_head_of(op, head), first_seen(op, place.index),
                        last_seen(op, place.index + tile.count - 1, place.end) + 1};
     uint32_t first_query = warp_id() / T::SHARING_WARPS * MMA_QUERIES, own = first_query + lane_id() / 4;
     uint32_t first_column = warp_id() % T::SHARING_WARPS * COLUMNS;
@@ -115,12 +115,11 @@ static __global__ void __launch_bounds__(ATTENTION_THREADS)
     uint32_t heads = min(sharing - skipped, MMA_QUERIES), first_column = warp_id() * COLUMNS;
     uint32_t start = (cut.first_page + part * cut.pages) * PAGE_TOKENS;
     uint32_t first = first_seen(op, place.index), last = last_seen(op, place.index, place.end);
-    Context context = {place.pages, kv_head, max(start, first),
-                       min(start + cut.pages * PAGE_TOKENS, last + 1)};
+    Context context = {place, kv_head, max(start, first), min(start + cut.pages * PAGE_TOKENS, last + 1)};
 
     /* The first page can come as far as L2 while the row's own entry is still being stored. */
-    prefetch_page(op, op.keys, context, start);
-    prefetch_page(op, op.values, context, start);
+    prefetch_page(op.keys, context, start);
+    prefetch_page(op.values, context, start);
     Softmax<COLUMNS> s;
 #pragma unroll
     for (uint32_t r = 0, own = lane_id() / 4; r < 2; r++, own += 8)
@@ -199,16 +198,16 @@ static __global__ void attend_general(ARGUMENT Attention op, ARGUMENT Batch batc
     await_inputs();
     for (uint32_t i = lane; i < op.values.width; i += WARP) out[i] = 0;
     for (uint32_t index = first_seen(op, place.index); index < end; index++) {
-        Entry key = entry_at(op, op.keys, place.pages, index, kv_head_of(op, head));
-        Entry value = entry_at(op, op.values, place.pages, index, kv_head_of(op, head));
+        Located key = locate(op, false, place, index, kv_head_of(op, head));
+        Located value = locate(op, true, place, index, kv_head_of(op, head));
         float dot = 0;
         for (uint32_t i = lane; i < op.keys.width; i += WARP)
-            dot = fmaf(query[i], cached_value(op.keys, key, i), dot);
+            dot = fmaf(query[i], cached_value(key.cache, key.entry, i), dot);
         float score = lanes_sum(dot) * op.op.scale, larger = fmaxf(top, score);
         float shrink = expf(top - larger), weight = expf(score - larger);
         top = larger, total = fmaf(total, shrink, weight);
         for (uint32_t i = lane; i < op.values.width; i += WARP)
-            out[i] = fmaf(weight, cached_value(op.values, value, i), out[i] * shrink);
+            out[i] = fmaf(weight, cached_value(value.cache, value.entry, i), out[i] * shrink);
     }
     for (uint32_t i = lane; i < op.values.width; i += WARP) out[i] /= total;
 }

@@ -1,13 +1,16 @@
 /* Finding and reading cached keys and values.
  *
  * A plain entry is halves. A compact one is pieces of PIECE_WIDTH codes, the last padded with zeros. Before
- * its scale, a code stands for: KV_INT8  itself less 128. The scale is a half. KV_FP8   a half without its
- * top bit of exponent and its last seven of fraction. The scale is a half. KV_FP4   twice an E2M1 float.
- * Codes 2 p and 2 p + 1 of a word's eight lie in its nibbles p and p + 4. The scale is the eight bits that
- * follow a half's sign. */
+ * its scale, which is a half but for KV_FP4, a code stands for:
+ * - KV_INT8: itself less 128.
+ * - KV_FP8: a half without its top bit of exponent and its last seven of fraction.
+ * - KV_FP4: twice an E2M1 float. Codes 2 p and 2 p + 1 of a word's eight lie in its nibbles p and p + 4.
+ *   The scale is the eight bits that follow a half's sign.
+ * - KV_LLOYD4: one of sixteen levels, in the same order.
+ * - KV_VQ2: eight levels, in sixteen bits as IQ2_XS has them. */
 #pragma once
 
-#include "device/cuda/kernels/common.cuh"
+#include "device/cuda/kernels/grid_formats.cuh"
 
 enum { PIECE_WIDTH = 16, FP4_SCALE_SHIFT = 7 };
 
@@ -23,7 +26,8 @@ struct Pages {
 struct Place {
     Pages pages;
     uint32_t index;
-    uint32_t end; /* of what the step gives its sequence, if the op sees ahead */
+    uint32_t slot; /* if the cache is coarse */
+    uint32_t end;  /* of what the step gives its sequence, if the op sees ahead */
 };
 
 DEVICE uint32_t first_scratch_page(const Batch &batch, uint32_t sequence) {
@@ -33,6 +37,7 @@ DEVICE uint32_t first_scratch_page(const Batch &batch, uint32_t sequence) {
 DEVICE Place place_of(const Attention &op, const Batch &batch, uint32_t row) {
     const BatchRow &info = batch.rows[row];
     Place place = {{batch.pages + info.first_page}, info.index};
+    if (is_coarse(op.keys.format)) place.slot = batch.sequences[info.sequence].slot;
     if (!op.op.sees_ahead) return place;
     Rows own = batch.sequences[info.sequence].rows;
     if (op.bidirectional) place = {{NULL, first_scratch_page(batch, info.sequence)}, row - own.first};
@@ -58,12 +63,35 @@ struct Entry {
     uint8_t *codes, *scales;
 };
 
-DEVICE Entry entry_at(const Attention &op, const Cache &cache, Pages pages, uint32_t index,
-                      uint32_t kv_head) {
-    uint8_t *head = cache.first + pages[index / PAGE_TOKENS] * op.page_bytes + kv_head * cache.head_bytes;
+DEVICE Entry entry_in(const Cache &cache, uint8_t *page, uint32_t index, uint32_t kv_head) {
+    uint8_t *head = page + kv_head * cache.head_bytes;
     uint32_t entry = index % PAGE_TOKENS;
     return {head + entry * cache.entry_bytes,
             head + PAGE_TOKENS * cache.entry_bytes + entry * cache.spans * scale_bytes(cache.format)};
+}
+
+DEVICE Entry entry_at(const Cache &cache, Pages pages, uint32_t index, uint32_t kv_head) {
+    return entry_in(cache, cache.first + pages[index / PAGE_TOKENS] * cache.page_bytes, index, kv_head);
+}
+
+DEVICE Entry ring_entry(const Attention &op, bool value, uint32_t slot, uint32_t index, uint32_t kv_head) {
+    const Cache &ring = op.rings[value];
+    return entry_in(ring,
+                    ring.first + slot * op.slot_bytes + ring_place(index / PAGE_TOKENS) * ring.page_bytes,
+                    index, kv_head);
+}
+
+/* Where the row at `place` reads a key or value. */
+struct Located {
+    const Cache &cache;
+    Entry entry;
+};
+
+DEVICE Located locate(const Attention &op, bool value, const Place &place, uint32_t index, uint32_t kv_head) {
+    const Cache &cache = value ? op.values : op.keys;
+    if (is_coarse(cache.format) && page_is_in_tail(index / PAGE_TOKENS, place.index / PAGE_TOKENS))
+        return {op.rings[value], ring_entry(op, value, place.slot, index, kv_head)};
+    return {cache, entry_at(cache, place.pages, index, kv_head)};
 }
 
 /* A piece as it lies in a compact cache. */
@@ -77,9 +105,20 @@ template <KvFormat FORMAT>
 DEVICE Codes load_codes(const Cache &cache, Entry entry, uint32_t ahead, uint32_t piece) {
     const uint8_t *codes = entry.codes + ahead * cache.entry_bytes;
     uint32_t scale = ahead * cache.spans + (FORMAT == KV_INT8 ? piece / 4 : FORMAT == KV_FP4 ? piece : 0);
-    if (FORMAT != KV_FP4) return {((const uint4 *)codes)[piece], ((const uint16_t *)entry.scales)[scale]};
-    uint2 words = ((const uint2 *)codes)[piece];
-    return {{words.x, words.y}, entry.scales[scale]};
+    Codes loaded = {
+        {}, FORMAT == KV_FP4 ? entry.scales[scale] : (uint32_t)((const uint16_t *)entry.scales)[scale]};
+    if (FORMAT == KV_VQ2)
+        loaded.words.x = ((const uint32_t *)codes)[piece];
+    else if (FORMAT == KV_FP4 || FORMAT == KV_LLOYD4)
+        *(uint2 *)&loaded.words = ((const uint2 *)codes)[piece];
+    else
+        loaded.words = ((const uint4 *)codes)[piece];
+    return loaded;
+}
+
+/* Plus 128. */
+DEVICE uint4 lloyd_table(void) {
+    return {0xAC9F9286, 0xFFE0CBBA, 0x54616E7A, 0x01203546};
 }
 
 template <KvFormat FORMAT> DEVICE void expand_codes(const Codes &codes, uint32_t pairs[PIECE_WIDTH / 2]) {
@@ -91,6 +130,13 @@ template <KvFormat FORMAT> DEVICE void expand_codes(const Codes &codes, uint32_t
         if (FORMAT == KV_INT8) {
             uint32_t biased = __byte_perm(words[p / 2], 0x64006400, p % 2 ? 0x5352 : 0x5150);
             levels = __hsub2(as_halves(biased), __float2half2_rn(1024 + 128));
+        } else if (FORMAT == KV_VQ2) {
+            levels = __hmul2(IQ2_XS::pair(words, 0, p), __float2half2_rn(1 / IQ2_XS::UNIT));
+        } else if (FORMAT == KV_LLOYD4) {
+            uint32_t word = words[p / 4];
+            uint32_t both = __byte_perm(choose_levels(word, lloyd_table()),
+                                        choose_levels(word >> 16, lloyd_table()), 0x0400 + 0x0101 * (p % 4));
+            levels = __hsub2(as_halves((both & 0x00FF00FF) | 0x64006400), __float2half2_rn(1024 + 128));
         } else if (FORMAT == KV_FP8) {
             uint32_t high = __byte_perm(words[p / 2], 0, p % 2 ? 0x3424 : 0x1404);
             levels = as_halves((high & 0x80008000) | (high >> 1 & 0x3F803F80));
@@ -110,8 +156,12 @@ template <typename Use> DEVICE void with_compact(KvFormat format, Use use) {
         use(Compact<KV_INT8>());
     else if (format == KV_FP8)
         use(Compact<KV_FP8>());
-    else
+    else if (format == KV_FP4)
         use(Compact<KV_FP4>());
+    else if (format == KV_LLOYD4)
+        use(Compact<KV_LLOYD4>());
+    else
+        use(Compact<KV_VQ2>());
 }
 
 /* Norms, rotates and rounds the step's queries into scratch, and its keys and values into the cache. */

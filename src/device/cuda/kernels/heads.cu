@@ -6,12 +6,15 @@ static const float LARGEST_SCALE = 57344; /* finite in each format */
 
 Cache cache_shape(KvFormat format, uint32_t width) {
     uint32_t padded = (uint32_t)round_up(width, PIECE_WIDTH);
-    Cache cache = {NULL, format, width,
+    Cache cache = {NULL, 0, format, width,
                    format == KV_INT8  ? 4 * PIECE_WIDTH
                    : format == KV_FP4 ? PIECE_WIDTH
                                       : padded};
     cache.spans = format == KV_PLAIN ? 0 : parts_of(width, cache.span);
-    cache.entry_bytes = format == KV_PLAIN ? 2 * width : format == KV_FP4 ? padded / 2 : padded;
+    cache.entry_bytes = format == KV_PLAIN ? 2 * width
+                        : format == KV_VQ2 ? padded / 4
+                        : format >= KV_FP4 ? padded / 2
+                                           : padded;
     cache.head_bytes = PAGE_TOKENS * (cache.entry_bytes + cache.spans * scale_bytes(format));
     cache.rotation = format == KV_PLAIN ? 1 : width & -width;
     return cache;
@@ -80,6 +83,77 @@ DEVICE void store_piece(const Cache &cache, Entry entry, const float *head, uint
     }
 }
 
+enum { COARSE_GROUP = 8, PATTERNS = 512 };
+
+DEVICE float magnitude_in(uint32_t point, int i) {
+    return (float)byte_of(0x2B1908, point >> (8 * (i % 4) + 4 * (i / 4)) & 3);
+}
+
+/* A warp finds the nearest pattern. The count of negative levels is even, so where that of the values is odd,
+ * the sign that matters least is wrong. */
+DEVICE uint32_t pattern_word(const float x[COARSE_GROUP]) {
+    uint32_t signs = 0, best = 0, turned = 0;
+    for (int i = 0; i < COARSE_GROUP; i++) signs |= (x[i] < 0) << i;
+    bool odd = __popc(signs) % 2;
+    float least = INFINITY;
+    for (uint32_t pattern = lane_id(); pattern < PATTERNS; pattern += WARP) {
+        uint32_t point = __ldg(card::grid_iq2_xs + pattern), slightest = 0;
+        float error = 0, smallest = INFINITY;
+#pragma unroll
+        for (int i = 0; i < COARSE_GROUP; i++) {
+            float level = magnitude_in(point, i), term = level * fabsf(x[i]);
+            error += fmaf(level, level, -2 * term);
+            if (term < smallest) smallest = term, slightest = 1 << i;
+        }
+        if (odd) error += 4 * smallest;
+        if (error < least) least = error, best = pattern, turned = odd ? slightest : 0;
+    }
+    bool wins = least == -lanes_max(-least);
+    uint32_t found = __reduce_min_sync(ALL_LANES, wins ? best << 8 | turned : UINT32_MAX);
+    return found >> 8 & (PATTERNS - 1) | ((signs ^ found) & 127) << 9;
+}
+
+DEVICE uint32_t lloyd_word(const float x[COARSE_GROUP]) {
+    const float bounds[] = {12, 24.5f, 37.5f, 51, 66.5f, 85.5f, 111.5f};
+    uint32_t word = 0;
+#pragma unroll
+    for (int i = 0; i < COARSE_GROUP; i++) {
+        uint32_t code = x[i] < 0 ? 8 : 0;
+        for (float bound : bounds) code += fabsf(x[i]) > bound;
+        word |= code << (i / 2 * 4 + i % 2 * 16);
+    }
+    return word;
+}
+
+/* The block rounds `head`, a group to a warp. */
+template <KvFormat FORMAT> DEVICE void store_coarse(const Cache &cache, Entry entry, const float *head) {
+    __shared__ float sums[2][WARP];
+    float squares = 0, dot = 0;
+    for (uint32_t i = threadIdx.x; i < cache.width; i += blockDim.x)
+        squares = fmaf(head[i], head[i], squares);
+    squares = block_sum(squares, sums[0]);
+    float factor = squares > 0 ? coarse_spread(FORMAT) * sqrtf((float)cache.width / squares) : 0;
+    for (uint32_t group = warp_id(); group * COARSE_GROUP < cache.span; group += blockDim.x / WARP) {
+        const float *own = head + group * COARSE_GROUP;
+        float x[COARSE_GROUP];
+        for (int i = 0; i < COARSE_GROUP; i++) x[i] = own[i] * factor;
+        uint32_t word = FORMAT == KV_VQ2 ? pattern_word(x) : lloyd_word(x), pairs[PIECE_WIDTH / 2];
+        if (lane_id() != 0) continue;
+        expand_codes<FORMAT>({{word}, __half_as_ushort(1.0f)}, pairs);
+#pragma unroll
+        for (int i = 0; i < COARSE_GROUP; i++)
+            dot = fmaf(own[i],
+                       i % 2 ? __high2float(as_halves(pairs[i / 2])) : __low2float(as_halves(pairs[i / 2])),
+                       dot);
+        if (FORMAT == KV_VQ2)
+            ((uint16_t *)entry.codes)[group] = word;
+        else
+            ((uint32_t *)entry.codes)[group] = word;
+    }
+    dot = block_sum(dot, sums[1]);
+    if (threadIdx.x == 0) *(half *)entry.scales = dot > 0 ? fminf(squares / dot, HALF_MAX) : 0;
+}
+
 /* A block takes one head of one row: the queries, then the keys, then the values. A query takes in the growth
  * of its row's scale. */
 template <bool COMPACT> static __global__ void store_heads(ARGUMENT Attention op, ARGUMENT Batch batch) {
@@ -92,7 +166,7 @@ template <bool COMPACT> static __global__ void store_heads(ARGUMENT Attention op
     size_t start = (row * (query ? op.op.heads : op.kv_heads) + head) * cache.width;
     Place place = place_of(op, batch, row);
     Entry entry =
-        query ? Entry{(uint8_t *)(op.queries + start)} : entry_at(op, cache, place.pages, place.index, head);
+        query ? Entry{(uint8_t *)(op.queries + start)} : entry_at(cache, place.pages, place.index, head);
     const float *x = heads.x + start, *weight = heads.norm.weight;
     if (weight && threadIdx.x * 8 < cache.width) prefetch(weight + threadIdx.x * 8);
     if (threadIdx.x < heads.rope.pairs)
@@ -118,13 +192,20 @@ template <bool COMPACT> static __global__ void store_heads(ARGUMENT Attention op
     if (!COMPACT) return;
     transform_runs(whole, cache.width, cache.rotation);
     for (uint32_t i = threadIdx.x; query && i < cache.width; i += blockDim.x) write_half(i, whole[i]);
-    for (uint32_t piece = threadIdx.x; !query && piece < pieces; piece += blockDim.x)
-        store_piece(cache, entry, whole, piece);
+    if (query) return;
+    bool coarse = is_coarse(cache.format);
+    if (cache.format == KV_LLOYD4) store_coarse<KV_LLOYD4>(cache, entry, whole);
+    if (cache.format == KV_VQ2) store_coarse<KV_VQ2>(cache, entry, whole);
+    if (coarse) entry = ring_entry(op, value, place.slot, place.index, head);
+    for (uint32_t piece = threadIdx.x; piece < pieces; piece += blockDim.x)
+        store_piece(coarse ? op.rings[value] : cache, entry, whole, piece);
 }
 
 void launch_store_heads(Gpu *gpu, const Attention *op, const Batch *batch) {
     uint32_t rows = batch->split.total, width = MAX(op->keys.width, op->values.width);
-    uint32_t warps = MIN(parts_of(width, rows > DECODE_TILE ? 4 * WARP : WARP), 8);
+    /* The order of a coarse head's sums must not follow the step's size. */
+    bool spare = rows > DECODE_TILE && !is_coarse(op->keys.format);
+    uint32_t warps = MIN(parts_of(width, spare ? 4 * WARP : WARP), 8);
     dim3 grid(rows, op->op.heads + (op->k.x ? 2 * op->kv_heads : 0));
     if (op->keys.format == KV_PLAIN)
         launch<store_heads<false>>(gpu, grid, warps * WARP, 0, *op, *batch);

@@ -11,8 +11,7 @@ extern "C" {
 #endif
 
 #include "base/size.h"
-#include "program/program.h"
-#include "program/step.h"
+#include "program/tail.h"
 #include "tier/slots.h"
 
 enum {
@@ -286,6 +285,7 @@ typedef struct Heads {
  * format has any. cache.cuh has the codes. */
 typedef struct Cache {
     uint8_t *first; /* in page 0 */
+    uint64_t page_bytes;
     KvFormat format;
     uint32_t width;
     uint32_t span, spans; /* the values that share a scale, and the scales of an entry */
@@ -306,7 +306,8 @@ typedef struct Attention {
     bool bidirectional;
     uint32_t kv_heads;
     Cache keys, values;
-    uint64_t page_bytes;
+    Cache rings[2]; /* of coarse keys and values, in slot 0 */
+    uint64_t slot_bytes;
     uint16_t *queries; /* scratch: halves, [row][head][key width] */
     uint32_t splits;   /* the most parts that a decode row's context is cut into */
     float *parts;      /* scratch for them */
