@@ -15,6 +15,12 @@ os.environ["XDG_CONFIG_HOME"] = os.environ["XDG_CONFIG_DIRS"] = "/nonexistent"  
 os.environ.setdefault("LSAN_OPTIONS", f"suppressions={ROOT}/tests/support/leaks.txt:print_suppressions=0")
 
 
+def pytest_itemcollected(item):
+    params = item.callspec.params if hasattr(item, "callspec") else {}
+    if {"card", "cuda"} & set(item.fixturenames) or params.get("device") == "cuda":
+        item.add_marker("gpu")
+
+
 @pytest.fixture(scope="session")
 def build():
     return Path(os.environ.get("WEIR_BUILD", ROOT / "build")).resolve()

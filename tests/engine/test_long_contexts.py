@@ -81,16 +81,35 @@ def rounded_attention(formats, module, query, key, value, mask, **others):
     return eager_attention_forward(module, query, key, value, causal, **others)
 
 
+def one_layer(**shape):
+    """A value on the edge of two codes may take either, so what makes keys and values is exact in halves."""
+    model = tiny.make("llama", num_hidden_layers=1, **shape)
+    model.model.embed_tokens.weight.data.sign_()
+    for weight in model.model.layers[0].parameters():
+        weight.data = weight.data.bfloat16().float()
+    return model
+
+
+def allowance(weir_logits, device, folder, want, exact, **how):
+    """A twentieth of the format's own error. A GPU's halves add what they cost with no format at all."""
+    halves = (
+        tiny.row_errors(weir_logits(folder, "--device", device, **how), exact).mean()
+        if device == "cuda"
+        else 0
+    )
+    assert halves < 2e-3
+    return tiny.row_errors(want, exact).mean() / 20 + halves
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("head_dim", [22, 160])
 def test_compact_formats_round_as_described(weir_logits, device, tmp_path, dtype, head_dim):
-    model = tiny.make("llama", head_dim=head_dim, num_hidden_layers=1)
+    model = one_layer(head_dim=head_dim)
     folder, exact = tiny.save(model, tmp_path), tiny.logits(model)
     transformers.AttentionInterface.register("rounded", functools.partial(rounded_attention, DTYPES[dtype]))
     model.config._attn_implementation = "rounded"
     want = tiny.logits(model)
-    # A value on the edge of two codes may take either, so the measure is a share of the format's own error.
-    allowed = tiny.row_errors(want, exact).mean() / 20
+    allowed = allowance(weir_logits, device, folder, want, exact)
     for how in ["--prefill-chunk", 1], ["--kernels", "generic" if device == "cpu" else "sm80"], []:
         got = weir_logits(folder, "--device", device, "--kv-dtype", dtype, *how)
         assert tiny.row_errors(got, want).mean() < allowed
@@ -112,18 +131,15 @@ def tailed_attention(formats, module, query, key, value, mask, scaling, **others
 @pytest.mark.parametrize("dtype, head_dim", [("k4v2", 22), ("k4v2", 72), ("vq2", 72)])
 def test_coarse_formats_keep_a_finer_tail(weir_logits, device, tmp_path, dtype, head_dim):
     """The ring comes round once."""
-    shape = dict(
-        num_hidden_layers=1, num_attention_heads=2, num_key_value_heads=1, max_position_embeddings=4096
+    model = one_layer(
+        head_dim=head_dim, num_attention_heads=2, num_key_value_heads=1, max_position_embeddings=4096
     )
-    model, tokens = (
-        tiny.make("llama", head_dim=head_dim, **shape),
-        np.random.default_rng(1).integers(0, 331, 2200),
-    )
+    tokens = np.random.default_rng(1).integers(0, 331, 2200)
     folder, exact = tiny.save(model, tmp_path), tiny.logits(model, tokens)
     transformers.AttentionInterface.register("tailed", functools.partial(tailed_attention, COARSE[dtype]))
     model.config._attn_implementation = "tailed"
     want = tiny.logits(model, tokens)
-    allowed = tiny.row_errors(want, exact).mean() / 20
+    allowed = allowance(weir_logits, device, folder, want, exact, tokens=tokens)
     for how in ["--reproducible"], ["--prefill-chunk", 4096]:
         got = weir_logits(folder, "--device", device, "--kv-dtype", dtype, *how, tokens=tokens)
         assert tiny.row_errors(got, want).mean() < allowed

@@ -104,8 +104,10 @@ static weir_generate_options options_of(const Json *r, weir_sampling *sampling) 
     for (size_t i = 0; i < json_length(bias_list); i++)
         bias[i] = (weir_scored_token){(int32_t)json_int(json_at(json_at(bias_list, i), 0), 0),
                                       (float)json_number(json_at(json_at(bias_list, i), 1), NAN)};
-    *sampling = (weir_sampling){sizeof *sampling, (float)json_number(json_get(r, "temperature"), 0),
-                                number(r, "top_k"), .top_p = 1, .repeat_penalty = 1};
+    *sampling = (weir_sampling){
+        sizeof *sampling,    (float)json_number(json_get(r, "temperature"), 0),
+        number(r, "top_k"),  .top_p = 1,
+        .repeat_penalty = 1, .frequency_penalty = (float)json_number(json_get(r, "frequency_penalty"), 0)};
     return (weir_generate_options){
         .size = sizeof(weir_generate_options),
         .sampling = sampling,
@@ -138,6 +140,8 @@ static void report_last(Buffer *out, const weir_event *event, uint32_t logprob_w
     report_count(out, "prompt_tokens", event->prompt_tokens);
     report_count(out, "cached_tokens", event->cached_tokens);
     report_count(out, "reasoning_tokens", event->reasoning_tokens);
+    report_count(out, "drafted_tokens", event->drafted_tokens);
+    report_count(out, "accepted_tokens", event->accepted_tokens);
     report_count(out, "call_count", event->calls);
     report_count(out, "stop_index", event->stop_index);
     report_open(out, "logprobs", '[');
@@ -186,7 +190,9 @@ static void answer(Buffer *out, weir_model *model, weir_session *session, const 
 
 static void open_model(Buffer *out, const Json *request, weir_model **model, weir_session **session) {
     weir_model_options options = {sizeof options, .threads = 1, .chat_template = text_of(request, "template"),
-                                  .tokenizer_only = flag(request, "tokenizer_only")};
+                                  .tokenizer_only = flag(request, "tokenizer_only"),
+
+                                  .draft_tokens = number(request, "draft_tokens")};
     REQUIRE_OK(!weir_model_open(text_of(request, "model").data, &options, model) &&
                    (options.tokenizer_only || !weir_session_open(*model, session)),
                *weir_last_error());

@@ -48,9 +48,11 @@ def parsed_or_text(text):
         return text
 
 
-def run(build, model, requests, *, template=None, tokenizer_only=False):
+def run(build, model, requests, *, template=None, tokenizer_only=False, draft_tokens=0):
     """tests/text/chat_tool.c lists what a request may hold."""
-    opening = {"model": str(model), "template": template, "tokenizer_only": tokenizer_only}
+    opening = {"model": str(model), "template": template, "tokenizer_only": tokenizer_only} | {
+        "draft_tokens": draft_tokens
+    }
     lines = "".join(json.dumps(line) + "\n" for line in [opening, *requests])
     done = subprocess.run([build / "tests/chat_tool"], input=lines.encode(), capture_output=True, timeout=600)
     assert done.returncode == 0, done.stderr.decode(errors="replace")

@@ -13,10 +13,7 @@ TOKENS = ",".join(str(7919 * i % 248000) for i in range(70))
 
 
 @pytest.fixture(scope="module")
-def model(weir, tmp_path_factory):
-    machine = json.loads(weir("probe", "--json", env={"HF_HUB_CACHE": "/dev/null/none"}).stdout)
-    if not machine["gpus"]:
-        pytest.skip(machine["no_gpu_reason"])
+def model(card, tmp_path_factory):
     path = tmp_path_factory.mktemp("gpu") / "model.gguf"
     script = Path(__file__).parents[3] / "bench/synth_gguf.py"
     subprocess.run([sys.executable, script, "tiny-moe", "q4_k_m", path], check=True)

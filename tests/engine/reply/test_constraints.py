@@ -1,5 +1,6 @@
 """Tool choices, strict tools, schemas and patterns, on models that would rather say something else."""
 
+import itertools
 import json
 import re
 from collections import Counter
@@ -129,6 +130,31 @@ def test_constrained_draws_keep_their_distribution(ask, random_model):
     want = dict(zip(best.indices.tolist(), (500 * (best.values / 0.7).softmax(0)).tolist(), strict=True))
     got = Counter(ord(reply.text) - 32 for reply in replies)
     assert set(got) == set(want) and all(abs(got[i] - n) < 4 * n**0.5 for i, n in want.items())
+
+
+def test_drafted_draws_keep_their_distribution(ask, random_model):
+    """Whole replies, under a grammar and a penalty. The prompt has every run of four letters to copy."""
+    count, letters, penalty, start = 800, list(b"ab"), 0.7, b"abba"
+    request = {"messages": [{"role": "user", "content": "aaaabaabbababbbbaaaab"}], "thinking": "off"}
+    request |= {
+        "output": "regex",
+        "constraint": "abba[ab]{4}",
+        "temperature": 2,
+        "frequency_penalty": penalty,
+    }
+    replies = ask(random_model, [request | {"seed": seed} for seed in range(count)], draft_tokens=3)
+    accepted, drafted = (sum(r.raw[key] for r in replies) for key in ("accepted_tokens", "drafted_tokens"))
+    assert count / 4 < accepted < drafted - count / 4
+    model = transformers.AutoModelForCausalLM.from_pretrained(random_model)
+    got, chi_square = Counter(reply.text.encode() for reply in replies), 0
+    for end in itertools.product(letters, repeat=4):
+        reply = start + bytes(end)
+        with torch.no_grad():
+            rows = model(torch.tensor([[*replies[0].prompt_ids, *reply]])).logits[0, -5:-1, letters]
+        rows -= penalty * torch.tensor([[reply[:i].count(letter) for letter in letters] for i in range(4, 8)])
+        want = count * (rows / 2).softmax(-1)[range(4), list(map(letters.index, end))].prod()
+        chi_square += (got[reply] - want) ** 2 / want
+    assert chi_square < 37.7  # One in a thousand, at 15 degrees of freedom.
 
 
 @pytest.fixture(scope="module")

@@ -33,28 +33,6 @@ template <int LINE_WIDTH, int LINE_COUNT> struct Lines {
             copy_async_or_zero(to + line * PITCH + piece * 16, line < valid ? own : from, line < valid);
         commit_copies();
     }
-
-    /* The same for a compact cache, and done on return. */
-    template <KvFormat FORMAT>
-    DEVICE void expand(uint32_t offset, const Cache &cache, Entry entry, uint32_t valid) {
-        enum { PIECES = WIDTH / PIECE_WIDTH, TOTAL = TOKENS * PIECES, BATCH = 4 /* loads in flight */ };
-#pragma unroll 1
-        for (uint32_t first = threadIdx.x; first < TOTAL; first += BATCH * ATTENTION_THREADS) {
-            Codes codes[BATCH] = {};
-#pragma unroll
-            for (uint32_t i = 0, at = first; i < BATCH; i++, at += ATTENTION_THREADS)
-                if (at / PIECES < min(valid, TOKENS) && at % PIECES * PIECE_WIDTH < cache.width)
-                    codes[i] = load_codes<FORMAT>(cache, entry, at / PIECES, at % PIECES);
-#pragma unroll
-            for (uint32_t i = 0, at = first; i < BATCH && at < TOTAL; i++, at += ATTENTION_THREADS) {
-                uint32_t pairs[PIECE_WIDTH / 2];
-                expand_codes<FORMAT>(codes[i], pairs);
-                uint4 *to = (uint4 *)(dynamic_shared() + offset + at / PIECES * PITCH) + at % PIECES * 2;
-                to[0] = {pairs[0], pairs[1], pairs[2], pairs[3]},
-                to[1] = {pairs[4], pairs[5], pairs[6], pairs[7]};
-            }
-        }
-    }
 };
 
 /* What a block attends to: indices `start` to `end` of one KV head. */
@@ -72,23 +50,79 @@ DEVICE void prefetch_page(const Cache &cache, const Context &context, uint32_t i
         prefetch(head + at);
 }
 
-template <typename L, bool COMPACT>
-DEVICE void fetch_lines(const Attention &op, bool value, const Context &context, uint32_t start) {
-    const Cache &cache = value ? op.values : op.keys;
-    uint32_t offset = value ? L::VALUES : 0, valid = context.end - start;
-    if constexpr (COMPACT) {
-        Located at = locate(op, value, context.place, start, context.kv_head);
-        if (start % PAGE_TOKENS == 0 && valid > PAGE_TOKENS)
-            prefetch_page(cache, context, start + PAGE_TOKENS);
-        with_compact(at.cache.format, [&](auto format) {
-            L::template expand<format.value>(offset, at.cache, at.entry, valid);
-        });
-        commit_copies();
-    } else {
+/* Keys and values come to shared memory in turn, each while the block works on the other. `pass` finishes the
+ * lines last asked for, for the whole block, and asks for those of the other kind from index `start` on. */
+template <typename L, bool COMPACT> struct Feed {
+    const Attention &op;
+    const Context &context;
+
+    METHOD void ask(bool value, uint32_t start) {
+        const Cache &cache = value ? op.values : op.keys;
         Entry entry = entry_at(cache, context.place.pages, start, context.kv_head);
-        L::copy(offset, (const uint16_t *)entry.codes, cache.width, L::TOKENS, valid, cache.width);
+        L::copy(value ? L::VALUES : 0, (const uint16_t *)entry.codes, cache.width, L::TOKENS,
+                context.end - start, cache.width);
     }
-}
+
+    METHOD void pass(bool value, uint32_t start) {
+        if (value) {
+            __syncthreads();
+            ask(true, start);
+            await_copies<1>();
+            __syncthreads();
+        } else {
+            await_copies<0>();
+            __syncthreads();
+            if (start < context.end) ask(false, start);
+        }
+    }
+};
+
+/* Compact lines wait in registers, and are expanded on their way to shared memory. */
+template <typename L> struct Feed<L, true> {
+    enum { PIECES = L::WIDTH / PIECE_WIDTH, TOTAL = L::TOKENS * PIECES };
+    enum { OWN = (TOTAL + ATTENTION_THREADS - 1) / ATTENTION_THREADS };
+    const Attention &op;
+    const Context &context;
+    KvFormat format;
+    Codes codes[OWN];
+
+    /* Eight neighbours take four pieces from each of two lines, and so store to all the banks. */
+    template <typename Use> METHOD void each_piece(Use use) {
+#pragma unroll
+        for (uint32_t i = 0, at = threadIdx.x; i < OWN; i++, at += ATTENTION_THREADS)
+            if (TOTAL % ATTENTION_THREADS == 0 || at < TOTAL)
+                use(codes[i], at / (2 * PIECES) * 2 + at / 4 % 2, at / 8 % (PIECES / 4) * 4 + at % 4);
+    }
+
+    METHOD void ask(bool value, uint32_t start) {
+        Located at = locate(op, value, context.place, start, context.kv_head);
+        uint32_t valid = context.end - start;
+        with_compact(format = at.cache.format, [&](auto known) {
+            each_piece([&](Codes &own, uint32_t line, uint32_t piece) {
+                bool exists = line < valid && piece * PIECE_WIDTH < at.cache.width;
+                own = exists ? load_codes<known.value>(at.cache, at.entry, line, piece) : Codes{};
+            });
+        });
+        if (start % PAGE_TOKENS == 0 && valid > PAGE_TOKENS)
+            prefetch_page(value ? op.values : op.keys, context, start + PAGE_TOKENS);
+    }
+
+    METHOD void pass(bool value, uint32_t start) {
+        uint8_t *lines = dynamic_shared() + (value ? 0 : L::VALUES);
+        with_compact(format, [&](auto known) {
+            each_piece([&](const Codes &own, uint32_t line, uint32_t piece) {
+                uint32_t pairs[PIECE_WIDTH / 2];
+                expand_codes<known.value>(own, pairs);
+                uint4 *to = (uint4 *)(lines + line * L::PITCH) + 2 * piece;
+                to[0] = {pairs[0], pairs[1], pairs[2], pairs[3]};
+                to[1] = {pairs[4], pairs[5], pairs[6], pairs[7]};
+            });
+        });
+        if (start < context.end) ask(value, start);
+        await_copies<0>();
+        __syncthreads();
+    }
+};
 
 /* A warp's running softmax for MMA_QUERIES queries and COLUMNS of their values. A lane has two queries, and
  * each sees the indices from its `first` to its `last`. */
@@ -152,12 +186,10 @@ DEVICE void attend(const Attention &op, const Context &context, uint32_t first_q
     uint32_t keys = base + (lane / 16 * 8 + lane % 8) * L::PITCH + lane / 8 % 2 * 16;
     uint32_t values = base + L::VALUES + lane % 16 * L::PITCH + 2 * first_column + lane / 16 * 16;
     uint32_t start = context.start - context.start % L::TOKENS;
-    fetch_lines<L, COMPACT>(op, false, context, start);
+    Feed<L, COMPACT> feed = {op, context};
+    feed.ask(false, start);
     for (; start < context.end; start += L::TOKENS) {
-        __syncthreads();
-        fetch_lines<L, COMPACT>(op, true, context, start);
-        await_copies<1>();
-        __syncthreads();
+        feed.pass(true, start);
         float scores[L::TOKENS / 8][4] = {};
 #pragma unroll 4
         for (int k = 0; k < L::WIDTH; k += 16) {
@@ -169,9 +201,7 @@ DEVICE void attend(const Attention &op, const Context &context, uint32_t first_q
                 mma(scores[n + 1], a, b.z, b.w);
             }
         }
-        await_copies<0>();
-        __syncthreads();
-        if (start + L::TOKENS < context.end) fetch_lines<L, COMPACT>(op, false, context, start + L::TOKENS);
+        feed.pass(false, start + L::TOKENS);
 
         s.weigh(scores, start, op.op.scale * LOG2_E);
 #pragma unroll

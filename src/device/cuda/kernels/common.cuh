@@ -57,12 +57,6 @@ DEVICE void await_inputs(void) {
 #endif
 }
 
-DEVICE void await_only(void) {
-#if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.wait;" ::: "memory");
-#endif
-}
-
 /* Lets the next kernel start before this one has waited, if Gpu.next_is_patient allowed that. */
 DEVICE void start_next(bool allowed) {
 #if __CUDA_ARCH__ >= 900

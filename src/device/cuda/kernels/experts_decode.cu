@@ -152,7 +152,7 @@ static void launch_half(Gpu *gpu, const Experts *op, const Source &source, const
                         Rows rows, uint32_t operand_rows, bool common) {
     Room room = plan_room(gpu, &deal, 1, 1, operand_rows, source);
     room.lean = common && room.local;
-    room.k1 = atoi(getenv("K4") ?: "2");
+
     if (room.staged)
         launch_stage_decode(gpu, &source, {rows.first * operand_rows, rows.count * operand_rows});
     if (room.lean)

@@ -32,6 +32,8 @@ void launch_stage_decode(Gpu *gpu, const Source *source, Rows rows) {
                          *source, rows.first);
 }
 
+enum { UPCOMING_UNITS = 2 };
+
 struct Deals {
     Deal of[MAX_SEGMENTS];
 };
@@ -47,7 +49,6 @@ struct Shares {
  * inputs. So each that ends brings to L2 what some warp of the next will want once its slots are used. */
 struct Upcoming {
     Shares of[2];
-    uint32_t units;
 };
 
 DEVICE void prefetch_upcoming(const Upcoming &upcoming, uint32_t warp, uint32_t warps) {
@@ -58,7 +59,7 @@ DEVICE void prefetch_upcoming(const Upcoming &upcoming, uint32_t warp, uint32_t 
         uint32_t share = second ? warp - upcoming.of[0].count : warp;
         uint32_t start = share / s.of_block * s.block_bytes + share % s.of_block * s.share_bytes;
         uint32_t from = start + 2 * s.unit_bytes;
-        uint32_t end = min(from + upcoming.units * s.unit_bytes, min(start + s.share_bytes, s.total_bytes));
+        uint32_t end = min(from + UPCOMING_UNITS * s.unit_bytes, min(start + s.share_bytes, s.total_bytes));
         if (from < end) prefetch_run(s.matrix + from, end - from);
     }
 }
@@ -86,14 +87,13 @@ static __global__ void __launch_bounds__(MATVEC_THREADS, LEAN ? 2 : 1)
     auto runs = [&](uint32_t run) { return Run{weights, run ? segment.gate : segment.matrix, 0}; };
     prefetch_source(op.source);
     product.start(runs);
-    await_only();
-    start_next(!room.late);
+    await_inputs();
 
     uint32_t first_column = product.first_tile * TILE_ROWS;
     uint32_t columns = min(product.tiles * TILE_ROWS, sink.width - first_column);
     if (threadIdx.x < columns) prefetch_terms(sink, first_row, first_column + threadIdx.x);
     product.load_operand(first_row, product.rows);
-    start_next(room.late);
+
     product.multiply(runs, [&] {
         prefetch_upcoming(upcoming, product.warp * room.blocks + blockIdx.x, MATVEC_WARPS * room.blocks);
     });
@@ -141,8 +141,8 @@ static uint32_t deal_segments(const Gpu *gpu, const Product *op, Deals *deals) {
 static Upcoming find_upcoming(const Gpu *gpu, const Product *op) {
     Upcoming upcoming = {};
     Deals deals = {};
-    upcoming.units = atoi(getenv("K3") ?: "2");
-    if (!op || !upcoming.units || deal_segments(gpu, op, &deals) > gpu->processors) return upcoming;
+
+    if (!op || deal_segments(gpu, op, &deals) > gpu->processors) return upcoming;
     for (uint32_t i = 0; i < 2 * op->segment_count; i++) {
         const Deal &deal = deals.of[i / 2];
         const Packed &m = i % 2 ? op->segments[i / 2].gate : op->segments[i / 2].matrix;
@@ -172,14 +172,6 @@ void launch_product_decode(Gpu *gpu, const Product *op, Rows rows) {
     Room room = plan_room(gpu, deals.of, op->segment_count, tile_rows, tile_rows, op->source);
     room.lean = common && room.local && tile_rows <= MMA_ROWS;
     room.hands_over = true;
-    room.ahead = atoi(getenv("K3") ?: "2"), room.k1 = atoi(getenv("K1") ?: "0");
-    uint64_t bytes = 0;
-    for (const Segment *s = op->segments; s < op->segments + op->segment_count; s++)
-        bytes += packed_bytes(&s->matrix) + packed_bytes(&s->gate);
-    int k5 = atoi(getenv("K5") ?: "0");
-    room.late = bytes > (12 << 20) && grid.x <= gpu->processors && (k5 == 1 || (k5 == 2 && op->source.gate));
-    room.hands_over = !room.late;
-    room.k6 = atoi(getenv("K6") ?: "0");
     Upcoming upcoming = find_upcoming(gpu, grid.y == 1 ? gpu->next_product : NULL);
     if (room.staged) launch_stage_decode(gpu, &op->source, rows);
     if (tile_rows > MMA_ROWS)

@@ -38,7 +38,6 @@ struct Room {
     bool lean;       /* as Matvec has it */
     bool hands_over; /* the next kernel may start at once */
     bool engine;     /* the copy engine brings the weights */
-    uint32_t ahead, k1, late, k6;
 };
 
 /* Leaves the blocks and tiles to the caller. A large card keeps room for two kernels side by side. */
@@ -95,8 +94,7 @@ DEVICE bool idles(const Room &room) {
     start_next(room.hands_over);
     if (blockIdx.x < room.blocks) return false;
     await_inputs();
-    for (long long start = clock64(); clock64() - start < (room.late ? 4 : 1) * PLACING_CYCLES;)
-        __nanosleep(100);
+    for (long long start = clock64(); clock64() - start < PLACING_CYCLES;) __nanosleep(100);
     return true;
 }
 
@@ -233,9 +231,6 @@ template <int STEPS, bool LEAN> struct Matvec {
     METHOD void load_operand(size_t first_row, uint32_t row_count) {
         uint8_t *local = shared(room.operand);
         const uint8_t *staged = source.operand + first_row * source.stride;
-        /* The slots are full and DRAM would idle, so a long share's next units come as far as L2. */
-        if (count > 2 + room.ahead)
-            prefetch_run(next + room.ahead * unit_bytes, min(count - 2 - room.ahead, room.k1) * unit_bytes);
         if (!room.staged) {
             stage_rows(first_row, row_count);
         } else if (LEAN || room.local) {
@@ -293,7 +288,6 @@ template <int STEPS, bool LEAN> struct Matvec {
             multiply_unit<F, STEPS>(ring.await(), inputs, source.remainders, parts, factors, [&] {
                 __syncwarp();
                 ring.fetch(2, next, BYTES, count > 2);
-                if (count == room.k6) prefetch_run(next + BYTES, (count - 3) * BYTES);
             });
 #pragma unroll
             for (int c = 0; c < 2 * STEPS; c++) {
