@@ -142,6 +142,7 @@ static size_t fill_batch(Batcher *b, const Step *step, bool paged, bool recurren
                                    page_total};
         for (uint32_t page = 0; paged && page < page_count(s); page++) pages[page_total++] = s->pages[page];
     }
+    for (uint32_t i = 0; i < page_total; i++) b->pages_used = MAX(b->pages_used, pages[i] + 1);
     batch->rows = gpu_copy_of(b, rows);
     batch->sequences = gpu_copy_of(b, sequences);
     batch->selected = gpu_copy_of(b, selected);

@@ -8,8 +8,9 @@
 typedef struct Batcher {
     Batch batch;
     uint8_t *pinned, *on_gpu;
-    cudaEvent_t sent; /* after which `pinned` may be written again */
-    uint8_t *history; /* [slot], as in BatchSequence */
+    cudaEvent_t sent;    /* after which `pinned` may be written again */
+    uint32_t pages_used; /* above the highest id that any step has named */
+    uint8_t *history;    /* [slot], as in BatchSequence */
 } Batcher;
 
 /* The caller closes it even after a failure. */

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "device/cuda/growth.h"
 #include "device/cuda/status.h"
 
 /* What a context takes on the card, in all and for each processor's threads, and what the driver takes of
@@ -47,7 +48,7 @@ bool card_probe(DeviceInfo *info, Error *error) {
         !cuda_ok(cudaMemGetInfo(&free_bytes, &total_bytes), "starting", error))
         return false;
     snprintf(info->description, sizeof info->description, "%.100s", card.name);
-    info->free_bytes = free_bytes;
+    info->free_bytes = free_bytes - MIN(growth_promised(), free_bytes);
     info->own_bytes = CONTEXT_BYTES + (uint64_t)gpu.processors * PROCESSOR_BYTES;
     info->host_bytes = DRIVER_RAM_BYTES;
     return true;

@@ -19,21 +19,21 @@ static bool allocate_regions(Binder *b, Error *error) {
     static const char *const names[REGION_COUNT] = {
         "the weights",      "the small weights",    "a step's buffers",           "the picks",
         "a streamed layer", "the streamed weights", "the cached keys and values", "the recurrent states"};
+    Compiled *c = b->compiled;
     b->sizes[REGION_SLOTS] *= b->config->slots;
     b->sizes[REGION_PAGES] *= b->config->pages;
     for (int i = 0; i < REGION_COUNT; i++) {
         log_line(&b->config->log, LOG_DEBUG, "%s for %s: %.1f MB", i == REGION_RAM ? "RAM" : "GPU memory",
                  names[i], (double)b->sizes[i] / 1e6);
-        if (!(i == REGION_RAM ? cuda_allocate_pinned : cuda_allocate)(&b->compiled->regions[i], b->sizes[i],
-                                                                      names[i], error))
-            return false;
-        /* State is saved in whole units, and what was never written must not be another program's data. */
-        if (i >= REGION_PAGES &&
-            !cuda_ok(cudaMemsetAsync(b->compiled->regions[i], 0, b->sizes[i], b->gpu->stream), "starting",
-                     error))
-            return false;
+        bool ok = i == REGION_PAGES ? growth_open(&c->pages, b->sizes[i], names[i], b->gpu->stream, error)
+                  : i == REGION_RAM ? cuda_allocate_pinned(&c->regions[i], b->sizes[i], names[i], error)
+                                    : cuda_allocate(&c->regions[i], b->sizes[i], names[i], error);
+        if (!ok) return false;
     }
-    return true;
+    c->regions[REGION_PAGES] = c->pages.start;
+    /* State is saved in whole units, and what was never written must not be another program's data. */
+    return cuda_ok(cudaMemsetAsync(c->regions[REGION_SLOTS], 0, b->sizes[REGION_SLOTS], b->gpu->stream),
+                   "starting", error);
 }
 
 static bool check_format(const Matrix *matrix, Error *error) {
@@ -139,6 +139,8 @@ bool compile_program(Compiled *compiled, const Program *program, const DeviceCon
 }
 
 void compiled_free(Compiled *compiled) {
-    for (int i = 0; i < REGION_COUNT; i++) (i == REGION_RAM ? cudaFreeHost : cudaFree)(compiled->regions[i]);
+    growth_close(&compiled->pages);
+    for (int i = 0; i < REGION_COUNT; i++)
+        if (i != REGION_PAGES) (i == REGION_RAM ? cudaFreeHost : cudaFree)(compiled->regions[i]);
     arena_free(&compiled->arena);
 }

@@ -1,6 +1,7 @@
 /* Turns a program into kernel arguments, and lays out all the GPU memory that they name. */
 #pragma once
 
+#include "device/cuda/growth.h"
 #include "device/cuda/kernels/kernels.h"
 #include "device/device.h"
 
@@ -73,6 +74,7 @@ typedef struct Compiled {
     uint32_t route_count, most_picks;
     bool has_tails;
     uint8_t *regions[REGION_COUNT];
+    Growth pages; /* owns REGION_PAGES */
     Arena arena;
 } Compiled;
 

@@ -160,9 +160,14 @@ static cudaError_t launch_graph(Cuda *c) {
     return cudaGraphLaunch(graph->executable, c->gpu.stream);
 }
 
+static bool commit_pages(Cuda *c, uint64_t count, Error *error) {
+    return growth_commit(&c->compiled.pages, count * c->compiled.page_bytes, c->gpu.stream, error);
+}
+
 static bool begin(Device *device, const Step *step, Error *error) {
     Cuda *c = (Cuda *)device;
-    bool ok = batcher_send(&c->batcher, step, &c->config, &c->compiled, &c->gpu, error);
+    bool ok = batcher_send(&c->batcher, step, &c->config, &c->compiled, &c->gpu, error) &&
+              commit_pages(c, c->batcher.pages_used, error);
     c->step = step;
     Rows own = instructions_of(&c->compiled, step);
     c->end = own.first + own.count;
@@ -223,8 +228,9 @@ static uint64_t state_bytes(const Device *device, StateKind kind) {
     return bytes + (bytes && kind == STATE_RECURRENT ? sizeof(uint32_t) : 0);
 }
 
-static uint8_t *find_unit(const Cuda *c, StateKind kind, uint32_t unit, Error *error) {
+static uint8_t *find_unit(Cuda *c, StateKind kind, uint32_t unit, Error *error) {
     bool paged = kind == STATE_PAGED;
+    if (paged && unit < c->config.pages && !commit_pages(c, unit + 1ull, error)) return NULL;
     if (unit < (paged ? c->config.pages : c->config.slots))
         return c->compiled.regions[paged ? REGION_PAGES : REGION_SLOTS] + unit * unit_bytes(c, kind);
     error_set(error, ERROR_INVALID_ARGUMENT, "there is no %s %u", paged ? "page" : "slot", unit);
