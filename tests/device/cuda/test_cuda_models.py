@@ -55,8 +55,8 @@ def test_matches_transformers(cuda, weir_logits, tiny_model, name, chunk):
 
 def test_a_context_that_outgrows_its_first_memory(card, weir_logits, tmp_path):
     """A token takes 48 KiB, and memory comes 32 MiB at a time."""
-    heads = dict(head_dim=256, num_attention_heads=4, num_key_value_heads=4)
-    model = tiny.make("llama", num_hidden_layers=12, max_position_embeddings=2048, **heads)
+    heads = dict(head_dim=256, num_attention_heads=3, num_key_value_heads=3)
+    model = tiny.make("llama", num_hidden_layers=16, max_position_embeddings=2048, **heads)
     tokens = np.random.default_rng(1).integers(0, 331, 1500)
     got = weir_logits(tiny.save(model, tmp_path), "--device", "cuda", "--prefill-chunk", 200, tokens=tokens)
     assert_close(got, tiny.logits(model, tokens), routed=False)

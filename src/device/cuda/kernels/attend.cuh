@@ -97,14 +97,14 @@ template <typename L> struct Feed<L, true> {
     METHOD void ask(bool value, uint32_t start) {
         Located at = locate(op, value, context.place, start, context.kv_head);
         uint32_t valid = context.end - start;
+        if (start % PAGE_TOKENS == 0 && valid > PAGE_TOKENS)
+            prefetch_page(value ? op.values : op.keys, context, start + PAGE_TOKENS);
         with_compact(format = at.cache.format, [&](auto known) {
             each_piece([&](Codes &own, uint32_t line, uint32_t piece) {
                 bool exists = line < valid && piece * PIECE_WIDTH < at.cache.width;
                 own = exists ? load_codes<known.value>(at.cache, at.entry, line, piece) : Codes{};
             });
         });
-        if (start % PAGE_TOKENS == 0 && valid > PAGE_TOKENS)
-            prefetch_page(value ? op.values : op.keys, context, start + PAGE_TOKENS);
     }
 
     METHOD void pass(bool value, uint32_t start) {
@@ -118,8 +118,8 @@ template <typename L> struct Feed<L, true> {
                 to[1] = {pairs[4], pairs[5], pairs[6], pairs[7]};
             });
         });
+        await_copies<0>(); /* the queries */
         if (start < context.end) ask(value, start);
-        await_copies<0>();
         __syncthreads();
     }
 };

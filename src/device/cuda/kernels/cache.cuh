@@ -83,7 +83,7 @@ DEVICE Entry ring_entry(const Attention &op, bool value, uint32_t slot, uint32_t
 
 /* Where the row at `place` reads a key or value. */
 struct Located {
-    const Cache &cache;
+    Cache cache; /* a copy, or each use would be a load through a pointer */
     Entry entry;
 };
 
@@ -105,14 +105,15 @@ template <KvFormat FORMAT>
 DEVICE Codes load_codes(const Cache &cache, Entry entry, uint32_t ahead, uint32_t piece) {
     const uint8_t *codes = entry.codes + ahead * cache.entry_bytes;
     uint32_t scale = ahead * cache.spans + (FORMAT == KV_INT8 ? piece / 4 : FORMAT == KV_FP4 ? piece : 0);
-    Codes loaded = {
-        {}, FORMAT == KV_FP4 ? entry.scales[scale] : (uint32_t)((const uint16_t *)entry.scales)[scale]};
+    Codes loaded = {{},
+                    FORMAT == KV_FP4 ? __ldcg(entry.scales + scale)
+                                     : (uint32_t)__ldcg((const uint16_t *)entry.scales + scale)};
     if (FORMAT == KV_VQ2)
-        loaded.words.x = ((const uint32_t *)codes)[piece];
+        loaded.words.x = __ldcg((const uint32_t *)codes + piece);
     else if (FORMAT == KV_FP4 || FORMAT == KV_LLOYD4)
-        *(uint2 *)&loaded.words = ((const uint2 *)codes)[piece];
+        *(uint2 *)&loaded.words = __ldcg((const uint2 *)codes + piece);
     else
-        loaded.words = ((const uint4 *)codes)[piece];
+        loaded.words = __ldcg((const uint4 *)codes + piece);
     return loaded;
 }
 

@@ -8,10 +8,13 @@
 
 static_assert((int)MAX_FUSED_SCORES <= MATVEC_THREADS, "a thread takes one score");
 
+enum { ROWS_AT_ONCE = 2 }; /* whose blocks fit on the card together */
+
 /* A row's picks, in shared memory. */
 struct Chosen {
     Pick picks[MAX_PICKS];
     const uint8_t *records[MAX_PICKS]; /* NULL at NO_SLOT */
+    const uint8_t *later[MAX_PICKS];   /* the same for the row ROWS_AT_ONCE further on, if there is one */
     float scores[MAX_FUSED_SCORES];
 };
 
@@ -48,6 +51,10 @@ DEVICE void route_block(const Experts &op, size_t row, Chosen &chosen) {
     if (place < picks) chosen.picks[place].id = id, chosen.records[place] = record_at(op, offset);
 }
 
+DEVICE bool has_later_row(const Experts &op) {
+    return blockIdx.y + ROWS_AT_ONCE < gridDim.y && !op.routes_itself;
+}
+
 /* May run before await_inputs, so it reads past the processor's own cache. If the block
  * routes, the weights are left out. */
 DEVICE Chosen &find_picks(const Experts &op, size_t row) {
@@ -58,9 +65,20 @@ DEVICE Chosen &find_picks(const Experts &op, size_t row) {
         const Pick *from = op.route.out + row * op.route.picks + threadIdx.x;
         Pick pick = chosen.picks[threadIdx.x] = {__ldcg(&from->id), __ldcg(&from->weight)};
         chosen.records[threadIdx.x] = record_at(op, __ldcg(op.table + pick.id));
+    } else if (has_later_row(op) && threadIdx.x - MATVEC_THREADS / 2 < op.route.picks) {
+        uint32_t pick = threadIdx.x - MATVEC_THREADS / 2;
+        uint32_t id = __ldcg(&op.route.out[(row + ROWS_AT_ONCE) * op.route.picks + pick].id);
+        chosen.later[pick] = record_at(op, __ldcg(op.table + id));
     }
     __syncthreads();
     return chosen;
+}
+
+/* A warp brings to L2 what the block that takes this one's place will read, so that DRAM works meanwhile. */
+DEVICE void prefetch_tiles(const uint8_t *record, const Packed &matrix, uint32_t first_tile, uint32_t tiles) {
+    uint32_t bytes = matrix.planes * matrix.units * matrix.unit_bytes;
+    if (record && matrix.outputs)
+        prefetch_run(record + matrix.offset + (size_t)first_tile * bytes, tiles * bytes);
 }
 
 /* Makes the hidden rows. The grid is every pick's blocks by the rows. */
@@ -80,6 +98,9 @@ static __global__ void __launch_bounds__(MATVEC_THREADS, LEAN ? 2 : 1)
     const uint8_t *record = chosen.records[pick];
     auto runs = [&](uint32_t run) { return Run{record, run ? op.gate : op.up, 0}; };
     product.start(runs);
+    if (has_later_row(op) && warp_id() >= MATVEC_WARPS - 2)
+        prefetch_tiles(chosen.later[pick], warp_id() % 2 ? op.gate : op.up, product.first_tile,
+                       product.tiles);
     product.load_operand(row, 1);
     if (early) await_inputs();
     if (!record) return;
@@ -104,6 +125,8 @@ static __global__ void __launch_bounds__(MATVEC_THREADS, LEAN ? 2 : 1)
     const Pick *picks = chosen.picks;
     auto runs = [&](uint32_t run) { return Run{chosen.records[run], op.down, run}; };
     product.start(runs);
+    if (has_later_row(op) && warp_id() < count)
+        prefetch_tiles(chosen.later[warp_id()], op.down, product.first_tile, product.tiles);
     if (op.routes_itself && warp_id() == 0)
         weigh_picks(op.route, chosen.scores, chosen.scores[picks[0].id], chosen.picks);
     await_inputs();
@@ -152,7 +175,6 @@ static void launch_half(Gpu *gpu, const Experts *op, const Source &source, const
                         Rows rows, uint32_t operand_rows, bool common) {
     Room room = plan_room(gpu, &deal, 1, 1, operand_rows, source);
     room.lean = common && room.local;
-
     if (room.staged)
         launch_stage_decode(gpu, &source, {rows.first * operand_rows, rows.count * operand_rows});
     if (room.lean)
