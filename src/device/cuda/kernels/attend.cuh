@@ -176,11 +176,26 @@ template <int COLUMNS> struct Softmax {
     }
 };
 
+/* Adds the products of a warp's queries with STEPS times eight keys. Both are the lane's shared addresses. */
+template <typename L, int STEPS> DEVICE void score(uint32_t queries, uint32_t keys, float scores[][4]) {
+#pragma unroll 4
+    for (int k = 0; k < L::WIDTH; k += 16) {
+        uint4 a = load_matrices(queries + 2 * k);
+#pragma unroll
+        for (int n = 0; n < STEPS; n += 2) {
+            uint4 b = load_matrices(keys + n * 8 * L::PITCH + 2 * k);
+            mma(scores[n], a, b.x, b.y);
+            mma(scores[n + 1], a, b.z, b.w);
+        }
+    }
+}
+
 /* The block walks its context. The warp's queries start at line `first_query`, and their copy must have been
- * committed. */
-template <typename L, bool COMPACT, int COLUMNS>
+ * committed. Warps that all have the same queries share out the keys, and pool their scores. */
+template <typename L, bool COMPACT, bool SAME_QUERIES, int COLUMNS>
 DEVICE void attend(const Attention &op, const Context &context, uint32_t first_query, uint32_t first_column,
                    Softmax<COLUMNS> &s) {
+    enum { STEPS = L::TOKENS / 8 };
     uint32_t base = shared_address(dynamic_shared()), lane = lane_id();
     uint32_t queries = base + L::QUERIES + (first_query + lane % 16) * L::PITCH + lane / 16 * 16;
     uint32_t keys = base + (lane / 16 * 8 + lane % 8) * L::PITCH + lane / 8 % 2 * 16;
@@ -190,18 +205,25 @@ DEVICE void attend(const Attention &op, const Context &context, uint32_t first_q
     feed.ask(false, start);
     for (; start < context.end; start += L::TOKENS) {
         feed.pass(true, start);
-        float scores[L::TOKENS / 8][4] = {};
-#pragma unroll 4
-        for (int k = 0; k < L::WIDTH; k += 16) {
-            uint4 a = load_matrices(queries + 2 * k);
-#pragma unroll
-            for (int n = 0; n < L::TOKENS / 8; n += 2) {
-                uint4 b = load_matrices(keys + n * 8 * L::PITCH + 2 * k);
-                mma(scores[n], a, b.x, b.y);
-                mma(scores[n + 1], a, b.z, b.w);
+        float scores[STEPS][4] = {};
+        if constexpr (SAME_QUERIES) {
+            __shared__ float4 pooled[STEPS][WARP];
+            uint32_t own = 2 * warp_id();
+            if (own < STEPS) {
+                score<L, 2>(queries, keys + own * 8 * L::PITCH, scores);
+                for (int n = 0; n < 2; n++)
+                    pooled[own + n][lane] = {scores[n][0], scores[n][1], scores[n][2], scores[n][3]};
             }
+            feed.pass(false, start + L::TOKENS);
+#pragma unroll
+            for (int n = 0; n < STEPS; n++) {
+                float4 four = pooled[n][lane];
+                scores[n][0] = four.x, scores[n][1] = four.y, scores[n][2] = four.z, scores[n][3] = four.w;
+            }
+        } else {
+            score<L, STEPS>(queries, keys, scores);
+            feed.pass(false, start + L::TOKENS);
         }
-        feed.pass(false, start + L::TOKENS);
 
         s.weigh(scores, start, op.op.scale * LOG2_E);
 #pragma unroll

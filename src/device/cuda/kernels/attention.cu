@@ -64,7 +64,7 @@ static __global__ void __launch_bounds__(ATTENTION_THREADS, 2)
 #pragma unroll
     for (uint32_t r = 0, index = place.index + own; r < 2; r++, index += 8)
         s.start(r, first_seen(op, index), last_seen(op, index, place.end), sink_of(op, head));
-    attend<L, COMPACT>(op, context, first_query, first_column, s);
+    attend<L, COMPACT, false>(op, context, first_query, first_column, s);
 #pragma unroll
     for (int r = 0; r < 2; r++)
         if (own + 8 * r < tile.count)
@@ -97,9 +97,8 @@ SHARED_WITH_HOST uint32_t query_runs(const Attention &op) {
     return parts_of(op.op.heads / op.kv_heads, MMA_QUERIES);
 }
 
-/* The grid is the runs of heads that share a KV head, by the parts, by the rows. Every warp scores every key,
- * which costs less than the keys take to arrive, and keeps a quarter of the values. The first part has the
- * sinks. */
+/* The grid is the runs of heads that share a KV head, by the parts, by the rows. A warp keeps a quarter of
+ * the values. The first part has the sinks. */
 template <int WIDTH, bool COMPACT>
 static __global__ void __launch_bounds__(ATTENTION_THREADS)
     attend_decode(ARGUMENT Attention op, ARGUMENT Batch batch, uint32_t first_row) {
@@ -128,7 +127,7 @@ static __global__ void __launch_bounds__(ATTENTION_THREADS)
 
     L::copy(L::QUERIES, op.queries + (row * op.op.heads + first_head) * op.keys.width, op.keys.width,
             MMA_QUERIES, heads, op.keys.width);
-    attend<L, COMPACT>(op, context, 0, first_column, s);
+    attend<L, COMPACT, true>(op, context, 0, first_column, s);
 #pragma unroll
     for (int r = 0; r < 2; r++) {
         uint32_t own = lane_id() / 4 + 8 * r;
