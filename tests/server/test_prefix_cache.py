@@ -17,15 +17,19 @@ SYSTEM, TURNS, RESULT = (
 SLACK = 64
 
 
-@pytest.fixture(scope="module")
-def hybrid(tiny_model, tmp_path_factory):
+def talkative(source, parent):
     """Random weights, and a token for each byte."""
-    folder = shutil.copytree(tiny_model("qwen35moe")[0], tmp_path_factory.mktemp("hybrid") / "model")
+    folder = shutil.copytree(source, parent / "model")
     scripted.byte_tokenizer(tags=scripted.TAGS).save(str(folder / "tokenizer.json"))
     (folder / "chat_template.jinja").write_text(scripted.XML_TEMPLATE)
     config = json.loads((folder / "config.json").read_text())
     (folder / "config.json").write_text(json.dumps(config | {"max_position_embeddings": 65536}))
     return folder
+
+
+@pytest.fixture(scope="module")
+def hybrid(tiny_model, tmp_path_factory):
+    return talkative(tiny_model("qwen35moe")[0], tmp_path_factory.mktemp("hybrid"))
 
 
 def text(seed, size):
@@ -122,6 +126,21 @@ def test_the_file_keeps_compact_pages_for_the_same_options_only(serve, hybrid, t
     _, again, warm = reply("--kv-dtype", "k8v4")
     assert computed == prompt and again <= SLACK and warm == cold
     assert reply("--kv-dtype", "k8v4", "--rope-yarn-factor", 2)[1] == prompt
+
+
+def test_a_coarse_cache_keeps_its_tail(serve, tiny_model, tmp_path):
+    """The model has no recurrent state of its own, and the prompt is longer than the tail."""
+    model = talkative(tiny_model("llama")[0], tmp_path)
+
+    def reply():
+        with serve(
+            model, "--reproducible", "--kv-dtype", "k4v2", "--prefix-cache-file", tmp_path / "cache"
+        ) as server:
+            return ask(server, opening("Hello", 2200), logprobs=True)
+
+    prompt, computed, cold = reply()
+    _, again, warm = reply()
+    assert computed == prompt and again <= SLACK and warm == cold
 
 
 def test_saved_when_idle(serve, hybrid, tmp_path):
