@@ -145,7 +145,8 @@ static bool has_scales(const Matrix *matrices, uint32_t count) {
 }
 
 static ExpertTerms bind_terms(Binder *b, const Matrix *matrices, const float *biases, size_t count) {
-    ExpertTerms terms = {.biases = matrices ? binder_floats(b, biases, count * matrices->outputs) : NULL};
+    if (!matrices) return (ExpertTerms){0};
+    ExpertTerms terms = {.biases = binder_floats(b, biases, count * matrices->outputs)};
     if (!has_scales(matrices, (uint32_t)count)) return terms;
     float *scales = binder_next_vector(b);
     for (size_t i = 0; scales && i < count; i++) scales[i] = matrix_scale(&matrices[i]);

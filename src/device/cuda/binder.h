@@ -50,4 +50,4 @@ void *binder_input(Binder *binder, ValueId value);
 uint64_t binder_place(Binder *binder, RegionKind region, Placement placement, uint64_t bytes);
 
 /* bind.c: the arguments of the current instruction's kernels. */
-void bind_instruction(Binder *binder, const Fused *fused, Instruction *instruction);
+void bind_instruction(Binder *binder, const Fused *fused, Instruction *to);

@@ -12,7 +12,8 @@ enum { LEAST_PIECE = 32 << 20, MOST_PIECES = 64, DRIVER_VERSION = 12000 };
 /* The runtime has no calls for this, and the plug-in must load where there is no driver to link with. */
 #define DRIVER_CALLS(X)                                                                                      \
     X(cuMemAddressReserve)                                                                                   \
-    X(cuMemAddressFree) X(cuMemCreate) X(cuMemRelease) X(cuMemMap) X(cuMemUnmap) X(cuMemSetAccess)           \
+    X(cuMemAddressFree)                                                                                      \
+    X(cuMemCreate) X(cuMemRelease) X(cuMemMap) X(cuMemUnmap) X(cuMemSetAccess)                               \
         X(cuMemGetAllocationGranularity)
 
 static struct {
@@ -55,6 +56,7 @@ static bool reserve(Growth *g, uint64_t bytes) {
         driver.cuMemGetAllocationGranularity(&grain, &kind, CU_MEM_ALLOC_GRANULARITY_RECOMMENDED) ||
         driver.cuMemAddressReserve(&start, round_up(bytes, grain), grain, 0, 0))
         return false;
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver gives addresses as integers
     *g = (Growth){(uint8_t *)start, round_up(bytes, grain),
                   .piece = round_up(MAX(bytes / MOST_PIECES, LEAST_PIECE), grain)};
     promised += g->bytes;

@@ -15,5 +15,5 @@ void drafter_outputs(const Trunk *trunk, ValueId x, Linear head, uint32_t candid
 ValueId stream_entering(Loader *loader, const Model *model, uint32_t layer);
 
 /* Called by a family once its head is built, with the shapes of its attending layers. */
-void mtp_build(const Trunk *trunk, const Attention *attention, const Networks *networks, Model *model);
-void dflash_build(Loader *loader, Model *model);
+void mtp_build(const Trunk *model_trunk, const Attention *shape, const Networks *networks, Model *model);
+void dflash_build(Loader *outer, Model *model);
