@@ -192,3 +192,11 @@ def test_mismatches_are_named(weir, pair, tmp_path):
         (["--lm-head-draft"], 2, "needs an MTP block"),
     ]:
         assert cause in run(weir, folder, *args, status=status)["error"]["message"]
+
+
+def test_failed_allocations(build, pair, tmp_path):
+    folder = shutil.copytree(pair("qwen35", "mtp")[1], tmp_path / "model")
+    (folder / "chat_template.jinja").write_text(scripted.XML_TEMPLATE)
+    most = str(20 * int(os.environ.get("WEIR_ROUNDS", 1)))
+    counts = subprocess.check_output([build / "tests/faults_tool", "memory", most, folder, "load"])
+    assert all(map(int, counts.split()))
