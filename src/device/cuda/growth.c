@@ -13,8 +13,8 @@ enum { LEAST_PIECE = 32 << 20, MOST_PIECES = 64, DRIVER_VERSION = 12000 };
 #define DRIVER_CALLS(X)                                                                                      \
     X(cuMemAddressReserve)                                                                                   \
     X(cuMemAddressFree)                                                                                      \
-    X(cuMemCreate) X(cuMemRelease) X(cuMemMap) X(cuMemUnmap) X(cuMemSetAccess)                               \
-        X(cuMemGetAllocationGranularity)
+    X(cuMemCreate)                                                                                           \
+    X(cuMemRelease) X(cuMemMap) X(cuMemUnmap) X(cuMemSetAccess) X(cuMemGetAllocationGranularity)
 
 static struct {
 #define DECLARE(name) __typeof__(name) *(name);
