@@ -10,9 +10,10 @@
 
 #include "base/memory.h"
 #include "base/system.h"
+#include "device/cpu/fetch.h"
 #include "device/cpu/team.h"
 
-enum { MAX_THREADS = 1024, MAX_STREAMS = 8, PASSES = 6, LINE_WORDS = 8, PREFETCH_LINES = 16 };
+enum { MAX_THREADS = 1024, MAX_STREAMS = 8, PASSES = 6, LINE_WORDS = 8, PREFETCH_LINES = 48 };
 
 typedef uint64_t Line[LINE_WORDS];
 
@@ -42,7 +43,7 @@ static void read_lines(void *context, uint32_t begin, uint32_t end, uint32_t wor
     uint64_t sum = 0;
     for (size_t i = 0; i < length; i++) {
         for (size_t at = i; at < count; at += length) {
-            __builtin_prefetch(lines + at + PREFETCH_LINES);
+            fetch(lines + at, PREFETCH_LINES * sizeof(Line));
             sum += *(volatile uint64_t *)lines[at];
         }
     }

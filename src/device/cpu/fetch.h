@@ -5,8 +5,10 @@
 
 enum { CACHE_LINE = 64 };
 
+/* Into the second-level cache. The first has room for fewer misses in flight, and on Zen 4 fetching into it
+ * reads memory a quarter more slowly. */
 static inline void fetch(const void *base, ptrdiff_t ahead) {
-    __builtin_prefetch((const char *)base + ahead);
+    __builtin_prefetch((const char *)base + ahead, 0, 2);
 }
 
 static inline void fetch_run(const void *base, size_t bytes, size_t ahead) {

@@ -166,8 +166,8 @@ typedef struct Kernels {
 } Kernels;
 
 extern const Kernels kernels_generic, kernels_avx2, kernels_avx2_vnni, kernels_avx512, kernels_avx512_vnni,
-    kernels_neon;
+    kernels_amx, kernels_neon;
 
 /* The tables that this machine can run, slowest first. Returns how many. */
-enum { MAX_VARIANTS = 5 };
+enum { MAX_VARIANTS = 6 };
 size_t usable_kernels(const Kernels *tables[MAX_VARIANTS]);

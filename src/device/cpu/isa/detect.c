@@ -2,6 +2,8 @@
 
 #ifdef __x86_64__
 #include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 /* The compiler's test also asks whether the system saves the registers, but not every one knows these two. */
 static bool has_f16c(void) {
@@ -12,6 +14,18 @@ static bool has_f16c(void) {
 static bool has_avx_vnni(void) {
     unsigned a, b, c, d;
     return __get_cpuid_count(7, 1, &a, &b, &c, &d) && (a & bit_AVXVNNI);
+}
+
+/* Linux saves the tile registers only for a process that has asked. */
+static bool has_amx(void) {
+#ifdef __linux__
+    enum { TILES_AND_INT8 = 3 << 24, REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
+    unsigned a, b, c, d;
+    return __get_cpuid_count(7, 0, &a, &b, &c, &d) && (d & TILES_AND_INT8) == TILES_AND_INT8 &&
+           syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
+#else
+    return false;
+#endif
 }
 #endif
 
@@ -30,7 +44,9 @@ size_t usable_kernels(const Kernels *tables[MAX_VARIANTS]) {
         !__builtin_cpu_supports("avx512vl") || !__builtin_cpu_supports("avx512dq"))
         return count;
     tables[count++] = &kernels_avx512;
-    if (__builtin_cpu_supports("avx512vnni")) tables[count++] = &kernels_avx512_vnni;
+    if (!__builtin_cpu_supports("avx512vnni")) return count;
+    tables[count++] = &kernels_avx512_vnni;
+    if (has_amx()) tables[count++] = &kernels_amx;
 #elif defined(__aarch64__) && defined(__linux__)
     if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) tables[count++] = &kernels_neon;
 #endif

@@ -160,6 +160,8 @@ static __attribute__((noinline)) void multiply_quantised(const Product *product,
         add_strip(&scheme_##name, product, strip, sums);                                                     \
     }                                                                                                        \
     static void project_##name(const Product *product) {                                                     \
+        prepare_tiles(summing_of(&scheme_##name), product->rows);                                            \
         multiply_quantised(product, add_strip_##name);                                                       \
+        release_tiles(product->rows);                                                                        \
     }
 QUANTISED_FORMATS(DEFINE_QUANTISED_PRODUCT)

@@ -5,7 +5,7 @@
 #include "device/cpu/fetch.h"
 #include "device/cpu/kernels.h"
 
-enum { FETCH_AHEAD = 1024 };
+enum { FETCH_AHEAD = 192 * LANES };
 
 typedef struct Strip {
     const uint8_t *weights[STRIP_PANELS];
