@@ -85,25 +85,17 @@ void sampler_accept(Sampler *sampler, int32_t token) {
     if (uses) *uses += 2;
 }
 
-static Pick penalised(const Sampler *sampler, int32_t id, float logit) {
-    const Sampling *s = &sampler->sampling;
-    uint32_t uses = sampler->uses[id], in_reply = uses / 2;
+static float penalised(const Sampler *sampler, int32_t id, float logit) {
     if (sampler->bias) logit += sampler->bias[id];
-    if (uses) logit = logit > 0 ? logit / s->repeat_penalty : logit * s->repeat_penalty;
-    if (in_reply) logit -= s->presence_penalty + s->frequency_penalty * (float)in_reply;
-    return (Pick){id, logit};
-}
-
-static bool better(Pick a, Pick b) {
-    return a.weight > b.weight || (a.weight == b.weight && a.id < b.id);
+    return draw_penalise(&sampler->sampling, sampler->uses[id], logit);
 }
 
 /* The heap's root is its worst pick. */
 static void sift_down(Pick *heap, size_t count, size_t at) {
     Pick moving = heap[at];
     for (size_t child; (child = 2 * at + 1) < count; at = child) {
-        if (child + 1 < count && better(heap[child], heap[child + 1])) child++;
-        if (!better(moving, heap[child])) break;
+        if (child + 1 < count && pick_is_better(heap[child], heap[child + 1])) child++;
+        if (!pick_is_better(moving, heap[child])) break;
         heap[at] = heap[child];
     }
     heap[at] = moving;
@@ -123,46 +115,21 @@ static void sort_heap(Pick *heap, size_t count) {
     }
 }
 
-/* Draws from the first `count` picks of the pool, which hold logits, best first. */
-static int32_t draw(Sampler *sampler, size_t count) {
+bool sampler_foresee(const Sampler *sampler, Draw *draw) {
     const Sampling *s = &sampler->sampling;
-    Pick *picks = sampler->pool;
-    float highest = picks->weight;
-    if (count == 1) return picks[0].id;
-
-    double total = 0, mass = 0;
-    for (size_t i = 0; i < count; i++)
-        total += picks[i].weight = expf((picks[i].weight - highest) / s->temperature);
-    size_t nucleus = 0;
-    do mass += picks[nucleus++].weight;
-    while (nucleus < count && picks[nucleus].weight >= s->min_p && picks[nucleus].weight > 0 &&
-           (s->top_p == 1 || mass < s->top_p * total));
-
-    double target = random_unit(&sampler->random) * mass;
-    size_t chosen = 0;
-    while (chosen + 1 < nucleus && (target -= picks[chosen].weight) >= 0) chosen++;
-    return picks[chosen].id;
+    bool penalises = s->repeat_penalty != 1 || s->presence_penalty != 0 || s->frequency_penalty != 0;
+    *draw = (Draw){*s, sampler->vocabulary, random_unit(&(Random){sampler->random.state}),
+                   penalises ? sampler->uses : NULL, .forced = -1};
+    return s->repeat_penalty >= 1 && s->presence_penalty >= 0 && s->frequency_penalty >= 0 &&
+           !sampler->bias_raises && s->top_k > 0 && s->top_k <= MAX_PICKS && s->top_k < sampler->vocabulary;
 }
 
 int32_t sampler_from_candidates(Sampler *sampler, const Pick *candidates, uint32_t count, uint64_t banned) {
-    _Static_assert(MAX_PICKS <= 64, "a bit for each candidate");
-    const Sampling *s = &sampler->sampling;
-    bool penalties_only_lower =
-        s->repeat_penalty >= 1 && s->presence_penalty >= 0 && s->frequency_penalty >= 0;
-    if (!penalties_only_lower || sampler->bias_raises || s->top_k == 0 || s->top_k >= sampler->vocabulary)
-        return SAMPLE_UNDECIDED;
-    uint32_t real = 0;
-    for (uint32_t i = 0; i < count; i++) {
-        if (!isfinite(candidates[i].weight)) return SAMPLE_UNDECIDED;
-        if ((uint32_t)candidates[i].id < sampler->vocabulary && !(banned >> i & 1))
-            sampler->pool[real++] = penalised(sampler, candidates[i].id, candidates[i].weight);
-    }
-    if (real < s->top_k) return SAMPLE_UNDECIDED;
-    make_heap(sampler->pool, real);
-    sort_heap(sampler->pool, real);
-    /* Every token outside the candidates stands behind the last of them. */
-    if (better(candidates[count - 1], sampler->pool[s->top_k - 1])) return SAMPLE_UNDECIDED;
-    return draw(sampler, s->top_k);
+    Draw draw;
+    if (!sampler_foresee(sampler, &draw)) return SAMPLE_UNDECIDED;
+    int32_t token = draw_from_candidates(&draw, candidates, count, banned, sampler->bias);
+    if (token >= 0) random_bits(&sampler->random);
+    return token;
 }
 
 static void write_scores(Sampler *sampler, const float *logits, const uint32_t *mask) {
@@ -172,7 +139,7 @@ static void write_scores(Sampler *sampler, const float *logits, const uint32_t *
     for (size_t id = size; id < (size_t)sampler->spread.runs * SPREAD_RUN; id++) scores[id] = -INFINITY;
     for (uint32_t id = 0; sampler->bias && id < size; id++) scores[id] += sampler->bias[id];
     for (const int32_t *id = sampler->used; id < sampler->used + sampler->used_count; id++)
-        scores[*id] = penalised(sampler, *id, logits[*id]).weight;
+        scores[*id] = penalised(sampler, *id, logits[*id]);
     for (size_t word = 0; mask && 32 * word < size; word++) {
         for (size_t i = 0; mask[word] == 0 && i < 32; i++) scores[32 * word + i] = -INFINITY;
         for (uint32_t out = mask[word] ? ~mask[word] : 0; out; out &= out - 1)
@@ -199,7 +166,7 @@ int32_t sampler_from_logits(Sampler *sampler, const float *logits, const uint32_
         return spread_draw(&sampler->spread, highest, MAX(s->temperature, FLT_MIN), s->top_p, s->min_p,
                            &sampler->random);
     pool_best(sampler, sampler->spread.scores, s->top_k);
-    return draw(sampler, s->top_k);
+    return draw_from_best(s, sampler->pool, random_unit(&sampler->random));
 }
 
 float sampler_rank(Sampler *sampler, const float *logits, Pick *likeliest, uint32_t count) {

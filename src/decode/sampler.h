@@ -1,15 +1,8 @@
-/* Chooses the next token. weir_sampling documents the parameters, which apply in transformers' order. */
+/* Chooses the next token. */
 #pragma once
 
 #include "decode/spread.h"
-#include "program/program.h"
-
-typedef struct Sampling {
-    float temperature;
-    uint32_t top_k;
-    float top_p, min_p;
-    float repeat_penalty, presence_penalty, frequency_penalty;
-} Sampling;
+#include "program/draw.h"
 
 /* Fails with ERROR_INVALID_ARGUMENT, naming the parameter that is out of range. */
 bool sampling_check(const Sampling *sampling, Error *error);
@@ -35,8 +28,10 @@ void sampler_start(Sampler *sampler, Sampling sampling, uint64_t seed, const int
 /* Adds to a token's logit, before the penalties. Call it after sampler_start. */
 bool sampler_add_bias(Sampler *sampler, int32_t token, float bias, Error *error);
 
-enum { SAMPLE_UNDECIDED = -1, SAMPLE_NOT_FINITE = -2 };
+enum { SAMPLE_UNDECIDED = DRAW_UNDECIDED, SAMPLE_NOT_FINITE = -2 };
 
+/* Describes the next draw, if the highest logits can settle it. */
+bool sampler_foresee(const Sampler *sampler, Draw *draw);
 /* Samples from a row's highest logits, best first, if the rest provably cannot matter. Otherwise it returns
  * SAMPLE_UNDECIDED and draws nothing. Either way the token is the one that sampler_from_logits gives.
  * Bit i of `banned` rules out candidate i, as the mask does there. */

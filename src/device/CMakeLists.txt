@@ -1,1 +1,2 @@
-weir_layer(device SOURCES loader.c reference/device.c reference/ops.c reference/pool.c reference/sequences.c USES weir_program ${CMAKE_DL_LIBS})
+weir_layer(device SOURCES loader.c reference/device.c reference/follow.c reference/ops.c reference/pool.c reference/sequences.c
+                  USES weir_program ${CMAKE_DL_LIBS})

@@ -1,13 +1,14 @@
 /* What every device does: compile a program, then run steps over it. One thread calls a device at a time. */
 #pragma once
 
+#include "program/draw.h"
 #include "program/profile.h"
 #include "program/program.h"
 #include "program/step.h"
 #include "tier/slots.h"
 
 /* A plug-in is used only with the library that it was built with. Raise this when a type here changes. */
-enum { DEVICE_ABI = 4 };
+enum { DEVICE_ABI = 5 };
 
 /* Paging has a reader for each thread, within these bounds. */
 enum { FEWEST_READERS = 4, MOST_READERS = 12 };
@@ -153,6 +154,14 @@ struct DeviceApi {
     bool (*finish)(Device *device, Error *error);
     /* After the last layer, copies rows of a tapped value. Rows of a selected value count from 0. */
     bool (*read)(Device *device, ValueId value, uint32_t first_row, uint32_t rows, void *out, Error *error);
+
+    /* In place of `finish`, for a step of one selected decode row for each of at most DECODE_TILE sequences,
+     * with every expert resident. Queues `next`, which has the same shape and becomes the step in hand, with
+     * the tokens that draw_from_candidates gives. Returns those once the earlier step is complete. A sequence
+     * whose token is DRAW_UNDECIDED keeps its recurrent state. A device may lack this. */
+    bool (*follow)(Device *device, const Step *next, const Draw *draws, int32_t *tokens, Error *error);
+    /* After that, copies a row of the earlier step's program_top, or of its input if the draw is undecided. */
+    void (*read_earlier)(Device *device, ValueId value, uint32_t row, void *out);
 
     /* Between steps: adds the cost of later ones to `profile`, until it is given NULL. A device may lack
      * this. */

@@ -114,12 +114,14 @@ static weir_status measure_decode(Bench *b, weir_bench_result *result) {
 static weir_status run_bench(Bench *b, weir_bench_result *result) {
     const weir_bench_options *o = &b->options;
     weir_status status = WEIR_OK;
-    for (uint32_t i = 0; i < o->sequences && status == WEIR_OK; i++)
-        if ((status = weir_session_open(b->model, &b->sessions[i])) == WEIR_OK)
-            b->sessions[i]->forced = &b->random;
+    for (uint32_t i = 0; i < o->sequences; i++) {
+        if ((status = weir_session_open(b->model, &b->sessions[i])) != WEIR_OK) return status;
+            b->sessions[i]->forced = true;
+            b->sessions[i]->forcing = (Random){random_bits(&b->random)};
+}
     double seconds;
     uint32_t warm_prompt = MAX(MIN(o->prompt_tokens, WARM_UP_PROMPT), 1);
-    if (status == WEIR_OK) status = run_round(b, 0, o->depth + warm_prompt, WARM_UP_TOKENS, &seconds);
+    status = run_round(b, 0, o->depth + warm_prompt, WARM_UP_TOKENS, &seconds);
     if (status == WEIR_OK && o->prompt_tokens) status = measure(b, false, &result->prefill_tok_s);
     if (status == WEIR_OK && o->gen_tokens) status = measure_decode(b, result);
     result->peak_rss_bytes = system_peak_rss();

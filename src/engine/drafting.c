@@ -183,6 +183,14 @@ uint32_t drafting_propose(weir_session *s, uint32_t decoders) {
     return length;
 }
 
+bool drafting_is_due(weir_session *s, uint32_t decoders) {
+    const Drafting *d = &s->model->drafting;
+    if (d->most_modelled) return true;
+    if (decoders > MOST_DECODERS || !d->most_copied) return false;
+    s->copy = ngrams_find(&s->ngrams, s->sequence.tokens, s->sequence.count);
+    return s->copy.match && (d->fixed || draft_best_length(&d->copies, grade_of(s->copy), d->most_copied));
+}
+
 void drafting_note(weir_session *s, uint32_t row, uint32_t accepted, uint32_t drafted) {
     weir_model *m = s->model;
     const Sequence *sequence = &s->sequence;

@@ -19,8 +19,10 @@ typedef struct Batch {
     float *embeddings; /* if the model can see */
     Position *positions;
     StepSequence *sequences;
-    weir_session **owners; /* of the sequences */
+    weir_session **owners; /* of the sequences; NULL for one whose row in flight is of no use */
     uint32_t *selected;
+    bool in_flight; /* it follows the last one that was delivered, and the device may still be running it */
+    double started;
 } Batch;
 
 /* Sums over rounds of one session alone. */
@@ -41,6 +43,11 @@ typedef struct Drafting {
     double proposing;              /* seconds of that step */
     DraftTimes times[DECODE_TILE]; /* by the length of the draft */
 } Drafting;
+
+typedef struct Following {
+uint64_t from; /* no step before this one is followed */
+uint64_t draws, undecided;
+} Following;
 
 struct weir_model {
     weir_model_info info;
@@ -69,6 +76,7 @@ struct weir_model {
     float *logits; /* one row */
     Drafting drafting;
     uint64_t steps;
+ Following following;
     double decode_credit; /* seconds that replies may have to themselves before a long prompt goes on */
     uint64_t prefilled_tokens, cached_tokens, generated_tokens, drafted_tokens, accepted_tokens;
 };
@@ -112,7 +120,8 @@ struct weir_session {
     bool sampled;        /* in that step */
     uint64_t served_at;  /* the last step that read part of its prompt */
     uint32_t unread;     /* tokens generated since its owner last pulled */
-    Random *forced;      /* a benchmark's tokens, which replace the sampled ones */
+    bool forced; /* by a benchmark, to take tokens from `forcing` in place of the sampled ones */
+Random forcing;
     weir_event progress; /* the counts and times so far */
 
     weir_event shown; /* what the caller holds */
@@ -165,6 +174,7 @@ bool session_start(weir_session *session, const Prompt *prompt, const weir_conve
 
 /* The rest are called with the lock held. */
 
+int32_t session_forced_token(const weir_session *session, Random *random);
 /* This may finish the generation, but leaves the session running until its state has caught up. */
 bool session_take_token(weir_session *session, int32_t token, Error *error);
 /* `finish` counts only if the generation has none yet. */
@@ -190,6 +200,8 @@ bool drafting_open(weir_model *model, const weir_model_options *options, Error *
 void drafting_close(weir_model *model);
 /* Writes a draft after the session's tokens, without counting it among them, and returns its length. */
 uint32_t drafting_propose(weir_session *session, uint32_t decoders);
+/* Whether it would be better off with a draft than with another plain step. */
+bool drafting_is_due(weir_session *session, uint32_t decoders);
 /* After each round of decoding, with a draft or without. `row` is the selected one that gave the newest
  * token. */
 void drafting_note(weir_session *session, uint32_t row, uint32_t accepted, uint32_t drafted);
@@ -217,10 +229,18 @@ void admission_update(weir_model *model);
 /* The same for one session, at the cost of any other. It restores no more than `limit` tokens. */
 bool admission_force(weir_session *session, uint32_t limit, Error *error);
 
+/* follow.c */
+
+/* Waits for the step in hand. If another can follow it, that one is queued first, and the batch becomes it. */
+bool follow_or_finish(weir_model *model, Error *error);
+void follow_log_totals(const weir_model *model);
+
 /* scheduler.c */
 
 bool scheduler_open(weir_model *model, Error *error);
 /* Runs one step for every session that has work. Failures end up in the sessions. */
 void scheduler_step(weir_model *model);
+/* Delivers any step that is in flight. Whatever else moves a session's state calls this first. */
+void scheduler_land(weir_model *model);
 /* Computes the session's outstanding tokens alone, and writes the logits of those from `first` on. */
 bool scheduler_score(weir_model *model, weir_session *session, uint32_t first, float *logits, Error *error);

@@ -137,7 +137,8 @@ weir_status weir_model_open(const char *name, const weir_model_options *options,
 
 void weir_model_close(weir_model *m) {
     if (!m) return;
-    drafting_close(m);
+    follow_log_totals(m);
+drafting_close(m);
     prefix_cache_close(m);
     pager_close(m->pager);
     if (m->vision) vision_close(m->vision);

@@ -64,15 +64,17 @@ static bool run_segments(weir_model *m, Error *error) {
             return fail(error, ERROR_CANCELLED, "cancelled");
         if (!pager_run(m->pager, end, error)) return false;
     }
-    return pager_finish(m->pager, error);
+ return true;
 }
 
 /* A step that stops half way leaves recurrent state that is of no use, but the pages before it are whole. */
-static bool batch_run(weir_model *m, Error *error) {
+static bool batch_run(weir_model *m, bool may_follow, Error *error) {
     Batch *b = &m->batch;
     if (m->plan.decode_always) b->step.decode_rows = b->step.rows;
-    if (run_segments(m, error)) return true;
-    for (uint32_t i = 0; i < b->step.sequence_count; i++) sequence_detach(&b->owners[i]->sequence);
+    bool started = b->in_flight || run_segments(m, error);
+    b->in_flight = false;
+    if (started && (may_follow ? follow_or_finish(m, error) : pager_finish(m->pager, error))) return true;
+    for (uint32_t i = 0; i < b->step.sequence_count; i++) if (b->owners[i]) sequence_detach(&b->owners[i]->sequence);
     return false;
 }
 
@@ -144,7 +146,7 @@ static bool verify(weir_model *m, weir_session *s, uint32_t first, uint32_t draf
     const Sequence *sequence = &s->sequence;
     for (*accepted = 0;; ++*accepted) {
         int32_t token, guess = *accepted < drafted ? sequence->tokens[sequence->count] : -1;
-        LogitRow row = {m->device, &m->model, first + *accepted, m->logits};
+        LogitRow row = {m->device, &m->model, first + *accepted, m->logits, m->batch.in_flight};
         if (!generation_choose(s->generation, &row, &token, error) || !session_take_token(s, token, error))
             return false;
         if (sequence->tokens[sequence->count - 1] != guess || generation_finish(s->generation)) break;
@@ -168,8 +170,14 @@ static bool deliver(weir_model *m, weir_session *s, uint32_t rows, uint32_t *sel
 
 /* Moves its state past the rows that have proved right. A replay spoils the step's logits, so this comes
  * after every delivery. */
-static bool settle(weir_model *m, weir_session *s, const StepSequence *ran, Error *error) {
+static bool settle(weir_model *m, uint32_t at, Error *error) {
+    const Batch *b = &m->batch;
+    const StepSequence *ran = &b->sequences[at];
+    weir_session *s = b->owners[at];
     Sequence *sequence = &s->sequence;
+    bool runs_on = b->in_flight && b->tokens[at] != DRAW_UNDECIDED;
+    if (runs_on && b->tokens[at] != sequence->tokens[sequence->count - 1])
+        return fail(error, ERROR_DEVICE, "the device and the host have drawn different tokens");
     Step replay = {.rows = s->kept_rows,
                    .decode_rows = s->kept_rows,
                    .sequences = &(StepSequence){0, s->kept_rows, ran->index, ran->slot},
@@ -177,7 +185,8 @@ static bool settle(weir_model *m, weir_session *s, const StepSequence *ran, Erro
                    .kind = STEP_REPLAY,
                    .logged_row = ran->first_row};
     if (ran->tentative && m->cache.recurrent && !pager_replay(m->pager, &replay, error)) return false;
-    sequence_advance(sequence, s->kept_rows);
+    /* The last token of a reply is not usually computed, but here it is too late to stop that. */
+    sequence_advance(sequence, s->kept_rows + (runs_on && generation_finish(s->generation)));
     s->progress.prefilled_tokens = MIN(sequence->computed, s->progress.prompt_tokens);
     if (!s->sampled) landmarks_visit(s);
     if (generation_finish(s->generation) || sequence->computed == sequence->count)
@@ -185,31 +194,56 @@ static bool settle(weir_model *m, weir_session *s, const StepSequence *ran, Erro
     return true;
 }
 
-static void run_gathered(weir_model *m, double start) {
+static void deliver_all(weir_model *m) {
+    const Batch *b = &m->batch;
+    Error error;
+    for (uint32_t i = 0, selected = 0; i < b->step.sequence_count; i++) {
+        selected += !b->owners[i];
+        if (b->owners[i] && !deliver(m, b->owners[i], b->sequences[i].rows, &selected, &error))
+            session_fail(b->owners[i], &error);
+    }
+    for (uint32_t i = 0; i < b->step.sequence_count; i++)
+        if (b->owners[i] && b->owners[i]->phase == PHASE_RUNNING && !settle(m, i, &error))
+            session_fail(b->owners[i], &error);
+}
+
+/* Takes the owners away from the rows in flight that are of no use. */
+static void disown_rows(Batch *b) {
+    bool any = false;
+    for (uint32_t i = 0; i < b->step.sequence_count; i++) {
+        if (b->owners[i] && (b->owners[i]->phase != PHASE_RUNNING || b->tokens[i] == DRAW_UNDECIDED))
+            b->owners[i] = NULL;
+        any |= b->owners[i] != NULL;
+    }
+    b->in_flight = any;
+}
+
+static void run_gathered(weir_model *m, bool may_follow) {
     Batch *b = &m->batch;
     roster_publish_stats(m);
 
     Error error;
     uint32_t decode_rows = b->step.decode_rows, prefill_rows = b->step.rows - decode_rows;
-    bool ran = batch_run(m, &error);
-    if (ran) m->prefilled_tokens += prefill_rows;
-    for (uint32_t i = 0, selected = 0; i < b->step.sequence_count; i++)
-        if (ran ? !deliver(m, b->owners[i], b->sequences[i].rows, &selected, &error)
-                : error.code != ERROR_CANCELLED)
-            session_fail(b->owners[i], &error);
-    for (uint32_t i = 0; ran && i < b->step.sequence_count; i++)
-        if (b->owners[i]->phase == PHASE_RUNNING && !settle(m, b->owners[i], &b->sequences[i], &error))
-            session_fail(b->owners[i], &error);
+    bool ran = batch_run(m, may_follow && !prefill_rows, &error);
+    if (ran) {
+        m->prefilled_tokens += prefill_rows;
+        deliver_all(m);
+    }
+    for (uint32_t i = 0; !ran && error.code != ERROR_CANCELLED && i < b->step.sequence_count; i++)
+        if (b->owners[i]) session_fail(b->owners[i], &error);
 
-    double seconds = system_seconds() - start;
+    double seconds = system_seconds() - b->started;
+    b->started += seconds;
     m->decode_credit =
         2 * prefill_rows > m->plan.prefill_chunk ? seconds * DECODE_SHARE : m->decode_credit - seconds;
     drafting_note_step(m, !prefill_rows && b->step.sequence_count == 1 ? decode_rows : 0, seconds);
     for (uint32_t i = 0; i < b->step.sequence_count; i++) {
+        if (!b->owners[i]) continue;
         weir_event *progress = &b->owners[i]->progress;
         *(b->sequences[i].first_row < decode_rows ? &progress->decode_seconds : &progress->prefill_seconds) +=
             seconds;
     }
+    if (b->in_flight) disown_rows(b);
 }
 
 /* An image's layers take their turns with the replies as a long prompt's chunks do. */
@@ -225,17 +259,24 @@ static void encode_some(weir_model *m) {
 }
 
 void scheduler_step(weir_model *m) {
-    double start = system_seconds();
-    admission_update(m);
-    gather(m);
-    if (m->batch.step.rows) run_gathered(m, start);
-    encode_some(m);
+    if (!m->batch.in_flight) {
+        m->batch.started = system_seconds();
+        admission_update(m);
+        gather(m);
+    }
+    if (m->batch.step.rows) run_gathered(m, true);
+    if (!m->batch.in_flight) encode_some(m);
+}
+
+void scheduler_land(weir_model *m) {
+    if (m->batch.in_flight) run_gathered(m, false);
 }
 
 bool scheduler_score(weir_model *m, weir_session *session, uint32_t first, float *logits, Error *error) {
     Sequence *sequence = &session->sequence;
     Batch *b = &m->batch;
-    if (!admission_force(session, first, error)) return false;
+    scheduler_land(m);
+ if (!admission_force(session, first, error)) return false;
     while (sequence->computed < sequence->count) {
         uint32_t rows = MIN(sequence->count - sequence->computed,
                             MIN(m->plan.prefill_chunk, m->plan.config.max_selected));
@@ -246,7 +287,7 @@ bool scheduler_score(weir_model *m, weir_session *session, uint32_t first, float
             continue;
         }
         batch_clear(b);
-        if (!batch_add(b, session, rows, first, error) || !batch_run(m, error) ||
+        if (!batch_add(b, session, rows, first, error) || !batch_run(m, false, error) ||
             (b->step.selected_count &&
              !m->device->api->read(m->device, m->model.logits, 0, b->step.selected_count, logits, error)))
             return false;

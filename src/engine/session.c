@@ -53,7 +53,8 @@ void session_release(weir_session *s) {
 void weir_session_reset(weir_session *s) {
     if (s->enrolled) {
         model_lock(s->model);
-        session_release(s);
+ if (s->phase == PHASE_RUNNING) scheduler_land(s->model);
+ session_release(s);
         roster_withdraw(s);
         model_unlock(s->model);
     }
@@ -193,9 +194,13 @@ void session_finish(weir_session *s, weir_finish finish) {
         session_fail(s, &error);
 }
 
+int32_t session_forced_token(const weir_session *s, Random *random) {
+    return (int32_t)random_below(random, s->model->voice.live_tokens);
+}
+
 bool session_take_token(weir_session *s, int32_t token, Error *error) {
     Sequence *sequence = &s->sequence;
-    if (s->forced) token = (int32_t)random_below(s->forced, s->model->voice.live_tokens);
+    if (s->forced) token = session_forced_token(s, &s->forcing);
     sequence->tokens[sequence->count++] = token;
     s->progress.generated_tokens++;
     s->unread++;
@@ -214,7 +219,10 @@ static void show_next(weir_session *s) {
 
 static bool pull(weir_session *s, Error *error) {
     if (session_wants_rows(s) && !s->unread && !generation_has_event(s->generation)) scheduler_step(s->model);
-    if (s->phase == PHASE_RUNNING && atomic_load(&s->cancelled)) session_finish(s, WEIR_FINISH_CANCELLED);
+    if (s->phase == PHASE_RUNNING && atomic_load(&s->cancelled)) {
+scheduler_land(s->model);
+if (s->phase == PHASE_RUNNING) session_finish(s, WEIR_FINISH_CANCELLED);
+}
     s->unread = 0;
     if (s->phase == PHASE_IDLE)
         return fail(error, ERROR_INVALID_ARGUMENT, "the session has no reply under way");

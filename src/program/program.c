@@ -99,3 +99,9 @@ ProgramSizes program_sizes(const Program *program) {
     }
     return sizes;
 }
+
+const Op *program_top(const Program *program) {
+    for (const Op *op = program->ops + program->op_count; op-- > program->ops;)
+        if (op->kind == OP_TOP && op->layer < program->layers) return op;
+    return NULL;
+}

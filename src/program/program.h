@@ -7,6 +7,13 @@
 
 #include "checkpoint/matrix.h"
 
+/* For a GPU's compiler too. */
+#ifdef __CUDACC__
+#define SHARED_INLINE static inline __host__ __device__
+#else
+#define SHARED_INLINE static inline
+#endif
+
 /* Index into Program.values. Zero is no value. */
 typedef uint32_t ValueId;
 
@@ -365,3 +372,6 @@ typedef struct ProgramSizes {
 } ProgramSizes;
 
 ProgramSizes program_sizes(const Program *program);
+
+/* The op that finds the model's own highest logits, or NULL. */
+const Op *program_top(const Program *program);

@@ -12,27 +12,20 @@ enum {
     RING_PAGES = 1 + TAIL_PAGES + MOST_TAILED_ROWS / PAGE_TOKENS + 1
 };
 
-/* For a GPU's compiler too. */
-#ifdef __CUDACC__
-#define TAIL_INLINE static inline __host__ __device__
-#else
-#define TAIL_INLINE static inline
-#endif
-
-TAIL_INLINE bool is_coarse(KvFormat format) {
+SHARED_INLINE bool is_coarse(KvFormat format) {
     return format == KV_LLOYD4 || format == KV_VQ2;
 }
 
 /* A head is coded with this as its RMS. Its scale then makes its product with the rounded head exact. */
-TAIL_INLINE float coarse_spread(KvFormat format) {
+SHARED_INLINE float coarse_spread(KvFormat format) {
     return format == KV_VQ2 ? 21.5f : 46.5f;
 }
 
-TAIL_INLINE bool page_is_in_tail(uint32_t page, uint32_t own_page) {
+SHARED_INLINE bool page_is_in_tail(uint32_t page, uint32_t own_page) {
     return page == 0 || page + TAIL_PAGES >= own_page;
 }
 
-TAIL_INLINE uint32_t ring_place(uint32_t page) {
+SHARED_INLINE uint32_t ring_place(uint32_t page) {
     return page ? 1 + page % (RING_PAGES - 1) : 0;
 }
 

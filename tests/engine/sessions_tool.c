@@ -1,4 +1,4 @@
-/* sessions_tool MODEL [--paged DEVICE | --drafter DEVICE [DRAFTER]]: sessions that share a model, reuse their
+/* sessions_tool MODEL [--paged DEVICE | --drafter DEVICE [DRAFTER] | --drawing DEVICE]: sessions that share a model, reuse their
  * state, draft or are cancelled must generate what a freshly opened model does. That fresh path is checked
  * against transformers elsewhere. */
 #include <pthread.h>
@@ -22,6 +22,7 @@ typedef struct Talk {
     weir_scored_token logprobs[REPLY];
     uint32_t prompt, generated, cached;
     weir_finish finish;
+ const weir_generate_options *how; /* NULL for the usual */
 } Talk;
 
 /* Few tokens, so that drafts are often right and often wrong. The log-probabilities show any other change. */
@@ -37,7 +38,7 @@ static const weir_generate_options how = {sizeof how,
                                           .logprobs = true};
 
 static void start(Talk *talk) {
-    MUST(weir_session_complete(talk->session, talk->tokens, talk->prompt, &how));
+    MUST(weir_session_complete(talk->session, talk->tokens, talk->prompt, talk->how ? talk->how : &how));
     talk->finish = WEIR_FINISH_NONE;
 }
 
@@ -48,7 +49,7 @@ static void pull(Talk *talk) {
     talk->cached = event->cached_tokens;
     talk->finish = event->finish;
     memcpy(talk->tokens + talk->prompt, event->tokens, talk->generated * sizeof(int32_t));
-    if (talk->generated) memcpy(talk->logprobs, event->logprobs, talk->generated * sizeof *talk->logprobs);
+    if (talk->generated && !talk->how) memcpy(talk->logprobs, event->logprobs, talk->generated * sizeof *talk->logprobs);
 }
 
 static void *pull_to_end(void *talk) {
@@ -69,11 +70,14 @@ static weir_model *open_model(weir_model_options options) {
 
 static void check_against_fresh(const Talk *talk) {
     weir_model *model = open_model((weir_model_options){.spec = WEIR_SPEC_NONE});
-    Talk alone = *talk;
+    Talk alone = *talk;    weir_generate_options on_host = talk->how ? *talk->how : how;
+    on_host.logprobs = true; /* which keeps the draws from the device */
+    if (talk->how) alone.how = &on_host;
     MUST(weir_session_open(model, &alone.session));
     start(&alone);
     pull_to_end(&alone);
-    CHECK(alone.cached == 0 && (talk->generated == REPLY || talk->finish == WEIR_FINISH_CANCELLED));
+    CHECK(alone.cached == 0 && (talk->generated == alone.generated || talk->finish == WEIR_FINISH_CANCELLED));
+    CHECK(alone.generated == REPLY || !on_host.ignore_eos || on_host.stop_count);
     CHECK(memcmp(alone.tokens, talk->tokens, (talk->prompt + talk->generated) * sizeof(int32_t)) == 0);
     for (uint32_t i = 0; i < talk->generated; i++) CHECK(alone.logprobs[i].score == talk->logprobs[i].score);
     weir_session_close(alone.session);
@@ -220,6 +224,55 @@ static void check_fast_drafting(const char *drafter) {
     weir_model_close(model);
 }
 
+static void note_draws(void *counts, int level, const char *line) {
+    (void)level;
+    const char *drawn = strstr(line, "device drew "), *undecided = strstr(line, "and left ");
+    if (!drawn || !undecided) return;
+    ((long *)counts)[0] = strtol(drawn + strlen("device drew "), NULL, 10);
+    ((long *)counts)[1] = strtol(undecided + strlen("and left "), NULL, 10);
+}
+
+/* The device draws tokens and runs a step ahead. Replies meanwhile stop, pause, are cancelled, start drafting,
+ * or are penalised until the best logits cannot settle a draw; later ones go on from the state that is left. */
+static void check_drawing(void) {
+    static const weir_sampling ways[] = {
+        {sizeof *ways, .temperature = 0, .top_p = 1, .repeat_penalty = 1},
+        {sizeof *ways, .temperature = 0.8f, .top_k = 20, .top_p = 0.9f, .repeat_penalty = 1},
+        {sizeof *ways, .temperature = 3, .top_k = 9, .top_p = 1, .min_p = 0.1f, .repeat_penalty = 1.05f},
+        {sizeof *ways, .temperature = 1, .top_k = 56, .top_p = 1, .repeat_penalty = 1, .presence_penalty = 9},
+    };
+    static const weir_text stops[] = {{"e", 1}, {"t", 1}, {"a", 1}, {"0", 1}, {"(", 1}, {"Z", 1}};
+    long counts[2] = {0}, stopped = 0;
+    weir_model *model = open_model((weir_model_options){
+        .log = note_draws, .user = counts, .max_sessions = SESSIONS, .kv_capacity = 8 * CONTEXT});
+    Talk talks[SESSIONS] = {0};
+    weir_generate_options hows[SESSIONS];
+    Random random = {2};
+    for (int i = 0; i < SESSIONS; i++) MUST(weir_session_open(model, &talks[i].session));
+    for (uint32_t round = 0; round < 12; round++) {
+        uint32_t count = 1 + round % 3;
+        for (uint32_t i = 0; i < count; i++) {
+            hows[i] = (weir_generate_options){sizeof how, &ways[(round + i) % COUNT_OF(ways)], REPLY,
+                                              .has_seed = true, .seed = round, .ignore_eos = true, .stop = stops,
+                                              .stop_count = random_below(&random, 2) * COUNT_OF(stops)};
+            talks[i].how = &hows[i];
+            next_prompt(&talks[i], &random);
+            start(&talks[i]);
+        }
+        for (uint32_t pulls = 0; pulls < 20; pulls++) pull(&talks[pulls % count]);
+        if (round % 5 == 1) weir_session_cancel(talks[0].session);
+        for (uint32_t i = 0; i < count; i++) {
+            pull_to_end(&talks[i]);
+            stopped += talks[i].finish == WEIR_FINISH_STOP;
+            check_against_fresh(&talks[i]);
+        }
+    }
+    for (int i = 0; i < SESSIONS; i++) weir_session_close(talks[i].session);
+    weir_model_close(model);
+    printf("%ld drawn, %ld undecided, %ld stopped\n", counts[0], counts[1], stopped);
+    CHECK(counts[0] > 100 && counts[1] > 0 && stopped > 0);
+}
+
 static void add(weir_conversation *conversation, weir_role role, const char *text) {
     MUST(weir_conversation_add(conversation,
                                &(weir_message){sizeof(weir_message), role, {text, strlen(text)}}));
@@ -286,7 +339,12 @@ int main(int argc, char **argv) {
     if (argc >= 4) {
         bool drafts = strcmp(argv[2], "--drafter") == 0;
         device = strcmp(argv[3], "cuda") == 0 ? WEIR_DEVICE_CUDA : WEIR_DEVICE_CPU;
-        check_paged(argv[4], !drafts);
+        if (strcmp(argv[2], "--drawing") == 0) {
+if (device == WEIR_DEVICE_CPU) numerics = WEIR_NUMERICS_LOSSLESS; /* the CPU device leaves draws to the host */
+check_drawing();
+return check_result();
+}
+check_paged(argv[4], !drafts);
         if (drafts) check_fast_drafting(argv[4]);
         return check_result();
     }

@@ -66,6 +66,22 @@ def test_guesses_are_the_drafters_own(weir, save, name):
     assert run(weir, folder, *drafting)["tokens"] == run(weir, folder, "--spec", "none")["tokens"]
 
 
+@pytest.mark.parametrize("name", ["llama", "qwen35moe"])
+def test_greedy_text_is_kept(weir, save, device, name):
+    model = tiny.make(name)
+    folder, how = save(model), ["--device", device]
+    drafting = [*how, "--draft-model", save(perturbed(model)), "--draft-tokens", DRAFTED]
+    drafted = run(weir, folder, *drafting)
+    assert drafted["tokens"] == run(weir, folder, *how, "--spec", "none")["tokens"]
+    assert 0 < drafted["accepted_tokens"] < drafted["drafted_tokens"]
+
+    budget = "--vram" if device == "cuda" else "--ram"
+    need = run(weir, folder, *drafting, "--reproducible", budget, 1, status=1)["error"]["need_bytes"]
+    paged = run(weir, folder, *drafting, "--reproducible", budget, need)
+    assert paged["tokens"] == run(weir, folder, *how, "--reproducible", "--spec", "none")["tokens"]
+    assert 0 < paged["accepted_tokens"] < paged["drafted_tokens"]
+
+
 def test_mismatches_are_named(weir, save, tiny_model, tmp_path):
     folder = save(tiny.make("llama"))
     other = shutil.copytree(folder, tmp_path / "other")

@@ -9,14 +9,27 @@ from support import scripted
 ROOT = Path(__file__).resolve().parents[2]
 
 
-@pytest.mark.parametrize("name", ["llama", "qwen35moe"])
-def test_sessions(build, tiny_model, tmp_path, name):
+@pytest.fixture(params=["llama", "qwen35moe"])
+def sessions_tool(request, build, tiny_model, tmp_path):
     text = scripted.save(tmp_path / "text", [b"a"])
-    folder = shutil.copytree(tiny_model(name)[0], tmp_path / "model")
+    folder = shutil.copytree(tiny_model(request.param)[0], tmp_path / "model")
     for file in ("tokenizer.json", "chat_template.jinja"):
         shutil.copy(text / file, folder)
-    done = subprocess.run([build / "tests/sessions_tool", folder], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+
+    def run(*args):
+        command = [build / "tests/sessions_tool", folder, *args]
+        done = subprocess.run(command, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+
+    return run
+
+
+def test_sessions(sessions_tool):
+    sessions_tool()
+
+
+def test_the_device_draws_the_hosts_tokens(sessions_tool, device):
+    sessions_tool("--drawing", device)
 
 
 def test_exports_are_the_header(build):

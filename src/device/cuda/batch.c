@@ -151,7 +151,7 @@ static size_t fill_batch(Batcher *b, const Step *step, bool paged, bool recurren
     return (size_t)((uint8_t *)(pages + page_total) - b->pinned);
 }
 
-bool batcher_send(Batcher *b, const Step *step, const DeviceConfig *config, const Compiled *compiled,
+bool batcher_stage(Batcher *b, const Step *step, const DeviceConfig *config, const Compiled *compiled,
                   const Gpu *gpu, Error *error) {
     bool paged = step->kind != STEP_REPLAY && has_kind(compiled, OP_ATTENTION);
     if (!step_fits(step, config, compiled, paged))
@@ -161,10 +161,13 @@ bool batcher_send(Batcher *b, const Step *step, const DeviceConfig *config, cons
     for (uint32_t i = own.first; step->kind != STEP_REPLAY && i < own.first + own.count; i++)
         if (!send_source(step, &compiled->instructions[i], gpu, error)) return false;
     if (!cuda_ok(cudaEventSynchronize(b->sent), "running a step", error)) return false;
-    size_t bytes = fill_batch(b, step, paged, compiled->slot_bytes > 0);
-    return cuda_ok(cudaMemcpyAsync(b->on_gpu, b->pinned, bytes, cudaMemcpyHostToDevice, gpu->stream),
-                   "starting a step", error) &&
-           cuda_ok(cudaEventRecord(b->sent, gpu->stream), "starting a step", error);
+    b->bytes = fill_batch(b, step, paged, compiled->slot_bytes > 0);
+    return true;
+}
+
+void batcher_send(Batcher *b, Gpu *gpu) {
+    gpu_note(gpu, cudaMemcpyAsync(b->on_gpu, b->pinned, b->bytes, cudaMemcpyHostToDevice, gpu->stream));
+    gpu_note(gpu, cudaEventRecord(b->sent, gpu->stream));
 }
 
 void batcher_complete(Batcher *b, const Step *step) {

@@ -1,8 +1,8 @@
 /* The CUDA device: runs a compiled program on one stream, and replays decode steps as graphs. */
 #include <string.h>
 
-#include "device/cuda/batch.h"
 #include "device/cuda/card.h"
+#include "device/cuda/follower.h"
 #include "device/cuda/pool.h"
 #include "device/cuda/status.h"
 
@@ -34,6 +34,7 @@ typedef struct Cuda {
     Uploader uploader;
     Pool pool;
     Batcher batcher;
+ Follower follower;
     Graph graphs[GRAPH_COUNT];
     uint8_t *landing; /* pinned, for short reads such as a row of logits */
     uint64_t clock;
@@ -164,9 +165,8 @@ static bool commit_pages(Cuda *c, uint64_t count, Error *error) {
     return growth_commit(&c->compiled.pages, count * c->compiled.page_bytes, c->gpu.stream, error);
 }
 
-static bool begin(Device *device, const Step *step, Error *error) {
-    Cuda *c = (Cuda *)device;
-    bool ok = batcher_send(&c->batcher, step, &c->config, &c->compiled, &c->gpu, error) &&
+static bool stage(Cuda *c, const Step *step, Error *error) {
+    bool ok = batcher_stage(&c->batcher, step, &c->config, &c->compiled, &c->gpu, error) &&
               commit_pages(c, c->batcher.pages_used, error);
     c->step = step;
     Rows own = instructions_of(&c->compiled, step);
@@ -175,6 +175,13 @@ static bool begin(Device *device, const Step *step, Error *error) {
     c->pool.pending = false;
     c->gpu.failure = cudaSuccess;
     return ok;
+}
+
+static bool begin(Device *device, const Step *step, Error *error) {
+    Cuda *c = (Cuda *)device;
+    if (!stage(c, step, error)) return false;
+    batcher_send(&c->batcher, &c->gpu);
+    return cuda_ok(c->gpu.failure, "starting a step", error);
 }
 
 static RunStatus run(Device *device, uint32_t end_layer, MissingExperts *missing, Error *error) {
@@ -200,6 +207,24 @@ static RunStatus run(Device *device, uint32_t end_layer, MissingExperts *missing
 
 static bool finish(Device *device, Error *error) {
     return cuda_ok(cudaStreamSynchronize(((Cuda *)device)->gpu.stream), "running a step", error);
+}
+
+static bool follow(Device *device, const Step *next, const Draw *draws, int32_t *tokens, Error *error) {
+    Cuda *c = (Cuda *)device;
+    MissingExperts none;
+    if (!stage(c, next, error)) return false;
+    follower_launch(&c->follower, &c->batcher, draws, &c->gpu);
+    if (run(device, c->program->layers, &none, error) != RUN_DONE ||
+        !cuda_ok(cudaEventSynchronize(c->batcher.sent), "running a step", error))
+        return false;
+    memcpy(tokens, c->follower.op.tokens, next->rows * sizeof *tokens);
+    for (uint32_t i = 0; c->compiled.slot_bytes && i < next->rows; i++)
+        c->batcher.history[next->sequences[i].slot] ^= tokens[i] == DRAW_UNDECIDED;
+    return true;
+}
+
+static void read_earlier(Device *device, ValueId value, uint32_t row, void *out) {
+    follower_read(&((Cuda *)device)->follower, value, row, out);
 }
 
 static bool read_value(Device *device, ValueId value, uint32_t first_row, uint32_t rows, void *out,
@@ -325,6 +350,7 @@ static void close_device(Device *device) {
         if (c->graphs[i].executable) cudaGraphExecDestroy(c->graphs[i].executable);
     cudaFreeHost(c->landing);
     batcher_close(&c->batcher);
+ follower_close(&c->follower);
     pool_close(&c->pool);
     uploader_close(&c->uploader);
     compiled_free(&c->compiled);
@@ -354,7 +380,7 @@ static bool start(Cuda *c, Error *error) {
            cuda_ok(cudaStreamCreateWithFlags(&c->gpu.stream, cudaStreamNonBlocking), "starting", error) &&
            compile_program(&c->compiled, c->program, &c->config, &c->gpu, error) &&
            cuda_allocate_pinned(&c->landing, LANDING_BYTES, "results", error) &&
-           batcher_open(&c->batcher, &c->config, error) &&
+           batcher_open(&c->batcher, &c->config, error) && follower_open(&c->follower, c->program, &c->config, &c->compiled, error) &&
            pool_open(&c->pool, c->program, &c->compiled, error) && load_weights(c, error);
 }
 
@@ -365,7 +391,7 @@ static bool measure(const Program *program, const DeviceConfig *config, DeviceNe
     uint64_t loading = uploader_bytes(program, upload_threads(config));
     needs->staging = pool_staging_bytes(program);
     needs->scratch += 2 * loading + SMALL_ALLOCATIONS_BYTES;
-    needs->host += loading + SMALL_ALLOCATIONS_BYTES;
+    needs->host += loading + follower_bytes(program, config) + SMALL_ALLOCATIONS_BYTES;
     return true;
 }
 
@@ -403,6 +429,8 @@ const DeviceApi *weir_device_plugin(void) {
         .run = run,
         .finish = finish,
         .read = read_value,
+ .follow = follow,
+ .read_earlier = read_earlier,
         .state_bytes = state_bytes,
         .copy_state = copy_state,
         .save_state = save_state,

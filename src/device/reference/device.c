@@ -313,7 +313,7 @@ static void close_device(Device *device) {
 static Reference *allocate(const Program *program, const DeviceConfig *config, Error *error) {
     Reference *r = mem_alloc(1, sizeof *r);
     if (r) *r = (Reference){.device = {reference_device()}, .program = program, .config = *config};
-    if (r && allocate_values(r) && allocate_states(r) && allocate_scratch(r) && allocate_logs(r)) return r;
+    if (r && allocate_values(r) && allocate_states(r) && allocate_scratch(r) && allocate_logs(r) && allocate_earlier(r)) return r;
     if (r) close_device(&r->device);
     return (void)fail_memory(error), NULL;
 }
@@ -375,6 +375,8 @@ const DeviceApi *reference_device(void) {
         .run = run,
         .finish = finish,
         .read = read_value,
+        .follow = reference_follow,
+        .read_earlier = reference_read_earlier,
         .state_bytes = state_bytes,
         .copy_state = copy_state,
         .save_state = save_state,

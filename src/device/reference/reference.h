@@ -31,6 +31,9 @@ typedef struct Reference {
     bool *pick_done;       /* [row][pick] */
     uint32_t *missing;     /* [most experts in a bank] */
 
+    Pick *earlier_picks;
+    float *earlier_logits;
+
     const Step *step;
     uint32_t next_op;
     bool resuming;
@@ -49,6 +52,11 @@ static inline void *row_of(const Reference *r, ValueId value, uint32_t row) {
 /* sequences.c: the ops that look along a sequence. */
 bool allocate_logs(Reference *r);
 void run_sequences(Reference *r, const Op *op);
+
+/* follow.c: the DeviceApi's calls of these names, and their room. */
+bool allocate_earlier(Reference *r);
+bool reference_follow(Device *device, const Step *next, const Draw *draws, int32_t *tokens, Error *error);
+void reference_read_earlier(Device *device, ValueId value, uint32_t row, void *out);
 
 /* pool.c: the DeviceApi's calls of these names. */
 uint64_t reference_packed_bytes(const Matrix *matrix);

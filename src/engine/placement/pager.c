@@ -263,6 +263,15 @@ bool pager_step(Pager *p, const Step *step, Error *error) {
            pager_finish(p, error);
 }
 
+bool pager_can_follow(const Pager *p) {
+    return p->device->api->follow && !p->plan->config.no_graph && !p->experts && !p->gpu && !p->layers;
+}
+
+bool pager_follow(Pager *p, const Step *next, const Draw *draws, int32_t *tokens, Error *error) {
+    p->rows += next->rows;
+    return p->device->api->follow(p->device, next, draws, tokens, error);
+}
+
 bool pager_replay(Pager *p, const Step *step, Error *error) {
     return p->device->api->begin(p->device, step, error) && run_to(p, p->program->layers, error);
 }

@@ -20,6 +20,10 @@ bool pager_finish(Pager *pager, Error *error);
 /* All three, for a step in one segment. */
 bool pager_step(Pager *pager, const Step *step, Error *error);
 
+/* The device's `follow`, which takes a model that is all resident. */
+bool pager_can_follow(const Pager *pager);
+bool pager_follow(Pager *pager, const Step *next, const Draw *draws, int32_t *tokens, Error *error);
+
 /* A STEP_REPLAY, which needs no weights. It may still be in flight on return. */
 bool pager_replay(Pager *pager, const Step *step, Error *error);
 

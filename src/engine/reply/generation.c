@@ -138,11 +138,21 @@ void generation_close(Generation *g) {
     mem_free(g);
 }
 
-static bool draw_from_candidates(Generation *g, const LogitRow *row, int32_t *token, Error *error) {
+bool generation_foresee(const Generation *g, Draw *draw) {
+    return !g->constraint.matcher && !g->logprobs.width && !g->sampler.bias && g->tokens + 1 < g->max_tokens &&
+           reasoning_forced_token(&g->reasoning, &g->reply) < 0 && sampler_foresee(&g->sampler, draw);
+}
+
+static bool read_row(const LogitRow *row, ValueId value, void *out, Error *error) {
+    if (row->followed) row->device->api->read_earlier(row->device, value, row->row, out);
+    return row->followed || row->device->api->read(row->device, value, row->row, 1, out, error);
+}
+
+static bool choose_candidate(Generation *g, const LogitRow *row, int32_t *token, Error *error) {
     const Model *model = row->model;
     Pick candidates[MAX_PICKS];
     uint32_t count = value_width(&model->program, model->candidates);
-    if (!row->device->api->read(row->device, model->candidates, row->row, 1, candidates, error)) return false;
+    if (!read_row(row, model->candidates, candidates, error)) return false;
     *token = sampler_from_candidates(&g->sampler, candidates, count,
                                      constraint_bans(&g->constraint, candidates, count));
     return true;
@@ -153,10 +163,10 @@ static bool draw_from_candidates(Generation *g, const LogitRow *row, int32_t *to
 bool generation_choose(Generation *g, const LogitRow *row, int32_t *token, Error *error) {
     *token = reasoning_forced_token(&g->reasoning, &g->reply);
     if (*token < 0 || !constraint_allows(&g->constraint, *token)) *token = SAMPLE_UNDECIDED;
-    if (*token < 0 && g->sampler.sampling.top_k && !draw_from_candidates(g, row, token, error)) return false;
+    if (*token < 0 && g->sampler.sampling.top_k && !choose_candidate(g, row, token, error)) return false;
     if (*token >= 0 && !g->logprobs.width) return true;
 
-    if (!row->device->api->read(row->device, row->model->logits, row->row, 1, row->room, error) ||
+    if (!read_row(row, row->model->logits, row->room, error) ||
         (g->logprobs.width && !logprobs_begin(&g->logprobs, &g->sampler, row->room, error)))
         return false;
     if (*token < 0) {

@@ -19,8 +19,12 @@ typedef struct LogitRow {
     const Model *model;
     uint32_t row;
     float *room; /* for all of its logits */
+    bool followed; /* the device has gone on to the next step */
 } LogitRow;
 
+/* Describes the draw that generation_choose will make, if that needs nothing from the host and is not sure
+ * to be the last. */
+bool generation_foresee(const Generation *generation, Draw *draw);
 bool generation_choose(Generation *generation, const LogitRow *row, int32_t *token, Error *error);
 /* Takes the next token, which a benchmark may have changed. It may finish the reply. */
 bool generation_accept(Generation *generation, int32_t token, Error *error);

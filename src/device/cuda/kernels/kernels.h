@@ -11,6 +11,7 @@ extern "C" {
 #endif
 
 #include "base/size.h"
+#include "program/draw.h"
 #include "program/tail.h"
 #include "tier/slots.h"
 
@@ -98,6 +99,23 @@ typedef struct Batch {
     RowSplit split, selected_split, sequence_split;
     uint32_t query_tile_count, logged_rows;
 } Batch;
+
+/* Draws a token for each sequence of one step, and sets up the next. Only `logits` and `batch` are on the GPU. */
+typedef struct Follow {
+    const Pick *candidates; /* [sequence][count] */
+    const float *logits;    /* [sequence][width] */
+    uint32_t count, width;
+    Draw *draws;
+    uint32_t *uses; /* [sequence][width], for the draws that have any */
+    const uint32_t *sent; /* the next batch: its rows, its sequences, then the rest */
+    uint32_t *batch;
+    size_t words;
+    int32_t *tokens;
+    Pick *earlier_picks;
+    float *earlier_logits; /* written for undecided draws alone */
+} Follow;
+
+void launch_follow(Gpu *gpu, const Follow *op, uint32_t sequences);
 
 /* ---- Weights ---- */
 
