@@ -202,10 +202,11 @@ typedef struct weir_model_options {
     uint64_t ngram_draft_tokens; /* the most to copy in a round, or WEIR_NONE; as `draft_tokens` */
     uint32_t ngram_min_match;    /* tokens that must match before a copy; 4 */
 
-    /* Images and video. A tower that is not asked for is used only if the text model leaves room for it. */
+    /* Images, video and audio. A tower that is not asked for is used only if the text model leaves room for
+     * it. */
     const char *mmproj;        /* its file, or that file's name in the repository; the model's own */
     uint64_t media_live;       /* bytes of RAM for decoded and encoded images; up to 640 MiB */
-    uint32_t image_max_tokens; /* a larger image is scaled down; 4,096 */
+    uint32_t image_max_tokens; /* a larger image is scaled down; the model's own limit, up to 4,096 */
     bool vision;               /* loads the tower at once, and fails without one */
 
     const char *draft_model; /* a drafter, or a small model of the same vocabulary; named as the model is */
@@ -242,7 +243,8 @@ typedef struct weir_model_info {
     /* Where weights live: the room for them in each memory, and what is read from disk when needed. */
     uint64_t vram_weight_bytes, ram_weight_bytes, disk_weight_bytes;
     uint32_t embedding_width; /* of an encoder, which opens no sessions; 0 for a model that generates */
-    bool has_vision;          /* it takes images and video */
+    bool has_vision;          /* it takes images */
+    bool has_video, has_audio;
 } weir_model_info;
 
 WEIR_API const weir_model_info *weir_model_get_info(const weir_model *model);
@@ -317,7 +319,8 @@ typedef enum weir_media_kind {
     WEIR_MEDIA_IMAGE, /* a PNG, JPEG, WebP or GIF file */
     WEIR_MEDIA_RGB,   /* three bytes a pixel, in rows from the top with no padding */
     WEIR_MEDIA_VIDEO, /* a file, without its sound. Reading it runs ffprobe and ffmpeg */
-    WEIR_MEDIA_PDF    /* its text, and images of the pages that have none. Adding it runs poppler's tools */
+    WEIR_MEDIA_PDF,   /* its text, and images of the pages that have none. Adding it runs poppler's tools */
+    WEIR_MEDIA_AUDIO  /* a file. Reading any but a plain WAV runs ffmpeg */
 } weir_media_kind;
 
 typedef struct weir_media {
@@ -353,8 +356,8 @@ WEIR_API void weir_conversation_close(weir_conversation *conversation);
 WEIR_API weir_status weir_conversation_add(weir_conversation *conversation, const weir_message *message);
 /* Adds to the last message, which must be the assistant's. */
 WEIR_API weir_status weir_conversation_add_call(weir_conversation *conversation, const weir_call *call);
-/* Adds to the end of the last message, which must not be the assistant's. A model without `has_vision`
- * refuses a conversation that has images or video, as WEIR_UNSUPPORTED. */
+/* Adds to the end of the last message, which must not be the assistant's. A model without `has_vision`,
+ * `has_video` or `has_audio` refuses a conversation that needs it, as WEIR_UNSUPPORTED. */
 WEIR_API weir_status weir_conversation_add_media(weir_conversation *conversation, const weir_media *media);
 WEIR_API weir_status weir_conversation_add_tool(weir_conversation *conversation, const weir_tool *tool);
 /* Keeps the first `count` messages. */
@@ -519,6 +522,9 @@ WEIR_API weir_status weir_session_expect(weir_session *session, const weir_conve
  * each. */
 WEIR_API weir_status weir_session_feed(weir_session *session, const int32_t *tokens, size_t count,
                                        float *logits);
+/* The same, but it writes only the last token's hidden state after the final norm: `width` floats. */
+WEIR_API weir_status weir_session_feed_hidden(weir_session *session, const int32_t *tokens, size_t count,
+                                              float *hidden);
 
 /* ---- Embeddings ---- */
 

@@ -57,7 +57,7 @@ build_tree() {
 # Puts the implementations that the tests compare against, and the Python linters, first on PATH. They live
 # in the user's cache. conda-forge has them all; PyPI lacks llama.cpp, whose tests are then skipped.
 use_test_tools() {
-    local libraries=(transformers==5.17.0 gguf jinja2 numpy pillow protobuf pytest sentencepiece torchvision)
+    local libraries=(transformers==5.17.0 gguf jinja2 librosa numpy pillow protobuf pytest sentencepiece torchvision)
     local from_pypi=(anthropic jsonschema markdown-it-py ollama openai pydantic pytest-xdist ruff==0.17.8 mypy==2.5.0)
     local tools=${XDG_CACHE_HOME:-$HOME/.cache}/weir/test-tools
     local wanted="${libraries[*]} ${from_pypi[*]}"

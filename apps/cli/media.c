@@ -1,4 +1,4 @@
-/* --image, --video and --pdf */
+/* --image, --video, --audio and --pdf */
 #include <stdlib.h>
 
 #include "base/size.h"
@@ -7,8 +7,10 @@
 static const struct {
     OptionId option;
     weir_media_kind kind;
-} kinds[] = {
-    {OPTION_PDF, WEIR_MEDIA_PDF}, {OPTION_VIDEO, WEIR_MEDIA_VIDEO}, {OPTION_IMAGE, WEIR_MEDIA_IMAGE}};
+} kinds[] = {{OPTION_PDF, WEIR_MEDIA_PDF},
+             {OPTION_VIDEO, WEIR_MEDIA_VIDEO},
+             {OPTION_IMAGE, WEIR_MEDIA_IMAGE},
+             {OPTION_AUDIO, WEIR_MEDIA_AUDIO}};
 
 size_t count_media(const Call *call) {
     size_t count = 0;

@@ -51,6 +51,8 @@ const Option options[OPTION_COUNT] = {
         "Show a PNG, JPEG, WebP or GIF before the first message; may be repeated", .excludes = "raw"},
     [OPTION_VIDEO] = {"video", TYPE_TEXTS, "FILE", "Prompt", RUN,
         "The same for a video, which needs ffmpeg", .excludes = "raw"},
+    [OPTION_AUDIO] = {"audio", TYPE_TEXTS, "FILE", "Prompt", RUN,
+        "The same for a sound; any but a WAV needs ffmpeg", .excludes = "raw"},
     [OPTION_PDF] = {"pdf", TYPE_TEXTS, "FILE", "Prompt", RUN,
         "The same for a PDF, which needs poppler-utils", .excludes = "raw"},
     [OPTION_SYSTEM] = {"system", TYPE_TEXT, "TEXT", "Prompt", RUN,
@@ -155,7 +157,7 @@ const Option options[OPTION_COUNT] = {
     [OPTION_MMPROJ] = {"mmproj", TYPE_TEXT, "FILE", "Images", SEEING,
         "A GGUF model's vision tower, on disk or in its repository", "(the one beside the model)"},
     [OPTION_IMAGE_MAX_TOKENS] = {"image-max-tokens", TYPE_INTEGER, "N", "Images", SEEING,
-        "Scale down an image that would take more tokens", "4096", 1, 65536},
+        "Scale down an image that would take more tokens", "(the model's, up to 4096)", 1, 65536},
     [OPTION_MEDIA_LIVE_MIB] = {"media-live-mib", TYPE_INTEGER, "N", "Images", SEEING,
         "RAM for the images being decoded, and for encoded ones", "(up to 640)", 1, MOST_MIB},
 

@@ -29,6 +29,7 @@ typedef enum OptionId {
     OPTION_INPUT,
     OPTION_IMAGE,
     OPTION_VIDEO,
+    OPTION_AUDIO,
     OPTION_PDF,
     OPTION_SYSTEM,
     OPTION_RAW,

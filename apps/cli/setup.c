@@ -105,7 +105,8 @@ weir_model_options model_options(const Call *call) {
         .mmproj = s[OPTION_MMPROJ].text,
         .media_live = mebibytes(&s[OPTION_MEDIA_LIVE_MIB]),
         .image_max_tokens = s[OPTION_IMAGE_MAX_TOKENS].integer,
-        .vision = s[OPTION_VISION].on || s[OPTION_IMAGE].given || s[OPTION_VIDEO].given,
+        .vision =
+            s[OPTION_VISION].on || s[OPTION_IMAGE].given || s[OPTION_VIDEO].given || s[OPTION_AUDIO].given,
         .kv_capacity = s[OPTION_KV_CAPACITY].integer,
         .host_context =
             takes(call, OPTION_HOST_CONTEXT_MIB) ? mebibytes(&s[OPTION_HOST_CONTEXT_MIB]) : WEIR_NONE,

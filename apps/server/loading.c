@@ -113,6 +113,8 @@ static void note_model(Entry *entry, weir_model *model) {
     card->context = info->max_context;
     card->has_tools = info->has_tools;
     card->has_vision = info->has_vision;
+    card->has_video = info->has_video;
+    card->has_audio = info->has_audio;
     card->has_reasoning = info->has_reasoning;
     card->embeds = info->embedding_width > 0;
     card->ram_bytes = info->ram_bytes;

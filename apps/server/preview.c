@@ -42,6 +42,8 @@ weir_status preview_card(const char *source, const weir_model_options *how, Card
     weir_status status = weir_model_open(source, &light, &model); /* which also downloads it */
     if (status != WEIR_OK) return status;
     card->has_vision = weir_model_get_info(model)->has_vision;
+    card->has_video = weir_model_get_info(model)->has_video;
+    card->has_audio = weir_model_get_info(model)->has_audio;
     card->has_tools = weir_model_get_info(model)->has_tools;
     card->has_reasoning = weir_model_get_info(model)->has_reasoning;
     weir_model_close(model);

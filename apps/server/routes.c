@@ -154,7 +154,7 @@ const Route *route_find(Str path, Str *rest) {
 }
 
 void route_refuse(Str path, Failure *failure) {
-    static const char *const absent[][2] = {{"/v1/audio", "neither reads nor makes audio"},
+    static const char *const absent[][2] = {{"/v1/audio", "makes no audio, and reads it only in a chat"},
                                             {"/v1/images", "makes no images"},
                                             {"/v1/responses/", "stores no responses"}};
     const char *reason = "lists its routes at /openapi.json";

@@ -160,7 +160,8 @@ struct DeviceApi {
      * the tokens that draw_from_candidates gives. Returns those once the earlier step is complete. A sequence
      * whose token is DRAW_UNDECIDED keeps its recurrent state. A device may lack this. */
     bool (*follow)(Device *device, const Step *next, const Draw *draws, int32_t *tokens, Error *error);
-    /* After that, copies a row of the earlier step's program_top, or of its input if the draw is undecided. */
+    /* After that, copies a row of the earlier step's program_top, or of its input if the draw is undecided.
+     */
     void (*read_earlier)(Device *device, ValueId value, uint32_t row, void *out);
 
     /* Between steps: adds the cost of later ones to `profile`, until it is given NULL. A device may lack

@@ -116,9 +116,9 @@ static weir_status run_bench(Bench *b, weir_bench_result *result) {
     weir_status status = WEIR_OK;
     for (uint32_t i = 0; i < o->sequences; i++) {
         if ((status = weir_session_open(b->model, &b->sessions[i])) != WEIR_OK) return status;
-            b->sessions[i]->forced = true;
-            b->sessions[i]->forcing = (Random){random_bits(&b->random)};
-}
+        b->sessions[i]->forced = true;
+        b->sessions[i]->forcing = (Random){random_bits(&b->random)};
+    }
     double seconds;
     uint32_t warm_prompt = MAX(MIN(o->prompt_tokens, WARM_UP_PROMPT), 1);
     status = run_round(b, 0, o->depth + warm_prompt, WARM_UP_TOKENS, &seconds);

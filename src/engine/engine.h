@@ -45,8 +45,8 @@ typedef struct Drafting {
 } Drafting;
 
 typedef struct Following {
-uint64_t from; /* no step before this one is followed */
-uint64_t draws, undecided;
+    uint64_t from; /* no step before this one is followed */
+    uint64_t draws, undecided;
 } Following;
 
 struct weir_model {
@@ -76,7 +76,7 @@ struct weir_model {
     float *logits; /* one row */
     Drafting drafting;
     uint64_t steps;
- Following following;
+    Following following;
     double decode_credit; /* seconds that replies may have to themselves before a long prompt goes on */
     uint64_t prefilled_tokens, cached_tokens, generated_tokens, drafted_tokens, accepted_tokens;
 };
@@ -116,12 +116,12 @@ struct weir_session {
     bool modelled; /* its draft is a model's instead */
     float *hidden; /* for MTP, the model's after `hidden_at` tokens; or NULL */
     uint32_t hidden_at;
-    uint32_t kept_rows;  /* of the step in hand */
-    bool sampled;        /* in that step */
-    uint64_t served_at;  /* the last step that read part of its prompt */
-    uint32_t unread;     /* tokens generated since its owner last pulled */
-    bool forced; /* by a benchmark, to take tokens from `forcing` in place of the sampled ones */
-Random forcing;
+    uint32_t kept_rows; /* of the step in hand */
+    bool sampled;       /* in that step */
+    uint64_t served_at; /* the last step that read part of its prompt */
+    uint32_t unread;    /* tokens generated since its owner last pulled */
+    bool forced;        /* by a benchmark, to take tokens from `forcing` in place of the sampled ones */
+    Random forcing;
     weir_event progress; /* the counts and times so far */
 
     weir_event shown; /* what the caller holds */
@@ -210,9 +210,13 @@ void drafting_note_step(weir_model *model, uint32_t rows, double seconds);
 
 /* pictures.c */
 
-/* How many of its next `rows` tokens a session can compute before it comes to an image that is not encoded.
- */
+/* How many of its next `rows` tokens a session can compute before it comes to an image that is not encoded,
+ * or to either end of a block. */
 uint32_t pictures_rows(weir_session *session, uint32_t rows);
+/* If it has come to an image whose rows see each other, how many are left. A step takes all or none. */
+uint32_t pictures_block_rows(const weir_session *session);
+/* Refuses a scene that is damaged, or that has a block too large for a step. */
+bool pictures_check(const weir_model *model, const Scene *scene, Error *error);
 /* Points the step's rows for the session's next tokens at their embeddings, where they are an image's. */
 void pictures_fill(weir_session *session, uint32_t first_row, uint32_t rows);
 /* Encodes a piece of the image that a session has come to. */
@@ -231,7 +235,8 @@ bool admission_force(weir_session *session, uint32_t limit, Error *error);
 
 /* follow.c */
 
-/* Waits for the step in hand. If another can follow it, that one is queued first, and the batch becomes it. */
+/* Waits for the step in hand. If another can follow it, that one is queued first, and the batch becomes it.
+ */
 bool follow_or_finish(weir_model *model, Error *error);
 void follow_log_totals(const weir_model *model);
 
@@ -242,5 +247,6 @@ bool scheduler_open(weir_model *model, Error *error);
 void scheduler_step(weir_model *model);
 /* Delivers any step that is in flight. Whatever else moves a session's state calls this first. */
 void scheduler_land(weir_model *model);
-/* Computes the session's outstanding tokens alone, and writes the logits of those from `first` on. */
-bool scheduler_score(weir_model *model, weir_session *session, uint32_t first, float *logits, Error *error);
+/* Computes the session's outstanding tokens alone, and writes a value of those from `first` on. */
+bool scheduler_score(weir_model *model, weir_session *session, uint32_t first, ValueId value, float *out,
+                     Error *error);

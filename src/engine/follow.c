@@ -45,11 +45,11 @@ bool follow_or_finish(weir_model *m, Error *error) {
     if (!pager_follow(m->pager, &b->step, draws, b->tokens, error)) return false;
     b->in_flight = true;
     m->following.draws += b->step.rows;
-for (uint32_t i = 0; i < b->step.rows; i++) {
+    for (uint32_t i = 0; i < b->step.rows; i++) {
         if (b->tokens[i] != DRAW_UNDECIDED) continue;
-m->following.undecided++;
-m->following.from = m->steps + REST_STEPS;
-}
+        m->following.undecided++;
+        m->following.from = m->steps + REST_STEPS;
+    }
     return true;
 }
 

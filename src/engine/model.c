@@ -22,6 +22,13 @@ static uint64_t weights_in(const Plan *plan, Tier tier) {
     return plan->bytes[tier][PART_WEIGHTS] + plan->bytes[tier][PART_EXPERTS];
 }
 
+static void describe_senses(weir_model *m) {
+    const Optics *optics = &m->vision->optics;
+    m->info.has_vision = optics_has(optics, SENSE_SIGHT);
+    m->info.has_video = optics->outlines[SENSE_SIGHT].most_frames > 0;
+    m->info.has_audio = optics_has(optics, SENSE_HEARING);
+}
+
 static void describe(weir_model *m) {
     ProgramSizes sizes = program_sizes(&m->model.program);
     weir_model_info *info = &m->info;
@@ -38,7 +45,7 @@ static void describe(weir_model *m) {
     info->threads = m->plan.config.threads;
     info->ram_bytes = m->plan.ram_bytes;
     info->vram_bytes = m->plan.vram_bytes;
-    info->has_vision = m->vision->optics.source != NULL;
+    describe_senses(m);
     info->weight_bytes = sizes.dense_bytes + sizes.table_bytes + sizes.expert_bytes + sizes.draft_bytes;
     info->weight_bytes_per_token = sizes.dense_bytes + sizes.routed_bytes;
     info->vram_weight_bytes = weights_in(&m->plan, TIER_VRAM);
@@ -76,7 +83,7 @@ static bool open_for_tokens(weir_model *m, const char *name, weir_model_options 
     o.log = NULL;
     bool ok = find_vision(m, name, &o, error) &&
               vision_open(m->vision, o.media_live ? o.media_live : MOST_MEDIA_BYTES, &o, error);
-    m->info.has_vision = ok && m->vision->optics.source;
+    if (ok) describe_senses(m);
     return ok;
 }
 
@@ -138,7 +145,7 @@ weir_status weir_model_open(const char *name, const weir_model_options *options,
 void weir_model_close(weir_model *m) {
     if (!m) return;
     follow_log_totals(m);
-drafting_close(m);
+    drafting_close(m);
     prefix_cache_close(m);
     pager_close(m->pager);
     if (m->vision) vision_close(m->vision);

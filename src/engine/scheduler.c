@@ -18,8 +18,8 @@ bool scheduler_open(weir_model *m, Error *error) {
     m->sessions = ARENA_NEW(&m->arena, weir_session *, c->max_sequences);
     m->slot_taken = ARENA_NEW(&m->arena, bool, c->max_sequences);
     m->logits = ARENA_NEW(&m->arena, float, m->model.vocabulary);
-    size_t embeddings = m->info.has_vision ? c->max_rows : 0;
-    b->embeddings = ARENA_NEW(&m->arena, float, embeddings * m->model.width);
+    size_t embeddings = m->info.has_vision || m->info.has_audio ? c->max_rows : 0;
+    b->embeddings = ARENA_NEW(&m->arena, float, embeddings *model_input_width(&m->model));
     return (b->tokens && b->embeddings && b->positions && b->sequences && b->owners && b->selected &&
             m->sessions && m->slot_taken && m->logits) ||
            fail_memory(error);
@@ -38,15 +38,21 @@ static bool batch_add(Batch *b, weir_session *owner, uint32_t rows, uint32_t fir
     Sequence *sequence = &owner->sequence;
     Step *step = &b->step;
     if (!sequence_reserve(sequence, rows, error)) return false;
+    bool block = pictures_block_rows(owner);
     b->owners[step->sequence_count] = owner;
     b->sequences[step->sequence_count++] =
-        (StepSequence){step->rows,         rows,
-                       sequence->computed, sequence->slot,
-                       sequence->pages,    .tentative = sequence->computed + rows > sequence->count};
+        (StepSequence){step->rows,
+                       rows,
+                       sequence->computed,
+                       sequence->slot,
+                       sequence->pages,
+                       .tentative = !block && sequence->computed + rows > sequence->count,
+                       block};
     for (uint32_t index = sequence->computed; index < sequence->computed + rows; index++, step->rows++) {
         b->tokens[step->rows] = sequence->tokens[index];
         b->positions[step->rows] = scene_position(&owner->scene, index);
-        if (index >= first_wanted) b->selected[step->selected_count++] = step->rows;
+        if (index >= first_wanted && step->selected_count < owner->model->plan.config.max_selected)
+            b->selected[step->selected_count++] = step->rows;
     }
     pictures_fill(owner, step->rows - rows, rows);
     return true;
@@ -64,7 +70,7 @@ static bool run_segments(weir_model *m, Error *error) {
             return fail(error, ERROR_CANCELLED, "cancelled");
         if (!pager_run(m->pager, end, error)) return false;
     }
- return true;
+    return true;
 }
 
 /* A step that stops half way leaves recurrent state that is of no use, but the pages before it are whole. */
@@ -74,7 +80,8 @@ static bool batch_run(weir_model *m, bool may_follow, Error *error) {
     bool started = b->in_flight || run_segments(m, error);
     b->in_flight = false;
     if (started && (may_follow ? follow_or_finish(m, error) : pager_finish(m->pager, error))) return true;
-    for (uint32_t i = 0; i < b->step.sequence_count; i++) if (b->owners[i]) sequence_detach(&b->owners[i]->sequence);
+    for (uint32_t i = 0; i < b->step.sequence_count; i++)
+        if (b->owners[i]) sequence_detach(&b->owners[i]->sequence);
     return false;
 }
 
@@ -136,7 +143,7 @@ static void gather(weir_model *m) {
         s->served_at = m->steps;
         uint32_t rows =
             pictures_rows(s, landmarks_rows(s, MIN(s->sequence.count - s->sequence.computed, room)));
-        if (rows) room -= add_rows(m, s, rows);
+        if (rows && rows >= pictures_block_rows(s)) room -= add_rows(m, s, rows);
     }
 }
 
@@ -272,27 +279,32 @@ void scheduler_land(weir_model *m) {
     if (m->batch.in_flight) run_gathered(m, false);
 }
 
-bool scheduler_score(weir_model *m, weir_session *session, uint32_t first, float *logits, Error *error) {
+/* A block runs whole, as often as it takes to read all its rows. A model that has blocks has no recurrent
+ * state. */
+bool scheduler_score(weir_model *m, weir_session *session, uint32_t first, ValueId value, float *out,
+                     Error *error) {
     Sequence *sequence = &session->sequence;
     Batch *b = &m->batch;
     scheduler_land(m);
- if (!admission_force(session, first, error)) return false;
+    if (!admission_force(session, first, error)) return false;
     while (sequence->computed < sequence->count) {
+        uint32_t unwanted = first - MIN(first, sequence->computed);
         uint32_t rows = MIN(sequence->count - sequence->computed,
-                            MIN(m->plan.prefill_chunk, m->plan.config.max_selected));
+                            MIN(m->plan.prefill_chunk, unwanted + m->plan.config.max_selected));
         m->steps++;
         if (!(rows = pictures_rows(session, rows))) {
             if (atomic_load(&session->cancelled)) return fail(error, ERROR_CANCELLED, "cancelled");
             if (!pictures_encode(session, error)) return false;
             continue;
         }
+        uint32_t wanted = rows - MIN(rows, unwanted);
         batch_clear(b);
-        if (!batch_add(b, session, rows, first, error) || !batch_run(m, false, error) ||
-            (b->step.selected_count &&
-             !m->device->api->read(m->device, m->model.logits, 0, b->step.selected_count, logits, error)))
+        if (!batch_add(b, session, MAX(rows, pictures_block_rows(session)), first, error) ||
+            !batch_run(m, false, error) ||
+            (wanted && !m->device->api->read(m->device, value, 0, wanted, out, error)))
             return false;
         sequence_advance(sequence, rows);
-        logits += (size_t)b->step.selected_count * m->model.vocabulary;
+        out += (size_t)wanted * value_width(&m->model.program, value);
     }
     return true;
 }

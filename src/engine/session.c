@@ -53,8 +53,8 @@ void session_release(weir_session *s) {
 void weir_session_reset(weir_session *s) {
     if (s->enrolled) {
         model_lock(s->model);
- if (s->phase == PHASE_RUNNING) scheduler_land(s->model);
- session_release(s);
+        if (s->phase == PHASE_RUNNING) scheduler_land(s->model);
+        session_release(s);
         roster_withdraw(s);
         model_unlock(s->model);
     }
@@ -90,8 +90,7 @@ static bool check_tokens(const weir_model *m, const int32_t *tokens, size_t coun
 static bool check_prompt(const weir_model *m, const Prompt *prompt, const Scene *scene, Error *error) {
     size_t count = prompt->tokens.count;
     if (count == 0) return fail(error, ERROR_INVALID_ARGUMENT, "the prompt is empty");
-    return check_tokens(m, prompt->tokens.ids, count, count + 1, error) &&
-           vision_check_scene(m->vision, scene, error);
+    return check_tokens(m, prompt->tokens.ids, count, count + 1, error) && pictures_check(m, scene, error);
 }
 
 /* On success it takes the scene, and leaves an empty one. */
@@ -220,9 +219,9 @@ static void show_next(weir_session *s) {
 static bool pull(weir_session *s, Error *error) {
     if (session_wants_rows(s) && !s->unread && !generation_has_event(s->generation)) scheduler_step(s->model);
     if (s->phase == PHASE_RUNNING && atomic_load(&s->cancelled)) {
-scheduler_land(s->model);
-if (s->phase == PHASE_RUNNING) session_finish(s, WEIR_FINISH_CANCELLED);
-}
+        scheduler_land(s->model);
+        if (s->phase == PHASE_RUNNING) session_finish(s, WEIR_FINISH_CANCELLED);
+    }
     s->unread = 0;
     if (s->phase == PHASE_IDLE)
         return fail(error, ERROR_INVALID_ARGUMENT, "the session has no reply under way");
@@ -255,7 +254,8 @@ weir_status weir_session_expect(weir_session *session, const weir_conversation *
     Prompt prompt;
     weir_session_reset(session);
     bool ok = model_prompt(session->model, conversation, true, &prompt, &session->scene, &error) &&
-              vision_check_scene(session->model->vision, &session->scene, &error);
+              check_tokens(session->model, NULL, 0, session->scene.count, &error) &&
+              pictures_check(session->model, &session->scene, &error);
     if (!ok) scene_free(&session->scene);
     token_list_free(&prompt.tokens);
     return api_result(ok, &error);
@@ -270,7 +270,10 @@ static bool check_expected(const weir_session *s, uint32_t before, const int32_t
     return true;
 }
 
-weir_status weir_session_feed(weir_session *session, const int32_t *tokens, size_t count, float *logits) {
+/* Writes the logits of every token, or with `last_only` the hidden state of the last. */
+static weir_status feed(weir_session *session, const int32_t *tokens, size_t count, bool last_only,
+                        float *out) {
+    const Model *model = &session->model->model;
     Error error;
     Sequence *sequence = &session->sequence;
     uint32_t before = session->generation ? 0 : sequence->count;
@@ -286,8 +289,20 @@ weir_status weir_session_feed(weir_session *session, const int32_t *tokens, size
     memmove(sequence->tokens + before, tokens, count * sizeof *tokens);
     sequence->count += count;
     scene_write_keys(&session->scene, before, sequence->count, sequence->tokens);
-    bool ok = scheduler_score(session->model, session, before, logits, &error);
+    bool ok = scheduler_score(session->model, session, last_only ? sequence->count - 1 : before,
+                              last_only ? model->hidden : model->logits, out, &error);
     model_unlock(session->model);
     if (!ok) weir_session_reset(session);
     return api_result(ok, &error);
+}
+
+weir_status weir_session_feed(weir_session *session, const int32_t *tokens, size_t count, float *logits) {
+    return feed(session, tokens, count, false, logits);
+}
+
+weir_status weir_session_feed_hidden(weir_session *session, const int32_t *tokens, size_t count,
+                                     float *hidden) {
+    Error error;
+    if (count == 0) return api_result(fail(&error, ERROR_INVALID_ARGUMENT, "there are no tokens"), &error);
+    return feed(session, tokens, count, true, hidden);
 }

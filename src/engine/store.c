@@ -2,7 +2,7 @@
 #include "engine/store.h"
 
 #include "base/file.h"
-#include "models/vision/tower.h"
+#include "models/towers/tower.h"
 
 bool store_config(const weir_store_options *store, HubConfig *config, Error *error) {
     weir_store_options o;
@@ -68,7 +68,7 @@ static bool pull_projector(const HubConfig *config, const char *name, const char
     Checkpoint *checkpoint = checkpoint_open(model_path, &ignored);
     bool wanted = !config->offline && checkpoint && checkpoint->kind == CHECKPOINT_GGUF &&
                   model_build(checkpoint, (Reading){.outline = true}, &model, &ignored) &&
-                  tower_could_serve(&model);
+                  tower_could_serve(&model, SENSE_SIGHT);
     bool ok = !wanted || hub_fetch_projector(config, name, model_path, &path, error);
     buffer_free(&path);
     model_free(&model);

@@ -1,5 +1,6 @@
 weir_layer(media
-    SOURCES attachment.c child.c clip.c cut.c digest.c exif.c image.c patches.c pdf.c ppm.c resize.c
+    SOURCES attachment.c child.c clip.c cut.c digest.c exif.c image.c mel.c patches.c pdf.c ppm.c resample.c resize.c
+            sound.c
     USES weir_base m)
 
 pkg_check_modules(JPEG QUIET IMPORTED_TARGET libjpeg)

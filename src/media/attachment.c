@@ -8,7 +8,8 @@
 static bool read_header(Media m, ImageHeader *header, Error *error) {
     *header = (ImageHeader){0};
     if (m.kind == MEDIA_IMAGE) return image_read_header(m.bytes, header, error);
-    if (m.kind == MEDIA_VIDEO) return m.bytes.size || fail(error, ERROR_INVALID_ARGUMENT, "it is empty");
+    if (m.kind == MEDIA_VIDEO || m.kind == MEDIA_AUDIO)
+        return m.bytes.size || fail(error, ERROR_INVALID_ARGUMENT, "it is empty");
     *header = (ImageHeader){m.width, m.height};
     return image_check_size(m.width, m.height, error) &&
            (m.bytes.size == (size_t)m.width * m.height * 3 ||

@@ -1,4 +1,4 @@
-/* An image or a video as it was given. It never changes, and the last holder frees it. */
+/* An image, a video or a sound as it was given. It never changes, and the last holder frees it. */
 #pragma once
 
 #include <stdatomic.h>
@@ -7,13 +7,13 @@
 #include "media/image.h"
 
 /* The same values as weir_media_kind. A PDF is taken apart before it becomes attachments. */
-typedef enum MediaKind { MEDIA_IMAGE, MEDIA_RGB, MEDIA_VIDEO, MEDIA_PDF } MediaKind;
+typedef enum MediaKind { MEDIA_IMAGE, MEDIA_RGB, MEDIA_VIDEO, MEDIA_PDF, MEDIA_AUDIO } MediaKind;
 
 typedef struct Attachment {
     atomic_uint holders;
     MediaKind kind;
     char name[160];     /* for messages */
-    ImageHeader header; /* but for a video */
+    ImageHeader header; /* of an image */
     Digest digest;
     size_t size;
     char bytes[];

@@ -80,8 +80,14 @@ static double spread(uint32_t i, uint32_t count, double last) {
 }
 
 /* Qwen spreads its frames from the first to the last. MiniCPM takes one a second, and from a video with too
- * many seconds for that, spreads them over its tenths of a second. */
+ * many seconds for that, spreads them over its tenths of a second. Gemma takes the first of equal runs. */
 static void sample(const Tower *t, Footage video, Clip *clip) {
+    if (t->style == STYLE_FILLED) {
+        clip->count = MIN(video.frames, t->most_frames);
+        for (uint32_t i = 0; i < clip->count; i++)
+            clip->numbers[i] = (uint32_t)((uint64_t)i * video.frames / clip->count);
+        return;
+    }
     double seconds = video.frames / video.rate, last = video.frames - 1;
     double wanted = t->style == STYLE_GRID
                         ? fmin(fmax(trunc(seconds * t->frame_rate), t->least_frames), video.frames)
@@ -109,6 +115,7 @@ static void write_choice(Buffer *out, const uint32_t *numbers, uint32_t count) {
 }
 
 typedef struct Arrival {
+    const Tower *tower;
     Clip *clip;
     Buffer pending;
     uint32_t filled;
@@ -128,21 +135,21 @@ static bool take_frames(void *user, Str bytes, Error *error) {
         if (size == 0 || size > pending->size) break;
         for (uint32_t first = a->filled;
              a->filled < clip->count && clip->numbers[a->filled] == clip->numbers[first];)
-            if (!frame_open(&image, &clip->cut, &clip->frames[a->filled++], error)) return false;
+            if (!frame_open(a->tower, &image, &clip->cut, &clip->frames[a->filled++], error)) return false;
         memmove(pending->data, pending->data + size, pending->size - size);
         buffer_truncate(pending, pending->size - size);
     }
     return true;
 }
 
-bool clip_decode(Clip *clip, const Attachment *video, Error *error) {
+bool clip_decode(const Tower *tower, Clip *clip, const Attachment *video, Error *error) {
     Child child = reader_of(video);
     Buffer filter = {0};
     buffer_add(&filter, STR("select='"));
     write_choice(&filter, clip->numbers, clip->count);
     buffer_add(&filter,
                STR("',setpts=N/TB")); /* one a second, as the output is, so none is dropped or doubled */
-    Arrival arrival = {clip};
+    Arrival arrival = {tower, clip};
     // clang-format off
     child.arguments = (const char *[]){
         "ffmpeg", "-nostdin", INPUT_ARGUMENTS, "-map", "0:V:0", "-filter_threads", "1", "-vf", filter.data,
@@ -178,12 +185,25 @@ static bool plan(const Tower *tower, const Attachment *video, Clip *clip, Error 
     return true;
 }
 
-Clip *clip_open(const Tower *tower, const Attachment *video, Error *error) {
+static Clip *clip_new(const Attachment *source, Error *error) {
     Clip *clip = mem_alloc(1, sizeof *clip);
     if (!clip) return (void)fail_memory(error), NULL;
     atomic_init(&clip->holders, 1);
-    clip->digest = video->digest;
-    if (plan(tower, video, clip, error)) return clip;
+    clip->digest = source->digest;
+    return clip;
+}
+
+Clip *clip_open(const Tower *tower, const Attachment *video, Error *error) {
+    Clip *clip = clip_new(video, error);
+    if (clip && plan(tower, video, clip, error)) return clip;
+    clip_release(clip);
+    return NULL;
+}
+
+Clip *clip_of_sound(const Attachment *audio, uint64_t limit, Error *error) {
+    Clip *clip = clip_new(audio, error);
+    if (clip && sound_decode(attachment_bytes(audio), limit, &clip->sound, error))
+        return clip->bytes = clip->sound.count * sizeof(float), clip;
     clip_release(clip);
     return NULL;
 }
@@ -196,6 +216,7 @@ Clip *clip_hold(Clip *clip) {
 void clip_release(Clip *clip) {
     if (!clip || --clip->holders > 0) return;
     for (uint32_t i = 0; i < clip->count; i++) frame_free(&clip->frames[i]);
+    mem_free(clip->sound.samples);
     mem_free(clip->frames);
     mem_free(clip->numbers);
     mem_free(clip);

@@ -1,4 +1,4 @@
-/* The frames of a video that a model's own processor would take, by way of ffmpeg. */
+/* The frames of a video that a model's own processor would take, by way of ffmpeg; or a sound's samples. */
 #pragma once
 
 #include "media/attachment.h"
@@ -15,11 +15,14 @@ typedef struct Clip {
     uint32_t count;
     uint32_t *numbers;            /* [count]: of each among the video's frames, never decreasing */
     Frame *frames;                /* [count] */
+    Sound sound;                  /* in place of all those */
     uint64_t bytes, decode_bytes; /* of the frames, and besides them while they are decoded */
 } Clip;
 
 /* Chooses the frames and their size, and takes little memory. */
 Clip *clip_open(const Tower *tower, const Attachment *video, Error *error);
-bool clip_decode(Clip *clip, const Attachment *video, Error *error);
+/* It is decoded already. `limit` is as for sound_decode. */
+Clip *clip_of_sound(const Attachment *audio, uint64_t limit, Error *error);
+bool clip_decode(const Tower *tower, Clip *clip, const Attachment *video, Error *error);
 Clip *clip_hold(Clip *clip);
 void clip_release(Clip *clip);

@@ -77,9 +77,74 @@ static Extent slice_view(const Tower *t, const Processing *p, Extent size) {
     return limit_patches(t, (Extent){at_least_one(trunc(height * shape), unit), at_least_one(height, unit)});
 }
 
+/* The rest give a size in tokens. */
+static Extent filled_size(const Tower *t, const Processing *p, Extent size) {
+    uint32_t unit = tower_token_pixels(t), most = (uint32_t)(p->pixels.most / unit / unit);
+    double factor = sqrt((double)p->pixels.most / ((double)size.width * size.height));
+    Extent tokens = {(uint32_t)(factor * size.width / unit), (uint32_t)(factor * size.height / unit)};
+    if (tokens.height == 0) return (Extent){MIN(size.width / size.height, most), 1};
+    return tokens.width ? tokens : (Extent){1, MIN(size.height / size.width, most)};
+}
+
+static Extent boxed_size(const Tower *t, Extent size) {
+    uint32_t unit = tower_token_pixels(t),
+             side = MIN(t->image.slice_side, (uint32_t)sqrt(t->most_tokens) * unit);
+    double excess = fmax((double)MAX(size.width, size.height) / side, 1);
+    return (Extent){(uint32_t)ceil(floor(size.width / excess) / unit),
+                    (uint32_t)ceil(floor(size.height / excess) / unit)};
+}
+
+/* Of two shapes that are equally near, it takes the larger. */
+static Extent nearest_size(const Tower *t, Extent size) {
+    double width = (double)size.width / tower_token_pixels(t),
+           height = (double)size.height / tower_token_pixels(t);
+    double shape = width / height, least_miss = INFINITY;
+    if (width * height > t->most_tokens) height = sqrt(t->most_tokens / shape), width = height * shape;
+    Extent best = {(uint32_t)nearbyint(width), (uint32_t)nearbyint(height)};
+    for (int i = 0; i < 4; i++) {
+        double across = i % 2 ? ceil(width) : floor(width), down = i / 2 ? ceil(height) : floor(height);
+        if (across * down < 1 || across * down > t->most_tokens) continue;
+        double miss = fabs(down / across - (double)size.height / size.width);
+        if (miss <= least_miss) best = (Extent){(uint32_t)across, (uint32_t)down}, least_miss = miss;
+    }
+    return best;
+}
+
+/* An odd side grows if there is room, and otherwise shrinks. */
+static double made_even(double side, double other, double most) {
+    return fmod(side, 2) == 0 ? side : (side + 1) * other <= most ? side + 1 : fmax(side - 1, 2);
+}
+
+static Extent counted_size(const Tower *t, Extent size) {
+    double patch = t->patch_side, least = (double)t->image.pixels.least / patch / patch,
+           most = (double)t->image.pixels.most / patch / patch;
+    double width = nearbyint(size.width / patch + 0.5), height = nearbyint(size.height / patch + 0.5);
+    double factor = fmin(sqrt(most / (width * height)), 1);
+    width = fmax(floor(factor * width), 1), height = fmax(floor(factor * height), 1);
+    if (most > least && width * height < least) {
+        factor = sqrt(least / (width * height));
+        width = ceil(factor * width), height = ceil(factor * height);
+    }
+    height = made_even(height, width, most);
+    return (Extent){(uint32_t)made_even(width, height, most) / 2, (uint32_t)height / 2};
+}
+
+static Cut whole_tokens(const Tower *t, Extent tokens) {
+    uint32_t unit = tower_token_pixels(t);
+    return (Cut){limit_patches(t, (Extent){MAX(tokens.width, 1) * unit, MAX(tokens.height, 1) * unit})};
+}
+
 Cut cut_choose(const Tower *t, Extent size, uint32_t frames) {
-    if (t->style == STYLE_GRID) return (Cut){grid_view(t, size, frames)};
     const Processing *p = frames ? &t->video : &t->image;
+    switch (t->style) {
+    case STYLE_GRID: return (Cut){grid_view(t, size, frames)};
+    case STYLE_FILLED: return whole_tokens(t, filled_size(t, p, size));
+    case STYLE_BOXED: return whole_tokens(t, boxed_size(t, size));
+    case STYLE_NEAREST: return whole_tokens(t, nearest_size(t, size));
+    case STYLE_COUNTED: return whole_tokens(t, counted_size(t, size));
+    case STYLE_SLICES:
+    case STYLE_CANVAS: break;
+    }
     Cut cut = {slice_view(t, p, size), .grid = slice_grid(t, p, size)};
     if (cut.grid.width && cut.grid.height)
         cut.slice = slice_view(t, p,
@@ -108,11 +173,12 @@ uint64_t frame_bytes(const Cut *cut, Extent size) {
     return 3 * ((uint64_t)whole.width * whole.height + (uint64_t)sliced.width * sliced.height + between);
 }
 
-bool frame_open(const Image *image, const Cut *cut, Frame *frame, Error *error) {
+bool frame_open(const Tower *tower, const Image *image, const Cut *cut, Frame *frame, Error *error) {
+    Filter filter = tower->lanczos ? FILTER_LANCZOS : FILTER_CUBIC;
     Extent sliced = sliced_size(cut);
     *frame = (Frame){0};
-    return image_resize(image, cut->whole.width, cut->whole.height, &frame->whole, error) &&
-           (!sliced.width || image_resize(image, sliced.width, sliced.height, &frame->sliced, error));
+    return image_resize(image, cut->whole.width, cut->whole.height, filter, &frame->whole, error) &&
+           (!sliced.width || image_resize(image, sliced.width, sliced.height, filter, &frame->sliced, error));
 }
 
 void frame_free(Frame *frame) {

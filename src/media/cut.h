@@ -2,7 +2,7 @@
 #pragma once
 
 #include "media/image.h"
-#include "models/vision/tower.h"
+#include "media/sound.h"
 #include "program/step.h"
 
 typedef struct Extent {
@@ -35,7 +35,7 @@ typedef struct Frame {
 /* The most that frame_open takes for an image of this size, with its result. */
 uint64_t frame_bytes(const Cut *cut, Extent size);
 /* Call frame_free even after a failure. */
-bool frame_open(const Image *image, const Cut *cut, Frame *frame, Error *error);
+bool frame_open(const Tower *tower, const Image *image, const Cut *cut, Frame *frame, Error *error);
 void frame_free(Frame *frame);
 
 /* patches.c */
@@ -46,10 +46,12 @@ typedef struct View {
     const Frame *frames[TOWER_MAX_FRAMES];
     const Cut *cut;
     uint32_t number;
+    Sound sound; /* a piece of one, in place of the frames */
 } View;
 
 uint32_t view_patches(const View *view);
-/* The first stage's input, and each patch's row and column as its height and width. */
-void view_write_patches(const View *view, float *values, Position *positions);
-/* Adds to the first stage's output. */
-void view_add_places(const View *view, const Position *positions, float *rows);
+/* Gives each patch its row and column as its height and width. Returns how many windows it has written. */
+uint32_t view_place_patches(const View *view, Position *positions, StepSequence *windows);
+/* The first stage's input, for the patches and the registers. */
+bool view_write_patches(const View *view, const Position *positions, uint32_t threads, float *rows,
+                        int32_t *tokens, Error *error);

@@ -31,5 +31,8 @@ static inline size_t image_bytes(const Image *image) {
     return (size_t)image->width * image->height * 3;
 }
 
-/* Bicubic, giving the same bytes as Pillow. */
-bool image_resize(const Image *image, uint32_t width, uint32_t height, Image *resized, Error *error);
+typedef enum Filter { FILTER_CUBIC, FILTER_LANCZOS } Filter;
+
+/* Gives the same bytes as Pillow. */
+bool image_resize(const Image *image, uint32_t width, uint32_t height, Filter filter, Image *resized,
+                  Error *error);

@@ -6,4 +6,4 @@ weir_layer(models
             bailingmoe2.c bert.c cohere2moe.c deepseek2.c ernie.c gemma4.c gpt_oss.c granite.c hunyuan.c lfm2.c llama.c
             mellum.c mistral3.c muse_glimmer.c nemotron_h.c olmoe.c qwen2.c qwen3.c qwen35.c qwen3vl.c
     USES weir_program)
-add_subdirectory(vision)
+add_subdirectory(towers)

@@ -100,7 +100,8 @@ static void read_networks(Gemma *g) {
 static Gemma read_settings(Loader *loader, Model *model) {
     Key shared_key = {"attention.shared_kv_layers", "num_kv_shared_layers"};
     Key own_key = {"embedding_length_per_layer_input", "hidden_size_per_layer_input"};
-    setting_must_be(loader, (Key){NULL, "use_bidirectional_attention"}, "vision");
+    Key bidirectional = {NULL, "use_bidirectional_attention"};
+    setting_must_be(loader, bidirectional, "vision");
     if (setting_flag(loader, (Key){NULL, "attention_bias"}, false))
         export_refuse(loader, "its attention_bias");
     Gemma g = {trunk_read(loader, model, (TrunkStyle){ACTIVATION_GELU_TANH, .varies = true})};
@@ -114,6 +115,9 @@ static Gemma read_settings(Loader *loader, Model *model) {
     export_size(loader, own_key.gguf, g.own_width);
     read_attention(&g);
     read_networks(&g);
+    /* GGUF does not say. Of the published models, those without per-layer embeddings do. */
+    model->sees_blocks = g.sliding.op.sees_blocks =
+        loader->gguf ? !g.own_width : json_is(setting(loader, bidirectional), JSON_STRING);
     return g;
 }
 
@@ -129,7 +133,7 @@ static ValueId embed_for_layers(const Gemma *g, ValueId x, uint32_t vocabulary) 
     uint32_t all = size_product(loader, trunk->layers, g->own_width);
     Linear table =
         load_linear(loader, (Weight){"per_layer_token_embd", "embed_tokens_per_layer"}, all, vocabulary);
-    ValueId looked_up = op_embed_tokens(b, table.matrix);
+    ValueId looked_up = op_embed_tokens(b, table.matrix, 0);
     x = project(loader, x,
                 load_linear(loader, (Weight){"per_layer_model_proj", "per_layer_model_projection"},
                             trunk->width, all));

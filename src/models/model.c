@@ -38,7 +38,8 @@ static bool find_family(Loader *loader, Error *error) {
 }
 
 static const char *find_hf_prefix(const Checkpoint *checkpoint) {
-    static const char *const prefixes[] = {"model.language_model.", "language_model.model.", "backbone."};
+    static const char *const prefixes[] = {"model.language_model.", "language_model.model.",
+                                           "language_model.backbone.", "backbone."};
     for (size_t i = 0; i < COUNT_OF(prefixes); i++)
         for (size_t j = 0; j < checkpoint->tensor_count; j++)
             if (str_starts(checkpoint->tensors[j].name, str_from(prefixes[i]))) return prefixes[i];
@@ -57,7 +58,8 @@ static bool is_draft_layer(const Loader *loader, Str name) {
 /* Other towers, draft heads and cached tables stand beside the text model, and are no part of it. */
 static bool stands_aside(const Loader *loader, const Tensor *tensor) {
     static const char *const parts[] = {"visual.",       "vision", "audio",      "multi_modal_projector.",
-                                        "model.merger.", "mtp.",   "model.mtp_", "rotary_emb."};
+                                        "model.merger.", "mtp.",   "model.mtp_", "rotary_emb.",
+                                        "mlp1.",         "sound_"};
     for (size_t i = 0; !loader->gguf && i < COUNT_OF(parts); i++)
         if (strstr(tensor->name.data, parts[i])) return true;
     return is_draft_layer(loader, tensor->name) || encoding_is_needless(tensor->name);
@@ -115,6 +117,7 @@ static bool build(Loader *loader, Model *model, Error *error) {
 
 bool model_build(const Checkpoint *checkpoint, Reading reading, Model *model, Error *error) {
     const Json *text_config = json_get(checkpoint->settings, "text_config");
+    if (!text_config) text_config = json_get(checkpoint->settings, "llm_config");
     Loader loader = {.checkpoint = checkpoint,
                      .gguf = checkpoint->kind == CHECKPOINT_GGUF,
                      .config = text_config ? text_config : checkpoint->settings,

@@ -26,6 +26,8 @@ typedef struct Family {
     const Spelling *spellings;
 } Family;
 
+enum { MOST_ADDITIONS = 8 };
+
 /* Which rows of a text make its embedding. */
 typedef enum Pooling { POOLING_NONE, POOLING_MEAN, POOLING_FIRST, POOLING_LAST } Pooling;
 
@@ -33,7 +35,10 @@ struct Model {
     const Family *family;
     Program program; /* reads from the checkpoint, which must outlive it */
     uint32_t width, layers, vocabulary;
-    uint32_t context; /* the length that it was trained for */
+    float epsilon;      /* of its norms */
+    uint32_t additions; /* an embedding from a tower goes on with one to add after each of so many layers */
+    bool sees_blocks;   /* an image's rows see each other, so a step must hold all of them */
+    uint32_t context;   /* the length that it was trained for */
     /* Tapped values, on the selected rows. */
     ValueId hidden;     /* after the last norm */
     ValueId logits;     /* [vocabulary] */
@@ -45,6 +50,10 @@ struct Model {
 
     Drafter drafter;
 };
+
+static inline uint32_t model_input_width(const Model *model) {
+    return model->width * (1 + model->additions);
+}
 
 /* What a caller may ask beyond the model as it is. */
 typedef struct Reading {

@@ -66,7 +66,7 @@ static bool require(Builder *builder, OpKind kind, bool shapes_agree) {
 static bool takes_selected_rows(OpKind kind) {
     return kind == OP_NORM || kind == OP_PROJECT || kind == OP_ADD || kind == OP_GATE || kind == OP_TOP ||
            kind == OP_SCALE || kind == OP_HADAMARD || kind == OP_ACTIVATE || kind == OP_SLICE ||
-           kind == OP_JOIN;
+           kind == OP_JOIN || kind == OP_CLAMP;
 }
 
 static ValueId emit(Builder *builder, Op op, uint32_t out_width) {
@@ -99,8 +99,13 @@ ValueId op_embed(Builder *builder, Matrix table) {
     return emit(builder, (Op){.kind = OP_EMBED, .embed = {table}}, table.inputs);
 }
 
-ValueId op_embed_tokens(Builder *builder, Matrix table) {
-    return emit(builder, (Op){.kind = OP_EMBED, .embed = {table, .tokens_only = true}}, table.inputs);
+ValueId op_embed_tokens(Builder *builder, Matrix table, uint32_t shift) {
+    return emit(builder, (Op){.kind = OP_EMBED, .embed = {table, .tokens_only = true, shift}}, table.inputs);
+}
+
+ValueId op_embedding_part(Builder *builder, uint32_t width, uint32_t part) {
+    require(builder, OP_EMBED, part > 0);
+    return emit(builder, (Op){.kind = OP_EMBED, .embed = {.part = part}}, width);
 }
 
 ValueId op_input(Builder *builder, uint32_t width) {
@@ -114,6 +119,11 @@ ValueId op_lookup(Builder *builder, Matrix table, uint32_t axis) {
 
 ValueId op_scale(Builder *builder, ValueId x, ScaleOp scale) {
     return emit(builder, (Op){.kind = OP_SCALE, .in = {x}, .scale = scale}, width(builder, x));
+}
+
+ValueId op_clamp(Builder *builder, ValueId x, float low, float high) {
+    require(builder, OP_CLAMP, low <= high);
+    return emit(builder, (Op){.kind = OP_CLAMP, .in = {x}, .clamp = {low, high}}, width(builder, x));
 }
 
 ValueId op_hadamard(Builder *builder, ValueId x, HadamardOp hadamard) {
@@ -185,6 +195,14 @@ ValueId op_bidirectional(Builder *builder, ValueId q, ValueId k, ValueId v, Bidi
                 width(builder, v) / attention.kv_heads * attention.heads);
 }
 
+ValueId op_relative(Builder *builder, ValueId q, ValueId kv, ValueId distances, RelativeOp attention) {
+    uint32_t all = width(builder, q);
+    require(builder, OP_RELATIVE,
+            divides(attention.heads, all) && width(builder, kv) == 2 * all &&
+                width(builder, distances) == (attention.window ? all : 2 * all));
+    return emit(builder, (Op){.kind = OP_RELATIVE, .in = {q, kv, distances}, .relative = attention}, all);
+}
+
 ValueId op_attention(Builder *builder, ValueId q, ValueId k, ValueId v, uint32_t kv_heads,
                      AttentionOp attention) {
     if (!require(builder, OP_ATTENTION, heads_fit(builder, q, k, v, attention.heads, kv_heads))) return 0;
@@ -213,8 +231,8 @@ ValueId op_shared_attention(Builder *builder, ValueId q, AttentionOp attention) 
 
 ValueId op_blend(Builder *builder, ValueId x, ValueId changes, BlendOp blend) {
     require(builder, OP_BLEND,
-            divides(blend.taps, width(builder, changes)) &&
-                divides(width(builder, changes) / blend.taps, width(builder, x)));
+            !changes || (divides(blend.taps, width(builder, changes)) &&
+                         divides(width(builder, changes) / blend.taps, width(builder, x))));
     return emit(builder, (Op){.kind = OP_BLEND, .in = {x, changes}, .blend = blend}, width(builder, x));
 }
 
@@ -285,6 +303,10 @@ ValueId op_experts(Builder *builder, ValueId x, ValueId picks, ExpertBank bank, 
 
 ValueId op_select(Builder *builder, ValueId x) {
     return emit(builder, (Op){.kind = OP_SELECT, .in = {x}}, width(builder, x));
+}
+
+ValueId op_select_runs(Builder *builder, ValueId x, uint32_t rows) {
+    return emit(builder, (Op){.kind = OP_SELECT, .in = {x}, .select = {rows - 1}}, rows * width(builder, x));
 }
 
 ValueId op_top(Builder *builder, ValueId x, uint32_t picks) {

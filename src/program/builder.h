@@ -25,11 +25,14 @@ void builder_fail(Builder *builder, ErrorCode code, const char *format, ...) PRI
 void *builder_alloc(Builder *builder, size_t count, size_t size);
 
 ValueId op_embed(Builder *builder, Matrix table);
-ValueId op_embed_tokens(Builder *builder, Matrix table);
+ValueId op_embed_tokens(Builder *builder, Matrix table, uint32_t shift);
+/* These come before every op but their like and the embedding, so that a device can fill them in at once. */
+ValueId op_embedding_part(Builder *builder, uint32_t width, uint32_t part);
 ValueId op_input(Builder *builder, uint32_t width);
 ValueId op_lookup(Builder *builder, Matrix table, uint32_t axis);
 ValueId op_norm(Builder *builder, ValueId x, NormOp norm);
 ValueId op_scale(Builder *builder, ValueId x, ScaleOp scale);
+ValueId op_clamp(Builder *builder, ValueId x, float low, float high);
 ValueId op_project(Builder *builder, ValueId x, Matrix matrix, const float *bias);
 ValueId op_project_parts(Builder *builder, ValueId x, Matrix matrix, uint32_t parts);
 ValueId op_slice(Builder *builder, ValueId x, uint32_t first, uint32_t count);
@@ -40,6 +43,7 @@ ValueId op_hadamard(Builder *builder, ValueId x, HadamardOp hadamard);
 ValueId op_activate(Builder *builder, ValueId x, Activation activation);
 ValueId op_rope(Builder *builder, ValueId x, RopeOp rope);
 ValueId op_bidirectional(Builder *builder, ValueId q, ValueId k, ValueId v, BidirectionalOp attention);
+ValueId op_relative(Builder *builder, ValueId q, ValueId kv, ValueId distances, RelativeOp attention);
 ValueId op_blend(Builder *builder, ValueId x, ValueId changes, BlendOp blend);
 /* For a drafter: it stores into `attention.state`. */
 ValueId op_resumed_attention(Builder *builder, ValueId q, ValueId k, ValueId v, AttentionOp attention);
@@ -55,6 +59,8 @@ ValueId op_route(Builder *builder, ValueId scores, uint32_t picks, RouteOp route
 /* Adds the bank, and fills in its index. */
 ValueId op_experts(Builder *builder, ValueId x, ValueId picks, ExpertBank bank, ExpertsOp experts);
 ValueId op_select(Builder *builder, ValueId x);
+/* Joins `rows` rows, from each selected one on. */
+ValueId op_select_runs(Builder *builder, ValueId x, uint32_t rows);
 ValueId op_top(Builder *builder, ValueId x, uint32_t picks);
 
 /* Lets the caller read `value` after a step. Returns it. */

@@ -52,14 +52,15 @@ SHARED_INLINE int32_t draw_among(const Sampling *s, const Pick *picks, uint32_t 
     do mass += picks[nucleus++].weight;
     while (nucleus < count && picks[nucleus].weight >= s->min_p && picks[nucleus].weight > 0 &&
            (s->top_p == 1 || mass < s->top_p * total));
-    for (double target = unit * mass; chosen + 1 < nucleus && (target -= picks[chosen].weight) >= 0;) chosen++;
+    for (double target = unit * mass; chosen + 1 < nucleus && (target -= picks[chosen].weight) >= 0;)
+        chosen++;
     return picks[chosen].id;
 }
 
 /* From the first top_k of `picks`, which hold logits, best first. It overwrites those. */
 int32_t draw_from_best(const Sampling *sampling, Pick *picks, double unit);
 
-/* From a row's highest logits, best first, if the rest provably cannot matter; otherwise DRAW_UNDECIDED. Bit i
- * of `banned` rules out candidate i. `bias` is NULL, or has what is added to each logit, at most 0. */
+/* From a row's highest logits, best first, if the rest provably cannot matter; otherwise DRAW_UNDECIDED. Bit
+ * i of `banned` rules out candidate i. `bias` is NULL, or has what is added to each logit, at most 0. */
 int32_t draw_from_candidates(const Draw *draw, const Pick *candidates, uint32_t count, uint64_t banned,
                              const float *bias);

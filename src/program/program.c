@@ -33,6 +33,8 @@ const char *op_name(OpKind kind) {
         [OP_INPUT] = "input",
         [OP_LOOKUP] = "position lookup",
         [OP_SCALE] = "scale",
+        [OP_CLAMP] = "clamp",
+        [OP_RELATIVE] = "relative attention",
         [OP_HADAMARD] = "Hadamard rotation",
         [OP_ACTIVATE] = "activate",
         [OP_BIDIRECTIONAL] = "bidirectional attention",
@@ -83,7 +85,7 @@ ProgramSizes program_sizes(const Program *program) {
         bool drafts = op_drafts(program, op);
         if (op->kind == OP_PROJECT && !projection_twin(program, op))
             *(drafts ? &sizes.draft_bytes : &sizes.dense_bytes) += matrix_bytes(&op->project.matrix);
-        if (op->kind == OP_EMBED && !drafts && !is_projected(program, &op->embed.table))
+        if (op->kind == OP_EMBED && !op->embed.part && !drafts && !is_projected(program, &op->embed.table))
             sizes.table_bytes += matrix_bytes(&op->embed.table);
         if (op->kind == OP_LOOKUP) sizes.table_bytes += matrix_bytes(&op->lookup.table);
         if (op->kind == OP_EXPERTS) {

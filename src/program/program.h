@@ -38,6 +38,9 @@ typedef struct Value {
 typedef struct EmbedOp {
     Matrix table;
     bool tokens_only; /* a row that is given as an embedding takes the table's first row instead */
+    uint32_t shift;   /* added to the number of the table's row */
+    uint32_t
+        part; /* if set, there is no table: a token gives zeros, and an embedding its run of this number */
 } EmbedOp;
 
 /* out = the table's row numbered by one axis of the row's position. A position outside it fails the step. */
@@ -59,6 +62,11 @@ typedef struct ScaleOp {
     float factor;
     const float *weight, *bias; /* [width], or NULL */
 } ScaleOp;
+
+/* out = in[0], kept within the bounds. */
+typedef struct ClampOp {
+    float low, high;
+} ClampOp;
 
 /* With y[i] = in[0][order[i]] * signs[i], each run of `block` values of y is multiplied by the matrix whose
  * entries are (-1)^popcount(row & column) / sqrt(block). */
@@ -131,6 +139,7 @@ typedef struct AttentionOp {
     bool sees_ahead; /* a row also sees its sequence's later rows in the step, as far off as the window allows
                       */
     bool skips_first; /* no other row sees index 0 */
+    bool sees_blocks; /* a row also sees all the later rows of a StepSequence that is a block */
 } AttentionOp;
 
 /* Each head h of the queries in[0] takes softmax(scale q . k) v over all the rows that its sequence has in
@@ -139,7 +148,19 @@ typedef struct AttentionOp {
 typedef struct BidirectionalOp {
     uint32_t heads, kv_heads;
     float scale;
+    bool whole_step; /* it sees the other sequences' rows too */
 } BidirectionalOp;
+
+/* Attention among the rows that a sequence has in the step. in[1] is every key, then every value. The
+ * sequence's row d of in[2] is r for a key that lies d rows before the query and then, unless there is a
+ * window, r for one that lies d rows after. A score is scale ((q + biases[0]) . k + (q + biases[1]) . r). */
+typedef struct RelativeOp {
+    uint32_t heads;
+    float scale;
+    float cap;              /* if set, a score becomes cap tanh(score / cap) */
+    uint32_t window;        /* if set, a row sees only this many, of which it is the last */
+    const float *biases[2]; /* [width], or NULL */
+} RelativeOp;
 
 /* A causal convolution of each channel of in[0] along its sequence, plus the bias, then the activation. The
  * state is the taps - 1 inputs before the step. */
@@ -151,12 +172,13 @@ typedef struct ConvOp {
     Activation activation;
 } ConvOp;
 
-/* A convolution along the rows that a sequence has in the step, whose taps vary by row. in[1] is
- * [taps][groups], a group being an equal run of channels. out = the sum over t of (weight[t] + in[1][t])
- * times the in[0] of t rows before, where there is such a row. */
+/* A convolution along the rows that a sequence has in the step, whose taps may vary by row. in[1], if there
+ * is one, is [taps][groups], a group being an equal run of channels. out = the sum over t of
+ * (weight[t] + in[1][t]) times the in[0] of t - ahead rows before, where there is such a row. */
 typedef struct BlendOp {
     uint32_t taps;
     const float *weight; /* [taps][width] */
+    uint32_t ahead;
 } BlendOp;
 
 /* The gated delta rule. in[0] is every q, every k, then every v; in[1] and in[2] are a and b, one per V head.
@@ -202,12 +224,18 @@ typedef struct ExpertsOp {
         limit; /* if set, a gate is capped at it, and `up` is clamped to it either way and then raised by 1 */
 } ExpertsOp;
 
+/* out = the step's selected rows of in[0]. Ops that need a position or a sequence cannot read those. */
+typedef struct SelectOp {
+    uint32_t followers; /* how many of the rows after each are joined to it. The step must have them */
+} SelectOp;
+
 typedef enum OpKind {
     OP_EMBED,
     OP_INPUT, /* out = the step's `embeddings`, which has one for each row. Tokens are not read */
     OP_LOOKUP,
     OP_NORM,
     OP_SCALE,
+    OP_CLAMP,
     OP_HADAMARD,
     OP_PROJECT,
     OP_SLICE,
@@ -218,15 +246,15 @@ typedef enum OpKind {
     OP_ROPE,
     OP_ATTENTION,
     OP_BIDIRECTIONAL,
+    OP_RELATIVE,
     OP_CONV,
     OP_BLEND,
     OP_DELTA,
     OP_MAMBA,
     OP_ROUTE,
     OP_EXPERTS,
-    OP_SELECT, /* out = the step's selected rows of in[0]. Ops that need a position or a sequence cannot read
-                  those */
-    OP_TOP,    /* as OP_ROUTE, but each weight is the value itself: the sampler's candidates */
+    OP_SELECT,
+    OP_TOP, /* as OP_ROUTE, but each weight is the value itself: the sampler's candidates */
     OP_KIND_COUNT
 } OpKind;
 
@@ -241,6 +269,7 @@ typedef struct Op {
         LookupOp lookup;
         NormOp norm;
         ScaleOp scale;
+        ClampOp clamp;
         HadamardOp hadamard;
         ProjectOp project;
         SliceOp slice;
@@ -250,12 +279,14 @@ typedef struct Op {
         RopeOp rope;
         AttentionOp attention;
         BidirectionalOp bidirectional;
+        RelativeOp relative;
         ConvOp conv;
         BlendOp blend;
         DeltaOp delta;
         MambaOp mamba;
         RouteOp route;
         ExpertsOp experts;
+        SelectOp select;
     };
 } Op;
 
@@ -320,10 +351,15 @@ static inline uint32_t attention_start(const AttentionOp *op, uint32_t index) {
 }
 
 /* The last, where the step takes its sequence up to `end`. */
-static inline uint32_t attention_last(const AttentionOp *op, uint32_t index, uint32_t end) {
+static inline uint32_t attention_last(const AttentionOp *op, uint32_t index, uint32_t end, bool block) {
+    if (block && op->sees_blocks) return end - 1;
     return !op->sees_ahead                          ? index
            : op->window && index + op->window < end ? index + op->window - 1
                                                     : end - 1;
+}
+
+SHARED_INLINE uint32_t relative_start(const RelativeOp *op, uint32_t row) {
+    return op->window && row >= op->window ? row - op->window + 1 : 0;
 }
 
 static inline bool op_drafts(const Program *program, const Op *op) {

@@ -18,6 +18,7 @@ typedef struct StepSequence {
     /* Its rows may prove wrong, so they leave its recurrent state as it was, and the device logs what they
      * would do to it. They are decode rows, and among the step's first DECODE_TILE. */
     bool tentative;
+    bool block; /* its rows are the rest of an image */
 } StepSequence;
 
 typedef struct Position {
@@ -39,14 +40,16 @@ typedef struct Step {
      * slot or expert placement, or on the thread count. The others may take faster kernels that round
      * differently. No sequence straddles the boundary. */
     uint32_t decode_rows;
-    const int32_t *tokens;         /* [rows]; token t < 0 stands for row -1 - t of `embeddings` */
-    const float *embeddings;       /* [embedding_count][width] */
-    uint32_t embedding_count;      /* at most `rows` */
+    const int32_t *tokens;    /* [rows]; token t < 0 stands for row -1 - t of `embeddings` */
+    const float *embeddings;  /* [embedding_count][width] */
+    uint32_t embedding_count; /* at most `rows` */
+
     const Position *positions;     /* [rows] */
     const StepSequence *sequences; /* in row order, covering every row, each with its own slot */
     uint32_t sequence_count;
     const uint32_t *selected; /* ascending rows for OP_SELECT; with none, ops on selected rows are skipped */
     uint32_t selected_count;
     StepKind kind;
-    uint32_t logged_row; /* where a replay's rows start in the log */
+    uint32_t embedding_stride; /* floats, if an embedding has more parts than one */
+    uint32_t logged_row;       /* where a replay's rows start in the log */
 } Step;

@@ -140,7 +140,7 @@ static void read_chat_message(Request *r, const Field *message) {
           old_call = field_object(message, "function_call");
     turn_add_images(r, message);
     turn_add_content(r, &content);
-    field_unsupported(message, "audio", "this server cannot read audio");
+    field_unsupported(message, "audio", "this server keeps no audio to refer to");
     /* Some clients send the same reasoning under several names. */
     for (size_t i = 0; i < COUNT_OF(reasoning_keys) && !r->turn.reasoning.size; i++)
         turn_add_reasoning(r, json_str(json_get(message->value, reasoning_keys[i])));

@@ -110,6 +110,8 @@ void ollama_write_show(Buffer *out, const Card *card) {
     if (card->has_tools) wire(out, ",'tools'");
     if (card->has_reasoning) wire(out, ",'thinking'");
     if (card->has_vision) wire(out, ",'vision','pdf'");
+    if (card->has_video) wire(out, ",'video'");
+    if (card->has_audio) wire(out, ",'audio'");
     wire(out, "],'modified_at':");
     wire_time(out, card->modified);
     wire(out, "}");

@@ -12,7 +12,7 @@ typedef struct Card {
     char architecture[64], format[16];
     uint64_t parameters;
     uint32_t context; /* the window that requests really get */
-    bool has_tools, has_reasoning, has_vision;
+    bool has_tools, has_reasoning, has_vision, has_video, has_audio;
     bool embeds; /* rather than generates */
 
     bool loaded;

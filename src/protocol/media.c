@@ -1,4 +1,5 @@
-/* Images, videos and PDFs in a request. They must come in its body: the server fetches nothing for a client.
+/* Images, videos, sounds and PDFs in a request. They must come in its body: the server fetches nothing for a
+ * client.
  */
 #include <stdio.h>
 
@@ -49,25 +50,31 @@ static bool mentions(Str text, const char *word) {
 
 bool turn_add_media(Request *r, const Field *part, Str type) {
     bool is_file = mentions(type, "file") || mentions(type, "document");
-    if (mentions(type, "audio")) {
-        field_refuse(part, "has the type \"%.*s\", and this server cannot read audio", STR_ARG(type));
-        return true;
-    }
-    if (!is_file && !mentions(type, "image") && !mentions(type, "video")) return false;
-    const Json *holder = look_inside(
-        part->value, (const char *[]){"image_url", "video_url", "file", "source", "image", "video", NULL});
+    if (!is_file && !mentions(type, "image") && !mentions(type, "video") && !mentions(type, "audio"))
+        return false;
+    const Json *holder =
+        look_inside(part->value, (const char *[]){"image_url", "video_url", "input_audio", "audio_url",
+                                                  "file", "source", "image", "video", "audio", NULL});
     const Json *data = look_inside(holder, (const char *[]){"data", "file_data", "url", NULL});
     Str stated = json_str(json_get(holder, "media_type")), base64;
     if (!read_data(part, data, &stated, &base64)) return true;
     if (is_file) type = stated;
-    if (mentions(type, "video") || mentions(type, "image"))
+    if (mentions(type, "audio"))
+        enclose(r, part, WEIR_MEDIA_AUDIO, base64);
+    else if (mentions(type, "video") || mentions(type, "image"))
         enclose(r, part, mentions(type, "video") ? WEIR_MEDIA_VIDEO : WEIR_MEDIA_IMAGE, base64);
     else if (!type.size || mentions(type, "pdf") || mentions(type, "octet-stream"))
         enclose(r, part, WEIR_MEDIA_PDF, base64);
     else
-        field_refuse(part, "is of the type %.*s, and this server reads only PDFs, images and videos",
+        field_refuse(part, "is of the type %.*s, and this server reads only PDFs, images, videos and audio",
                      STR_ARG(type));
     return true;
+}
+
+/* Ollama's clients send a WAV file among the images. These are the bytes "RIF", and "AVE" at the ninth. */
+static bool is_wave(Str base64) {
+    return base64.size >= 16 && str_starts(base64, STR("UklG")) &&
+           str_equal(str_slice(base64, 12, 16), STR("QVZF"));
 }
 
 void turn_add_images(Request *r, const Field *object) {
@@ -75,7 +82,8 @@ void turn_add_images(Request *r, const Field *object) {
     for (size_t i = 0; i < field_count(&images); i++) {
         Field image = field_item(&images, i);
         Str type, base64;
-        if (read_data(&image, image.value, &type, &base64)) enclose(r, &image, WEIR_MEDIA_IMAGE, base64);
+        if (read_data(&image, image.value, &type, &base64))
+            enclose(r, &image, is_wave(base64) ? WEIR_MEDIA_AUDIO : WEIR_MEDIA_IMAGE, base64);
     }
 }
 

@@ -67,7 +67,7 @@ typedef struct Request {
     Preferences how;
     /* With both, the prompts are for a model without a chat template. With neither, nothing is generated. */
     weir_conversation *conversation;
-    bool has_images; /* or videos */
+    bool has_images; /* or videos, or sounds */
     Prompt *prompts;
     size_t prompt_count;
     uint32_t samples; /* replies to each prompt */

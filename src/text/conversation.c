@@ -81,7 +81,9 @@ bool conversation_extend(Conversation *c, const MediaPart *parts, size_t count, 
     for (const MediaPart *part = parts; part < parts + count; part++) {
         if (part->attachment) {
             m->attachments[m->attachment_count++] = attachment_hold(part->attachment);
-            buffer_add_byte(&grown, part->attachment->kind == MEDIA_VIDEO ? VIDEO_MARK : IMAGE_MARK);
+            buffer_add_byte(&grown, part->attachment->kind == MEDIA_AUDIO   ? AUDIO_MARK
+                                    : part->attachment->kind == MEDIA_VIDEO ? VIDEO_MARK
+                                                                            : IMAGE_MARK);
         }
         buffer_add(&grown, part->text);
     }

@@ -17,9 +17,10 @@ typedef struct ToolCall {
     char *storage; /* of the texts, once a conversation has copied them */
 } ToolCall;
 
-/* In a message's text, the place of its next attachment. UTF-8 has no use for either byte. */
+/* In a message's text, the place of its next attachment. UTF-8 has no use for these bytes. */
 #define IMAGE_MARK '\xFF'
 #define VIDEO_MARK '\xFE'
+#define AUDIO_MARK '\xFD'
 
 typedef struct Message {
     Role role;

@@ -121,7 +121,7 @@ static Json part_json(Fitter *f, const char *type, Str text) {
 }
 
 static bool is_mark(char byte) {
-    return byte == IMAGE_MARK || byte == VIDEO_MARK;
+    return byte == IMAGE_MARK || byte == VIDEO_MARK || byte == AUDIO_MARK;
 }
 
 /* A string, or with attachments a list of parts, whose placeholders the template then writes itself. */
@@ -137,7 +137,11 @@ static Json content_json(Fitter *f, const Buffer *content) {
         while (end < text.size && !is_mark(bytes[end])) end++;
         if (end > start) push(&parts, part_json(f, "text", str_slice(text, start, end)));
         if (end < text.size)
-            push(&parts, part_json(f, bytes[end] == IMAGE_MARK ? "image" : "video", STR("")));
+            push(&parts, part_json(f,
+                                   bytes[end] == IMAGE_MARK   ? "image"
+                                   : bytes[end] == VIDEO_MARK ? "video"
+                                                              : "audio",
+                                   STR("")));
         bytes[end] = 0;
     }
     return parts;

@@ -123,6 +123,30 @@ static void bidirectional_case(Fixture *f, Format format, const uint32_t *sizes)
                             (BidirectionalOp){sizes[0], sizes[1], 1 / sqrtf((float)sizes[2])}));
 }
 
+/* heads, head width, window: what a layer has in a tower for sound */
+static void relative_case(Fixture *f, Format format, const uint32_t *sizes) {
+    (void)format;
+    Builder *b = &f->builder;
+    uint32_t width = sizes[0] * sizes[1];
+    f->encodes = true;
+    RelativeOp attention = {sizes[0], 1 / sqrtf((float)sizes[1]), sizes[2] ? 2 : 0, sizes[2]};
+    for (int i = 0; !sizes[2] && i < 2; i++) attention.biases[i] = random_vector(f, width, -1, 1);
+    ValueId q = input(f, width, 2), kv = input(f, 2 * width, 1),
+            distances = input(f, sizes[2] ? width : 2 * width, 1);
+    tap(f, op_relative(b, q, kv, distances, attention));
+    tap(f, op_blend(b, op_clamp(b, q, -1, 1.5f), 0, (BlendOp){5, random_vector(f, 5 * width, -1, 1), 2}));
+}
+
+/* width: embeddings of three parts */
+static void embedding_parts_case(Fixture *f, Format format, const uint32_t *sizes) {
+    (void)format;
+    Builder *b = &f->builder;
+    f->embedding_width = 3 * sizes[0];
+    ValueId last = op_embedding_part(b, sizes[0], 2), x = input(f, sizes[0], 1);
+    x = op_add(b, x, op_embed_tokens(b, random_matrix(f, FORMAT_F16, sizes[0], TABLE_ROWS + 9, 1), 9));
+    tap(f, op_add(b, x, last));
+}
+
 /* heads, head width: a tower's layer, with no tokens, no state and no selected rows */
 static void encoder_block_case(Fixture *f, Format format, const uint32_t *sizes) {
     Builder *b = &f->builder;
@@ -166,7 +190,7 @@ static void scaled_case(Fixture *f, Format format, const uint32_t *sizes) {
     Matrix m[] = {random_matrix(f, format, sizes[0], TABLE_ROWS, 1), weights(f, format, sizes[0], sizes[1]),
                   weights(f, format, sizes[0], sizes[1]), weights(f, format, sizes[1], sizes[0])};
     rescale(f, m, COUNT_OF(m));
-    ValueId x = tap(f, op_embed_tokens(b, m[0])), gate = op_project(b, x, m[1], NULL),
+    ValueId x = tap(f, op_embed_tokens(b, m[0], 0)), gate = op_project(b, x, m[1], NULL),
             up = op_project(b, x, m[2], NULL);
     ValueId y = op_project(b, op_gate(b, up, gate, ACTIVATION_GELU_TANH), m[3], NULL);
     tap(f, op_add(b, x, norm(f, y, sizes[0])));
@@ -218,6 +242,8 @@ static void ahead_case(Fixture *f, Format format, const uint32_t *sizes) {
     tap(f, op_attention(b, q, k, v, sizes[1], attention));
     tap(f, op_shared_attention(b, q, (AttentionOp){0, sizes[0], attention.scale, .sees_ahead = true}));
     tap(f, op_shared_attention(b, q, (AttentionOp){0, sizes[0], attention.scale, .skips_first = true}));
+    tap(f, op_shared_attention(b, q,
+                               (AttentionOp){0, sizes[0], attention.scale, sizes[3], .sees_blocks = true}));
     tap(f, op_blend(b, q, input(f, 3 * sizes[0], 1), (BlendOp){3, random_vector(f, 3 * width, -1, 1)}));
 }
 
@@ -406,6 +432,9 @@ const Case cases[] = {
     {"bidirectional 32", bidirectional_case, {3, 3, 32, 32}, CACHED},
     {"bidirectional 72", bidirectional_case, {2, 2, 72, 72}, CACHED, FORMATS_NONE, 290},
     {"bidirectional odd", bidirectional_case, {6, 2, 22, 10}, CACHED},
+    {"relative", relative_case, {2, 64, 0}, FLOAT, FORMATS_NONE, 70},
+    {"relative window odd", relative_case, {3, 21, 12}, FLOAT, FORMATS_NONE, 70},
+    {"embedding parts", embedding_parts_case, {43}, FLOAT, FORMATS_NONE, 70},
     {"encoder block", encoder_block_case, {2, 32}, CACHED_CHAIN, FORMATS_SMALL_BLOCK, 70},
     {"encoder block odd", encoder_block_case, {3, 14}, CACHED_CHAIN, FORMATS_FLOAT, 70},
     {"rope partial", rope_case, {3, 256, 32, false}, FLOAT},

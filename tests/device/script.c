@@ -79,7 +79,9 @@ static void add_rows(Runner *r, uint32_t sequence, uint32_t rows) {
     rows = MIN(rows, MIN(s->lengths[sequence] - r->done[sequence], MAX_ROWS - step->rows));
     if (rows == 0) return;
     r->sequences[step->sequence_count++] =
-        (StepSequence){step->rows, rows, r->done[sequence], r->slots[sequence], r->pages[sequence]};
+        (StepSequence){step->rows,         rows,
+                       r->done[sequence],  r->slots[sequence],
+                       r->pages[sequence], .block = r->f->encodes && sequence != 1};
     r->sequences[step->sequence_count - 1].tentative =
         r->schedule == SCHEDULE_RAGGED && !r->f->encodes && step->rows + rows <= DECODE_TILE && draw(r, 2);
     for (; rows > 0; rows--, step->rows++) {
@@ -101,7 +103,8 @@ static bool plan_step(Runner *r) {
                    .embeddings = r->embeddings,
                    .positions = r->positions,
                    .sequences = r->sequences,
-                   .selected = r->selected};
+                   .selected = r->selected,
+                   .embedding_stride = r->script->embedding_width};
     uint32_t first = draw(r, SEQUENCES);
     for (uint32_t i = 0; i < SEQUENCES; i++) {
         uint32_t sequence = (first + i) % SEQUENCES;

@@ -1,6 +1,6 @@
-/* sessions_tool MODEL [--paged DEVICE | --drafter DEVICE [DRAFTER] | --drawing DEVICE]: sessions that share a model, reuse their
- * state, draft or are cancelled must generate what a freshly opened model does. That fresh path is checked
- * against transformers elsewhere. */
+/* sessions_tool MODEL [--paged DEVICE | --drafter DEVICE [DRAFTER] | --drawing DEVICE]: sessions that share a
+ * model, reuse their state, draft or are cancelled must generate what a freshly opened model does. That fresh
+ * path is checked against transformers elsewhere. */
 #include <pthread.h>
 
 #include "base/random.h"
@@ -22,7 +22,7 @@ typedef struct Talk {
     weir_scored_token logprobs[REPLY];
     uint32_t prompt, generated, cached;
     weir_finish finish;
- const weir_generate_options *how; /* NULL for the usual */
+    const weir_generate_options *how; /* NULL for the usual */
 } Talk;
 
 /* Few tokens, so that drafts are often right and often wrong. The log-probabilities show any other change. */
@@ -49,7 +49,8 @@ static void pull(Talk *talk) {
     talk->cached = event->cached_tokens;
     talk->finish = event->finish;
     memcpy(talk->tokens + talk->prompt, event->tokens, talk->generated * sizeof(int32_t));
-    if (talk->generated && !talk->how) memcpy(talk->logprobs, event->logprobs, talk->generated * sizeof *talk->logprobs);
+    if (talk->generated && !talk->how)
+        memcpy(talk->logprobs, event->logprobs, talk->generated * sizeof *talk->logprobs);
 }
 
 static void *pull_to_end(void *talk) {
@@ -70,7 +71,8 @@ static weir_model *open_model(weir_model_options options) {
 
 static void check_against_fresh(const Talk *talk) {
     weir_model *model = open_model((weir_model_options){.spec = WEIR_SPEC_NONE});
-    Talk alone = *talk;    weir_generate_options on_host = talk->how ? *talk->how : how;
+    Talk alone = *talk;
+    weir_generate_options on_host = talk->how ? *talk->how : how;
     on_host.logprobs = true; /* which keeps the draws from the device */
     if (talk->how) alone.how = &on_host;
     MUST(weir_session_open(model, &alone.session));
@@ -232,8 +234,9 @@ static void note_draws(void *counts, int level, const char *line) {
     ((long *)counts)[1] = strtol(undecided + strlen("and left "), NULL, 10);
 }
 
-/* The device draws tokens and runs a step ahead. Replies meanwhile stop, pause, are cancelled, start drafting,
- * or are penalised until the best logits cannot settle a draw; later ones go on from the state that is left. */
+/* The device draws tokens and runs a step ahead. Replies meanwhile stop, pause, are cancelled, start
+ * drafting, or are penalised until the best logits cannot settle a draw; later ones go on from the state that
+ * is left. */
 static void check_drawing(void) {
     static const weir_sampling ways[] = {
         {sizeof *ways, .temperature = 0, .top_p = 1, .repeat_penalty = 1},
@@ -252,9 +255,11 @@ static void check_drawing(void) {
     for (uint32_t round = 0; round < 12; round++) {
         uint32_t count = 1 + round % 3;
         for (uint32_t i = 0; i < count; i++) {
-            hows[i] = (weir_generate_options){sizeof how, &ways[(round + i) % COUNT_OF(ways)], REPLY,
-                                              .has_seed = true, .seed = round, .ignore_eos = true, .stop = stops,
-                                              .stop_count = random_below(&random, 2) * COUNT_OF(stops)};
+            hows[i] = (weir_generate_options){
+                sizeof how,    &ways[(round + i) % COUNT_OF(ways)],
+                REPLY,         .has_seed = true,
+                .seed = round, .ignore_eos = true,
+                .stop = stops, .stop_count = random_below(&random, 2) * COUNT_OF(stops)};
             talks[i].how = &hows[i];
             next_prompt(&talks[i], &random);
             start(&talks[i]);
@@ -340,11 +345,12 @@ int main(int argc, char **argv) {
         bool drafts = strcmp(argv[2], "--drafter") == 0;
         device = strcmp(argv[3], "cuda") == 0 ? WEIR_DEVICE_CUDA : WEIR_DEVICE_CPU;
         if (strcmp(argv[2], "--drawing") == 0) {
-if (device == WEIR_DEVICE_CPU) numerics = WEIR_NUMERICS_LOSSLESS; /* the CPU device leaves draws to the host */
-check_drawing();
-return check_result();
-}
-check_paged(argv[4], !drafts);
+            if (device == WEIR_DEVICE_CPU)
+                numerics = WEIR_NUMERICS_LOSSLESS; /* the CPU device leaves draws to the host */
+            check_drawing();
+            return check_result();
+        }
+        check_paged(argv[4], !drafts);
         if (drafts) check_fast_drafting(argv[4]);
         return check_result();
     }

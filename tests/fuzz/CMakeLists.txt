@@ -29,6 +29,7 @@ weir_fuzz_target(json USES weir_base)
 weir_fuzz_target(reply USES weir_text)
 weir_fuzz_target(request USES weir_protocol)
 weir_fuzz_target(safetensors USES weir)
+weir_fuzz_target(sound USES weir_media)
 weir_fuzz_target(tokenizer USES weir_tokenizer)
 
 # The library's own objects, since --wrap does not reach into a shared one.

@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 from PIL import Image
-from support import forms, scripted, tiny
+from support import forms, scripted, sounds, tiny
 
 from text.tokenizer import samples
 
@@ -236,6 +236,9 @@ def write(folder, weir, model_names):
         "json": [variables, rb'[-0.0, 1E+400, 18446744073709551616, "\ud83d\ude00\ud800\u0000", {"": {}}]'],
         "reply": replies(),
         "request": requests(),
+        "sound": [
+            sounds.wav(sounds.warble(0.002).reshape(-1, n), rate) for n, rate in ((1, 16000), (2, 24000))
+        ],
         "tokenizer": tokenizers(scratch),
     }
     named = [(target, data) for target, listed in inputs.items() for data in listed]

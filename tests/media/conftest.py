@@ -40,7 +40,7 @@ def read(weir, tmp_path):
 
 @pytest.fixture(scope="session")
 def ask(build):
-    """Gives pixels, or the tool's line."""
+    """Gives pixels or samples, or the tool's line."""
     with subprocess.Popen(build / "tests/media_tool", stdin=subprocess.PIPE, stdout=subprocess.PIPE) as tool:
 
         def run(verb, data, sizes=(0, 0, 0, 0)):
@@ -49,6 +49,8 @@ def ask(build):
             line = tool.stdout.readline().decode(errors="replace")
             if line.startswith("!"):
                 return line[2:-1]
+            if verb == "sound":
+                return np.frombuffer(tool.stdout.read(4 * int(line)), "<f4")
             width, height = map(int, line.split())
             return np.frombuffer(tool.stdout.read(width * height * 3), np.uint8).reshape(height, width, 3)
 

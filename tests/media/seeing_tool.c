@@ -1,4 +1,5 @@
-/* seeing_tool MODEL PNG RGB WIDTH HEIGHT: images through weir.h, where the programs do not reach. */
+/* seeing_tool MODEL PNG RGB WIDTH HEIGHT: images through weir.h, where the programs do not reach. It writes
+ * the last hidden state. */
 #include "base/file.h"
 #include "support/check.h"
 #include "weir.h"
@@ -28,6 +29,18 @@ static void score(const Fixture *f, Buffer *logits) {
     OK(weir_session_expect(f->session, f->conversation));
     CHECK(weir_session_feed(f->session, &wrong, 1, rows) == WEIR_INVALID_ARGUMENT);
     OK(weir_session_feed(f->session, tokens, count, rows));
+    weir_free(tokens);
+}
+
+static void write_hidden(const Fixture *f) {
+    int32_t *tokens;
+    size_t count, width = weir_model_get_info(f->model)->width;
+    float *hidden = mem_alloc(width, sizeof *hidden);
+    OK(weir_tokenize_chat(f->model, f->conversation, &tokens, &count));
+    OK(weir_session_expect(f->session, f->conversation));
+    OK(weir_session_feed_hidden(f->session, tokens, count, hidden));
+    fwrite(hidden, sizeof *hidden, width, stdout);
+    mem_free(hidden);
     weir_free(tokens);
 }
 
@@ -94,6 +107,7 @@ int main(int argc, char **argv) {
     ask_about(&f, file);
     score(&f, &from_png);
     CHECK(str_equal(buffer_str(&from_png), buffer_str(&from_rgb)));
+    write_hidden(&f);
     check_drafting(&f);
 
     weir_conversation_close(f.conversation);

@@ -3,11 +3,15 @@
 import json
 import random
 
+import numpy as np
 from transformers import MiniCPMV4_6ImageProcessorPil
+from transformers.models.gemma4.image_processing_pil_gemma4 import get_aspect_ratio_preserving_size
+from transformers.models.muse_glimmer.image_processing_muse_glimmer import smart_resize as nearest_shape
+from transformers.models.pixtral.image_processing_pil_pixtral import get_resize_output_image_size
 from transformers.models.qwen2_vl.image_processing_pil_qwen2_vl import smart_resize
 from transformers.models.qwen3_vl.video_processing_qwen3_vl import smart_resize as smart_video_resize
 
-GRID, SLICES, CANVAS = range(3)
+GRID, SLICES, CANVAS, FILLED, BOXED, NEAREST = range(6)
 DRAW = random.Random(3)
 SIZES = [(int(2 ** DRAW.uniform(0, 13)), int(2 ** DRAW.uniform(0, 13))) for _ in range(700)]
 SIZES += [(side, side) for side in range(1, 3000, 31)] + [(16 * n, 48 * n) for n in range(1, 99)]
@@ -34,6 +38,19 @@ def test_minicpm(ask):
             height, width = processor.get_refine_size(size, grid, 448, 14, True)
             want[2:] = *grid, height // grid[0], width // grid[1]
         assert cut(ask, *size, SLICES) == want, size
+
+
+def test_gemma_mistral_and_muse(ask):
+    for size in (size for size in SIZES if max(size) <= 1000 * min(size)):
+        assert tuple(cut(ask, *size, FILLED)[:2]) == get_aspect_ratio_preserving_size(
+            *size, 16, 280 * 9, 3
+        ), size
+        want = get_resize_output_image_size(np.broadcast_to(0, (3, *size)), 1540, 28, "channels_first")
+        assert tuple(cut(ask, *size, BOXED)[:2]) == want, size
+        # Between shapes that are equally near, Muse's processor goes by the order of a Python set.
+        got, want = tuple(cut(ask, *size, NEAREST)[:2]), nearest_shape(*size, 28, 4096)
+        miss = lambda shape: abs(shape[0] / shape[1] - size[0] / size[1])  # noqa: E731, B023
+        assert got == want or (miss(got) == miss(want) and np.abs(np.subtract(got, want)).max() == 28), size
 
 
 def test_the_thinnest_images_keep_within_the_towers_limits(ask):

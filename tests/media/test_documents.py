@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from support import tiny
-from support.pictures import data_url, noise, picture, saved, says
+from support.pictures import data_url, filmed, noise, picture, says
 from transformers.video_utils import VideoMetadata
 
 needs_poppler = pytest.mark.skipif(not shutil.which("pdftoppm"), reason="poppler-utils is not installed")
@@ -67,13 +67,6 @@ def test_any_model_reads_a_text_layer(weir, tmp_path):
     ]:
         path.write_bytes(file)
         assert words in weir("run", model, *flags[:2], "--pdf", path, status=(1, 2)).stderr
-
-
-def filmed(path, frames, rate, *flags):
-    codec = flags or ["-c:v", "png"]
-    feed = ["ffmpeg", "-v", "error", "-f", "image2pipe", "-framerate", str(rate), "-i", "-", *codec, path]
-    subprocess.run(feed, input=b"".join(saved(frame) for frame in frames), check=True)
-    return path.read_bytes()
 
 
 @needs_ffmpeg

@@ -92,7 +92,8 @@ def test_every_orientation_comes_upright(ask, kind, endian):
         np.testing.assert_array_equal(ask("decode", file), as_pillow_shows(file))
 
 
-def test_resizes_as_pillow_does(ask):
+@pytest.mark.parametrize(("verb", "kind"), [("resize", Image.BICUBIC), ("lanczos", Image.LANCZOS)])
+def test_resizes_as_pillow_does(ask, verb, kind):
     draw = random.Random(1)
     cases = [[int(2 ** draw.uniform(0, 8.5)) for _ in range(4)] for _ in range(300)]
     cases += [
@@ -104,8 +105,8 @@ def test_resizes_as_pillow_does(ask):
     ]
     for seed, sizes in enumerate(cases):
         image = noise(*sizes[:2], seed)
-        want = np.asarray(image.resize(sizes[2:], Image.BICUBIC))
-        assert np.array_equal(ask("resize", image.tobytes(), sizes), want), sizes
+        want = np.asarray(image.resize(sizes[2:], kind))
+        assert np.array_equal(ask(verb, image.tobytes(), sizes), want), sizes
 
 
 def test_refusals_say_why(ask):

@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -110,26 +109,21 @@ def test_the_library(build, qwen, tmp_path):
     (tmp_path / "png").write_bytes(saved(IMAGES[0]))
     (tmp_path / "rgb").write_bytes(IMAGES[0].tobytes())
     arguments = [qwen.folder, tmp_path / "png", tmp_path / "rgb", *map(str, IMAGES[0].size)]
-    subprocess.run([build / "tests/seeing_tool", *arguments], check=True)
-
-
-# It runs apart, since it brings its own gguf package.
-CONVERT = """
-import json, sys
-from pathlib import Path
-source, folder, out = map(Path, sys.argv[1:])
-sys.path[:0] = [str(source), str(source / "gguf-py")]
-import conversion, gguf
-name = json.loads((folder / "config.json").read_text())["architectures"][0]
-conversion.get_model_class(name, mmproj=True)(folder, gguf.LlamaFileType.ALL_F32, out).write()
-"""
+    hidden = subprocess.run(
+        [build / "tests/seeing_tool", *arguments], check=True, stdout=subprocess.PIPE
+    ).stdout
+    with torch.no_grad():
+        want = qwen.model.model(
+            **qwen.inputs([says("user", "See ", IMAGES[0], " there.")], images=IMAGES[:1])
+        )
+    assert tiny.row_errors(np.frombuffer(hidden, "<f4"), want.last_hidden_state[0, -1].numpy()) < 1e-2
 
 
 @pytest.mark.skipif(not SOURCE, reason="LLAMA_CPP_SOURCE is not set")
 @pytest.mark.parametrize("name", ["qwen", "minicpm"])
 def test_their_mmproj_equals_the_folder(weir, read, request, tmp_path, name):
     folder = shutil.copytree(request.getfixturevalue(name).folder, tmp_path / "folder")
-    subprocess.run([sys.executable, "-c", CONVERT, SOURCE, folder, tmp_path / "mmproj-F32.gguf"], check=True)
+    sighted.convert_towers(SOURCE, folder, tmp_path / "mmproj-F32.gguf")
     weir("convert", folder, "--quant", "F32", "--out", tmp_path / "m-F32.gguf")
     # GGUF does not state the range of sizes, so the folder is left with the same defaults.
     settings = json.loads((folder / "processor_config.json").read_text())

@@ -318,7 +318,7 @@ REFUSED = [
         "outside",
     ),
     (CHAT, asking({"type": "image_url", "image_url": {"url": "a:x"}}), "messages[0].content[0]", "images"),
-    (CHAT, asking({"type": "input_audio"}), "messages[0].content[0]", "audio"),
+    (CHAT, asking({"type": "input_audio"}), "messages[0].content[0]", "base64"),
     (CHAT, asking({"type": "hologram"}), "messages[0].content[0]", "hologram"),
     (CHAT, {"modalities": ["text", "audio"]}, "modalities", "audio"),
     (CHAT, {"temperature": -1}, "temperature", "from 0 to 100"),

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import subprocess
 
 import numpy as np
 from PIL import Image
@@ -21,6 +22,13 @@ def noise(width, height, seed=0):
 def saved(image, kind="PNG", **options):
     image.save(file := io.BytesIO(), kind, **options)
     return file.getvalue()
+
+
+def filmed(path, frames, rate, *flags):
+    codec = flags or ["-c:v", "png"]
+    feed = ["ffmpeg", "-v", "error", "-f", "image2pipe", "-framerate", str(rate), "-i", "-", *codec, path]
+    subprocess.run(feed, input=b"".join(saved(frame) for frame in frames), check=True)
+    return path.read_bytes()
 
 
 def data_url(file, kind="image/png"):

@@ -14,11 +14,13 @@ const MAX_BYTES = 24e6;
 
 const IMAGES = ["image/png", "image/jpeg", "image/webp", "image/gif"];
 const VIDEOS = ["video/mp4", "video/quicktime", "video/webm", "video/x-matroska"];
+const SOUNDS = ["wav", "x-wav", "mpeg", "mp4", "x-m4a", "aac", "flac", "ogg", "webm"].map((name) => `audio/${name}`);
 
 /** @type {{ kind: Attachment["kind"], capability: string, noun: string, types: string[] }[]} */
 const KINDS = [
   { kind: "image", capability: "vision", noun: "images (PNG, JPEG, WebP, GIF)", types: IMAGES },
-  { kind: "video", capability: "vision", noun: "videos", types: VIDEOS },
+  { kind: "video", capability: "video", noun: "videos", types: VIDEOS },
+  { kind: "audio", capability: "audio", noun: "audio", types: SOUNDS },
   { kind: "pdf", capability: "pdf", noun: "PDFs", types: ["application/pdf"] },
 ];
 
@@ -54,6 +56,7 @@ export async function readAttachment(file, model) {
 export function partFor({ kind, name, data }) {
   if (kind === "image") return { type: "image_url", image_url: { url: data } };
   if (kind === "video") return { type: "video_url", video_url: { url: data } };
+  if (kind === "audio") return { type: "audio_url", audio_url: { url: data } };
   return { type: "file", file: { filename: name, file_data: data } };
 }
 

@@ -2,7 +2,7 @@
 
 /**
  * @typedef {{ id: string, name: string, arguments: string }} Call
- * @typedef {{ kind: "image" | "video" | "pdf", name: string, data: string }} Attachment `data` is a data URL.
+ * @typedef {{ kind: "image" | "video" | "audio" | "pdf", name: string, data: string }} Attachment `data` is a data URL.
  *
  * @typedef {object} Message
  * @property {string} id

@@ -184,7 +184,8 @@ typedef struct Tile {
 
 static uint32_t last_seen(const Attention *a, uint32_t row) {
     const StepSequence *sequence = sequence_of(a, row);
-    return attention_last(&a->op->attention, index_of(a, row), sequence->index + sequence->rows);
+    return attention_last(&a->op->attention, index_of(a, row), sequence->index + sequence->rows,
+                          sequence->block);
 }
 
 static uint32_t pages_seen(const Attention *a, uint32_t row) {
@@ -319,22 +320,33 @@ static void merge_job(void *context, uint32_t begin, uint32_t end, uint32_t work
     }
 }
 
+/* Takes the rows up to `end` one by one. */
+static void attend_alone(Attention *a, uint32_t end) {
+    Team *team = a->cpu->team;
+    for (; a->first_row < end; a->first_row += a->rows) {
+        a->rows = MIN(end - a->first_row, DECODE_TILE);
+        a->spans = 0;
+        for (uint32_t i = 0; i < a->rows; i++) a->spans = MAX(a->spans, span_count(a, a->first_row + i));
+        team_run(team, a->rows * a->state->kv_heads * a->spans, 1, span_job, a);
+        team_run(team, a->rows * a->op->attention.heads, 2 * MAX_SPANS / a->spans, merge_job, a);
+    }
+}
+
 void run_attention(StageRun *run) {
     Cpu *cpu = run->cpu;
     Attention a = attention_of(cpu, run->stage->instructions->op);
     /* A tile's rows are neighbours, and each sees one entry further than the last. */
     bool tiles = !run->stage->selected && !a.op->attention.sees_ahead && !a.op->attention.skips_first;
-    uint32_t lone_rows = tiles ? cpu->step->decode_rows : run->rows;
-    for (; a.first_row < lone_rows; a.first_row += a.rows) {
-        a.rows = MIN(lone_rows - a.first_row, DECODE_TILE);
-        a.spans = 0;
-        for (uint32_t i = 0; i < a.rows; i++) a.spans = MAX(a.spans, span_count(&a, a.first_row + i));
-        team_run(cpu->team, a.rows * a.state->kv_heads * a.spans, 1, span_job, &a);
-        team_run(cpu->team, a.rows * a.op->attention.heads, 2 * MAX_SPANS / a.spans, merge_job, &a);
-    }
-    for (; a.first_row < run->rows; a.first_row += a.rows) {
-        a.rows = sequence_of(&a, a.first_row)->rows;
+    attend_alone(&a, tiles ? cpu->step->decode_rows : run->rows);
+    while (a.first_row < run->rows) {
+        const StepSequence *sequence = sequence_of(&a, a.first_row);
+        if (sequence->block && a.op->attention.sees_blocks) {
+            attend_alone(&a, a.first_row + sequence->rows);
+            continue;
+        }
+        a.rows = sequence->rows;
         team_run(cpu->team, (uint32_t)ceil_div(a.rows, prefill_tokens(&a)) * a.state->kv_heads, 1,
                  prefill_job, &a);
+        a.first_row += a.rows;
     }
 }

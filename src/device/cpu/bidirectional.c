@@ -119,6 +119,8 @@ void run_bidirectional(StageRun *run) {
             a.rows[a.page_count++] =
                 (PageRows){s->first_row + row, MIN(s->rows - row, PAGE_TOKENS), first, end};
     }
+    for (PageRows *rows = a.rows; a.op->bidirectional.whole_step && rows < a.rows + a.page_count; rows++)
+        rows->first_page = 0, rows->end_page = a.page_count;
     team_run(cpu->team, a.page_count * a.shape.kv_heads, 1, store_job, &a);
     team_run(cpu->team, a.page_count * a.op->bidirectional.heads, 1, attend_job, &a);
 }

@@ -74,6 +74,7 @@ static OpCost stage_cost(const StageRun *run) {
     case STAGE_CONV:
     case STAGE_SCAN: return recurrent_cost(run, op);
     case STAGE_BIDIRECTIONAL: return (OpCost){"bidirectional"};
+    case STAGE_RELATIVE: return (OpCost){"relative"};
     case STAGE_BLEND: return (OpCost){"blend"};
     case STAGE_SOURCE: return (OpCost){"embed"};
     case STAGE_ROWS: break;

@@ -169,6 +169,10 @@ void run_attention(StageRun *run);
 void bidirectional_room(const Cpu *cpu, const Op *op, Room *room);
 void run_bidirectional(StageRun *run);
 
+/* relative.c */
+void relative_room(const Cpu *cpu, const Op *op, Room *room);
+void run_relative(StageRun *run);
+
 /* recurrent.c */
 size_t recurrent_state_bytes(const Cpu *cpu, const Op *op);
 bool prepare_conv(Cpu *cpu, const Op *op);

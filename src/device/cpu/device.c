@@ -92,6 +92,7 @@ static bool prepare_op(Cpu *cpu, const Op *op) {
         attention_room(cpu, op, &cpu->room);
         return true;
     case OP_BIDIRECTIONAL: bidirectional_room(cpu, op, &cpu->room); return true;
+    case OP_RELATIVE: relative_room(cpu, op, &cpu->room); return true;
     case OP_CONV:
         add_state(cpu, op->conv.state, recurrent_state_bytes(cpu, op), &cpu->slot_bytes);
         return prepare_conv(cpu, op);
@@ -253,6 +254,7 @@ static RunStatus run_stage(StageRun *run, MissingExperts *missing, Error *error)
         break;
     case STAGE_ATTENTION: run_attention(run); break;
     case STAGE_BIDIRECTIONAL: run_bidirectional(run); break;
+    case STAGE_RELATIVE: run_relative(run); break;
     case STAGE_CONV: run_conv(run); break;
     case STAGE_BLEND: run_blend(run); break;
     case STAGE_SCAN: run_scan(run); break;

@@ -9,7 +9,7 @@
 static bool needs_every_row(const Op *op) {
     OpKind kind = op->kind;
     return op_is_source(kind) || kind == OP_BIDIRECTIONAL || (kind == OP_ATTENTION && op->in[1]) ||
-           kind == OP_BLEND || op_is_recurrent(kind);
+           kind == OP_BLEND || kind == OP_RELATIVE || op_is_recurrent(kind);
 }
 
 /* Narrows each value whose readers all work on selected rows. `wide_readers` is room to count the others. */
@@ -19,7 +19,8 @@ static void narrow_values(const Program *program, Value *values, uint32_t *wide_
         Value *out = &values[op->out];
         if (out->readers && !wide_readers[op->out] && !out->tapped && !needs_every_row(op))
             out->selected = true;
-        for (int j = 0; j < OP_MAX_INPUTS; j++) wide_readers[op->in[j]] += !out->selected;
+        bool wide = !out->selected || (op->kind == OP_SELECT && op->select.followers);
+        for (int j = 0; j < OP_MAX_INPUTS; j++) wide_readers[op->in[j]] += wide;
     }
 }
 

@@ -96,6 +96,7 @@ static void use_inputs(Compiler *c, const Op *op) {
 static StageKind stage_for(OpKind kind) {
     switch (kind) {
     case OP_BIDIRECTIONAL: return STAGE_BIDIRECTIONAL;
+    case OP_RELATIVE: return STAGE_RELATIVE;
     case OP_PROJECT: return STAGE_PRODUCTS;
     case OP_ATTENTION: return STAGE_ATTENTION;
     case OP_CONV: return STAGE_CONV;

@@ -11,6 +11,7 @@ typedef enum StageKind {
     STAGE_PRODUCTS, /* projections of one input */
     STAGE_ATTENTION,
     STAGE_BIDIRECTIONAL,
+    STAGE_RELATIVE,
     STAGE_CONV,
     STAGE_BLEND,
     STAGE_SCAN, /* the delta rule or Mamba-2 */

@@ -112,13 +112,15 @@ static void blend_job(void *context, uint32_t begin, uint32_t end, uint32_t work
     const Cpu *cpu = run->cpu;
     const Op *op = run->stage->instructions->op;
     size_t width = value_width(&cpu->program, op->out),
-           groups = value_width(&cpu->program, op->in[1]) / op->blend.taps;
+           groups = MAX(value_width(&cpu->program, op->in[1]) / op->blend.taps, 1);
     for (size_t row = begin; row < end; row++) {
         float *out = memset(value_row(cpu, op->out, row), 0, width * sizeof *out);
-        size_t earlier = row - cpu->step->sequences[cpu->row_sequences[row]].first_row;
-        for (size_t t = 0; t < op->blend.taps && t <= earlier; t++) {
-            const float *x = value_row(cpu, op->in[0], row - t), *weight = op->blend.weight + t * width;
-            const float *changes = value_row(cpu, op->in[1], row) + t * groups;
+        const StepSequence *s = &cpu->step->sequences[cpu->row_sequences[row]];
+        for (size_t t = 0; t < op->blend.taps; t++) {
+            size_t from = row + op->blend.ahead - t;
+            if (from - s->first_row >= s->rows) continue;
+            const float *x = value_row(cpu, op->in[0], from), *weight = op->blend.weight + t * width;
+            const float *changes = op->in[1] ? value_row(cpu, op->in[1], row) + t * groups : &(float){0};
             for (size_t group = 0, i = 0, size = width / groups; group < groups; group++)
                 for (; i < (group + 1) * size; i++) out[i] += (weight[i] + changes[group]) * x[i];
         }

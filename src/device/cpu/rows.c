@@ -104,7 +104,9 @@ static void select_row(Row row, const Op *op) {
     const Program *program = &row.cpu->program;
     Row from = row;
     if (!program->values[op->in[0]].selected) from.number = row.cpu->step->selected[row.number];
-    memcpy(row_of(row, op->out), row_of(from, op->in[0]), value_row_bytes(program, op->out));
+    size_t bytes = value_row_bytes(program, op->in[0]);
+    for (size_t i = 0; i <= op->select.followers; i++, from.number++)
+        memcpy((char *)row_of(row, op->out) + i * bytes, row_of(from, op->in[0]), bytes);
 }
 
 static void run_op(Row row, const Op *op) {
@@ -117,6 +119,10 @@ static void run_op(Row row, const Op *op) {
         for (size_t at = 0; at < width; at += op->norm.group) normalise(cpu, &op->norm, x + at, out + at);
         break;
     case OP_SCALE: use_slot(cpu, SLOT_SCALE)->scale(x, width, &op->scale, out); break;
+    case OP_CLAMP:
+        use_slot(cpu, SLOT_CLAMP)
+            ->clamp(memcpy(out, x, width * sizeof *x), width, op->clamp.low, op->clamp.high, 0);
+        break;
     case OP_HADAMARD: transform(cpu, &op->hadamard, x, width, out); break;
     case OP_ACTIVATE: use_slot(cpu, SLOT_ACTIVATE)->activate(x, op->activation, width, out); break;
     case OP_SLICE: memcpy(out, x + op->slice.first, out_width * sizeof *x); break;

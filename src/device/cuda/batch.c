@@ -60,11 +60,21 @@ static bool send_rows(const Step *step, const Embed *embed, Rows rows, size_t fi
                       Error *error) {
     if (first + rows.count > step->embedding_count)
         return fail(error, ERROR_INVALID_ARGUMENT, "embedding %zu is out of range", first + rows.count - 1);
-    return cuda_ok(cudaMemcpyAsync(embed->out + (size_t)rows.first * embed->width,
-                                   step->embeddings + first * embed->width,
-                                   sizeof(float) * rows.count * embed->width, cudaMemcpyHostToDevice,
-                                   gpu->stream),
+    size_t bytes = sizeof(float) * embed->width, stride = MAX(step->embedding_stride, embed->width);
+    float *to = embed->out + (size_t)rows.first * embed->width;
+    const float *from = step->embeddings + first * stride + (size_t)embed->part * embed->width;
+    return cuda_ok(stride == embed->width
+                       ? cudaMemcpyAsync(to, from, bytes * rows.count, cudaMemcpyHostToDevice, gpu->stream)
+                       : cudaMemcpy2DAsync(to, bytes, from, stride * sizeof(float), bytes, rows.count,
+                                           cudaMemcpyHostToDevice, gpu->stream),
                    "starting a step", error);
+}
+
+static bool check_runs(const Step *step, SelectOp select, Error *error) {
+    for (uint32_t i = 0; i < step->selected_count; i++)
+        if ((uint64_t)step->selected[i] + select.followers >= step->rows)
+            return fail(error, ERROR_INVALID_ARGUMENT, "a run of selected rows goes past the step");
+    return true;
 }
 
 static bool check_positions(const Step *step, const Embed *lookup, Error *error) {
@@ -79,7 +89,7 @@ static bool send_embeddings(const Step *step, const Embed *embed, const Gpu *gpu
     for (uint32_t row = 0, run; row < step->rows; row += run) {
         int64_t token = step->tokens[row];
         for (run = 1; token < 0 && row + run < step->rows && step->tokens[row + run] == token - run;) run++;
-        if (token >= embed->rows)
+        if (MAX(token, 0) + embed->shift >= embed->rows)
             return fail(error, ERROR_INVALID_ARGUMENT, "token %d is out of range", step->tokens[row]);
         if (token < 0 && embed->by == BY_TOKEN &&
             !send_rows(step, embed, (Rows){row, run}, (size_t)(-1 - token), gpu, error))
@@ -92,6 +102,7 @@ static bool send_source(const Step *step, const Instruction *in, const Gpu *gpu,
     switch (in->kind) {
     case OP_EMBED: return send_embeddings(step, &in->embed, gpu, error);
     case OP_INPUT: return send_rows(step, &in->embed, (Rows){0, step->rows}, 0, gpu, error);
+    case OP_SELECT: return check_runs(step, in->rowwise.select, error);
     case OP_LOOKUP: return check_positions(step, &in->embed, error);
     default: return true;
     }
@@ -127,7 +138,8 @@ static size_t fill_batch(Batcher *b, const Step *step, bool paged, bool recurren
                                        s->slot,
                                        batch->query_tile_count,
                                        recurrent ? b->history[s->slot] : 0,
-                                       s->tentative};
+                                       s->tentative,
+                                       s->block};
         bool decodes = s->first_row < batch->split.decode;
         batch->sequence_split.decode += decodes;
         for (uint32_t r = 0; !decodes && r < s->rows; r += QUERY_TILE_ROWS)
@@ -152,7 +164,7 @@ static size_t fill_batch(Batcher *b, const Step *step, bool paged, bool recurren
 }
 
 bool batcher_stage(Batcher *b, const Step *step, const DeviceConfig *config, const Compiled *compiled,
-                  const Gpu *gpu, Error *error) {
+                   const Gpu *gpu, Error *error) {
     bool paged = step->kind != STEP_REPLAY && has_kind(compiled, OP_ATTENTION);
     if (!step_fits(step, config, compiled, paged))
         return fail(error, ERROR_INVALID_ARGUMENT,

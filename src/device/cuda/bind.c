@@ -240,6 +240,7 @@ static void bind_bidirectional(Binder *b, const Op *op, Attention *a) {
     const BidirectionalOp *shape = &op->bidirectional;
     *a = (Attention){.op = {.heads = shape->heads, .scale = shape->scale, .sees_ahead = true},
                      .bidirectional = true,
+                     .whole_step = shape->whole_step,
                      .kv_heads = shape->kv_heads};
     a->keys = cache_shape(KV_PLAIN, value_width(b->program, op->in[1]) / a->kv_heads);
     a->values = cache_shape(KV_PLAIN, value_width(b->program, op->in[2]) / a->kv_heads);
@@ -258,6 +259,14 @@ static void bind_attention(Binder *b, const Fused *fused, Attention *a) {
     a->out = binder_output(b, op->out);
     a->queries = binder_scratch(b, (uint64_t)b->rows * a->op.heads * a->keys.width * sizeof *a->queries);
     if (!attention_is_fast(a)) warn_general(b, op->kind, a->keys.width, a->values.width);
+}
+
+static Relative bind_relative(Binder *b, const Op *op) {
+    Relative r = {binder_input(b, op->in[0]), binder_input(b, op->in[1]),       binder_input(b, op->in[2]),
+                  binder_output(b, op->out),  value_width(b->program, op->out), op->relative};
+    for (size_t i = 0; i < COUNT_OF(r.op.biases); i++)
+        r.op.biases[i] = binder_floats(b, r.op.biases[i], r.width);
+    return r;
 }
 
 static void bind_delta(Binder *b, const Fused *fused, Delta *d) {
@@ -302,8 +311,11 @@ static Rowwise bind_rowwise(Binder *b, const Op *op) {
         break;
     case OP_BLEND:
         r.blend =
-            (BlendOp){op->blend.taps, binder_floats(b, op->blend.weight, (size_t)op->blend.taps * r.width)};
+            (BlendOp){op->blend.taps, binder_floats(b, op->blend.weight, (size_t)op->blend.taps * r.width),
+                      op->blend.ahead};
         break;
+    case OP_CLAMP: r.clamp = op->clamp; break;
+    case OP_SELECT: r.select = op->select; break;
     case OP_SLICE: r.slice = op->slice; break;
     case OP_JOIN: r.join = op->join; break;
     case OP_GATE: r.activation = op->gate.activation; break;
@@ -330,6 +342,20 @@ static Embed bind_table(Binder *b, const Op *op, const Matrix *table, uint32_t b
                    binder_output(b, op->out)};
 }
 
+/* What the step gives whole has no table. */
+static Embed bind_source_op(Binder *b, const Op *op) {
+    if (op->kind == OP_LOOKUP) return bind_table(b, op, &op->lookup.table, op->lookup.axis);
+    if (op->kind == OP_INPUT || op->embed.part)
+        return (Embed){.width = value_width(b->program, op->out),
+                       .rows = INT32_MAX,
+                       .by = BY_TOKEN,
+                       .out = binder_output(b, op->out),
+                       .part = op->kind == OP_EMBED ? op->embed.part : 0};
+    Embed embed = bind_table(b, op, &op->embed.table, op->embed.tokens_only ? BY_TOKEN_OR_FIRST : BY_TOKEN);
+    embed.shift = op->embed.shift;
+    return embed;
+}
+
 static RowLog bind_log(Binder *b, const Fused *fused) {
     RowLog log = {0};
     for (int i = 0; i < OP_MAX_INPUTS && fused->in[i].value; i++) {
@@ -347,12 +373,8 @@ void bind_instruction(Binder *b, const Fused *fused, Instruction *to) {
     if (op_is_recurrent(op->kind)) to->log = bind_log(b, fused);
     switch (op->kind) {
     case OP_EMBED:
-        to->embed = bind_table(b, op, &op->embed.table, op->embed.tokens_only ? BY_TOKEN_OR_FIRST : BY_TOKEN);
-        break;
-    case OP_LOOKUP: to->embed = bind_table(b, op, &op->lookup.table, op->lookup.axis); break;
-    case OP_INPUT:
-        to->embed = (Embed){.width = value_width(b->program, op->out), .out = binder_output(b, op->out)};
-        break;
+    case OP_LOOKUP:
+    case OP_INPUT: to->embed = bind_source_op(b, op); break;
     case OP_NORM:
         to->norm = (Norm){binder_input(b, op->in[0]), bind_norm(b, op)};
         to->norm.sink = bind_sink(b, &fused->out[0]);
@@ -361,6 +383,7 @@ void bind_instruction(Binder *b, const Fused *fused, Instruction *to) {
     case OP_EXPERTS: bind_experts(b, fused, to); break;
     case OP_ATTENTION:
     case OP_BIDIRECTIONAL: bind_attention(b, fused, &to->attention); break;
+    case OP_RELATIVE: to->relative = bind_relative(b, op); break;
     case OP_DELTA: bind_delta(b, fused, &to->delta); break;
     case OP_MAMBA: to->mamba = bind_mamba(b, op); break;
     case OP_CONV:

@@ -93,6 +93,7 @@ static const char *const kernel_names[KERNEL_COUNT] = {
     [KERNEL_ATTENTION_DECODE] = "attention_decode",
     [KERNEL_ATTENTION_PREFILL] = "attention_prefill",
     [KERNEL_ATTENTION_GENERAL] = "attention_general",
+    [KERNEL_RELATIVE] = "relative",
 };
 
 /* Slots' names outlive a device. The last index is whether the slot uses wgmma. */

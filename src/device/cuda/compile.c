@@ -45,7 +45,7 @@ static bool check_format(const Matrix *matrix, Error *error) {
 
 static bool check_formats(const Program *p, Error *error) {
     for (const Op *op = p->ops; op < p->ops + p->op_count; op++)
-        if ((op->kind == OP_EMBED && !check_format(&op->embed.table, error)) ||
+        if ((op->kind == OP_EMBED && !op->embed.part && !check_format(&op->embed.table, error)) ||
             (op->kind == OP_LOOKUP && !check_format(&op->lookup.table, error)) ||
             (op->kind == OP_PROJECT && !check_format(&op->project.matrix, error)))
             return false;

@@ -21,6 +21,7 @@ typedef struct Instruction {
         Product product;
         Experts experts;
         Attention attention;
+        Relative relative;
         Conv conv;
         Delta delta;
         Mamba mamba;

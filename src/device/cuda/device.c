@@ -34,7 +34,7 @@ typedef struct Cuda {
     Uploader uploader;
     Pool pool;
     Batcher batcher;
- Follower follower;
+    Follower follower;
     Graph graphs[GRAPH_COUNT];
     uint8_t *landing; /* pinned, for short reads such as a row of logits */
     uint64_t clock;
@@ -95,6 +95,7 @@ static RunStatus launch_instruction(Cuda *c, const Instruction *in, MissingExper
     case OP_CONV:
     case OP_DELTA:
     case OP_MAMBA: launch_recurrent(c, in); break;
+    case OP_RELATIVE: launch_relative(gpu, &in->relative, batch); break;
     case OP_ROUTE: launch_route(gpu, &in->choice, rows.total); break;
     case OP_EXPERTS: return pool_launch(&c->pool, in, rows, gpu, missing);
     case OP_TOP: launch_top(gpu, &in->choice, rows.total); break;
@@ -350,7 +351,7 @@ static void close_device(Device *device) {
         if (c->graphs[i].executable) cudaGraphExecDestroy(c->graphs[i].executable);
     cudaFreeHost(c->landing);
     batcher_close(&c->batcher);
- follower_close(&c->follower);
+    follower_close(&c->follower);
     pool_close(&c->pool);
     uploader_close(&c->uploader);
     compiled_free(&c->compiled);
@@ -380,7 +381,8 @@ static bool start(Cuda *c, Error *error) {
            cuda_ok(cudaStreamCreateWithFlags(&c->gpu.stream, cudaStreamNonBlocking), "starting", error) &&
            compile_program(&c->compiled, c->program, &c->config, &c->gpu, error) &&
            cuda_allocate_pinned(&c->landing, LANDING_BYTES, "results", error) &&
-           batcher_open(&c->batcher, &c->config, error) && follower_open(&c->follower, c->program, &c->config, &c->compiled, error) &&
+           batcher_open(&c->batcher, &c->config, error) &&
+           follower_open(&c->follower, c->program, &c->config, &c->compiled, error) &&
            pool_open(&c->pool, c->program, &c->compiled, error) && load_weights(c, error);
 }
 
@@ -429,8 +431,8 @@ const DeviceApi *weir_device_plugin(void) {
         .run = run,
         .finish = finish,
         .read = read_value,
- .follow = follow,
- .read_earlier = read_earlier,
+        .follow = follow,
+        .read_earlier = read_earlier,
         .state_bytes = state_bytes,
         .copy_state = copy_state,
         .save_state = save_state,

@@ -5,7 +5,8 @@
 
 typedef struct Follower {
     Follow op;
-    uint8_t *pinned; /* all that `op` reads or writes in the host's memory, but the batch and the candidates */
+    uint8_t
+        *pinned; /* all that `op` reads or writes in the host's memory, but the batch and the candidates */
     ValueId candidates;
 } Follower;
 

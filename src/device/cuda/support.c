@@ -12,12 +12,15 @@ enum { WIDEST_HADAMARD = 16384 /* it lies in shared memory */ };
 /* What the kernels lack of `op`, or NULL. */
 static const char *lacked(const Program *program, const Op *op) {
     switch (op->kind) {
-    case OP_EMBED: JUDGED(EmbedOp, op->embed.table, op->embed.tokens_only); break;
+    case OP_EMBED:
+        JUDGED(EmbedOp, op->embed.table, op->embed.tokens_only, op->embed.shift, op->embed.part);
+        break;
     case OP_LOOKUP: JUDGED(LookupOp, op->lookup.table, op->lookup.axis); break;
     case OP_NORM:
         JUDGED(NormOp, op->norm.group, op->norm.epsilon, op->norm.weight, op->norm.bias, op->norm.centred);
         break;
     case OP_SCALE: JUDGED(ScaleOp, op->scale.factor, op->scale.weight, op->scale.bias); break;
+    case OP_CLAMP: JUDGED(ClampOp, op->clamp.low, op->clamp.high); break;
     case OP_HADAMARD:
         JUDGED(HadamardOp, op->hadamard.block, op->hadamard.signs, op->hadamard.order);
         return op->hadamard.block > WIDEST_HADAMARD ? "so wide a Hadamard transform" : NULL;
@@ -31,16 +34,22 @@ static const char *lacked(const Program *program, const Op *op) {
     case OP_ATTENTION: {
         AttentionOp a = op->attention;
         JUDGED(AttentionOp, a.state, a.heads, a.scale, a.window, a.sinks, a.period, a.growth, a.sees_ahead,
-               a.skips_first);
+               a.skips_first, a.sees_blocks);
         break;
     }
     case OP_BIDIRECTIONAL:
-        JUDGED(BidirectionalOp, op->bidirectional.heads, op->bidirectional.kv_heads, op->bidirectional.scale);
+        JUDGED(BidirectionalOp, op->bidirectional.heads, op->bidirectional.kv_heads, op->bidirectional.scale,
+               op->bidirectional.whole_step);
         break;
+    case OP_RELATIVE: {
+        RelativeOp r = op->relative;
+        JUDGED(RelativeOp, r.heads, r.scale, r.cap, r.window, {r.biases[0], r.biases[1]});
+        break;
+    }
     case OP_CONV:
         JUDGED(ConvOp, op->conv.state, op->conv.taps, op->conv.weight, op->conv.bias, op->conv.activation);
         break;
-    case OP_BLEND: JUDGED(BlendOp, op->blend.taps, op->blend.weight); break;
+    case OP_BLEND: JUDGED(BlendOp, op->blend.taps, op->blend.weight, op->blend.ahead); break;
     case OP_DELTA: {
         DeltaOp d = op->delta;
         JUDGED(DeltaOp, d.state, d.k_heads, d.v_heads, d.key_width, d.value_width, d.tiled, d.epsilon, d.rate,
@@ -68,8 +77,8 @@ static const char *lacked(const Program *program, const Op *op) {
     case OP_JOIN:
     case OP_ADD:
     case OP_ACTIVATE:
-    case OP_SELECT:
     case OP_TOP: break;
+    case OP_SELECT: JUDGED(SelectOp, op->select.followers); break;
     default: return op_name(op->kind);
     }
     return NULL;

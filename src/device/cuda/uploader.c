@@ -36,7 +36,7 @@ static uint32_t piece_rows(const Uploader *u, const Matrix *matrix) {
 static uint64_t plan_lanes(Uploader *u, const Program *program, uint32_t threads) {
     *u = (Uploader){.threads = MAX(MIN(threads, MOST_UPLOAD_THREADS), 1), .piece_bytes = 256};
     for (const Op *op = program->ops; op < program->ops + program->op_count; op++) {
-        if (op->kind == OP_EMBED) make_room_for(u, &op->embed.table);
+        if (op->kind == OP_EMBED && !op->embed.part) make_room_for(u, &op->embed.table);
         if (op->kind == OP_LOOKUP) make_room_for(u, &op->lookup.table);
         if (op->kind == OP_PROJECT) make_room_for(u, &op->project.matrix);
     }

@@ -105,6 +105,10 @@ static bool run_plain_row(Reference *r, const Op *op, uint32_t row, Error *error
     case OP_INPUT:
     case OP_LOOKUP: return source_read(r->program, op, step, row, out, error);
     case OP_SCALE: reference_scale(&op->scale, x, width, out); break;
+    case OP_CLAMP:
+        for (uint32_t i = 0; i < width; i++)
+            ((float *)out)[i] = MIN(MAX(x[i], op->clamp.low), op->clamp.high);
+        break;
     case OP_HADAMARD: reference_hadamard(&op->hadamard, x, width, out); break;
     case OP_ACTIVATE:
         for (uint32_t i = 0; i < width; i++)
@@ -143,6 +147,7 @@ static RunStatus run_op(Reference *r, const Op *op, MissingExperts *missing, Err
         return RUN_DONE;
     case OP_ATTENTION:
     case OP_BIDIRECTIONAL:
+    case OP_RELATIVE:
     case OP_CONV:
     case OP_BLEND:
     case OP_DELTA:
@@ -313,7 +318,9 @@ static void close_device(Device *device) {
 static Reference *allocate(const Program *program, const DeviceConfig *config, Error *error) {
     Reference *r = mem_alloc(1, sizeof *r);
     if (r) *r = (Reference){.device = {reference_device()}, .program = program, .config = *config};
-    if (r && allocate_values(r) && allocate_states(r) && allocate_scratch(r) && allocate_logs(r) && allocate_earlier(r)) return r;
+    if (r && allocate_values(r) && allocate_states(r) && allocate_scratch(r) && allocate_logs(r) &&
+        allocate_earlier(r))
+        return r;
     if (r) close_device(&r->device);
     return (void)fail_memory(error), NULL;
 }

@@ -96,11 +96,11 @@ void reference_store(PagedCache cache, uint32_t index, const float *k, const flo
     memcpy(cache_entry(cache, index) + keys, v, sizeof *v * cache.shape->kv_heads * cache.shape->value_width);
 }
 
-void reference_attention(const AttentionOp *op, PagedCache cache, uint32_t index, uint32_t end,
+void reference_attention(const AttentionOp *op, PagedCache cache, uint32_t index, uint32_t last,
                          const float *q, double *scores, float *out) {
     size_t kv_heads = cache.shape->kv_heads;
     size_t key_width = cache.shape->key_width, value_width = cache.shape->value_width;
-    uint32_t start = attention_start(op, index), last = attention_last(op, index, end);
+    uint32_t start = attention_start(op, index);
 
     for (size_t head = 0; head < op->heads; head++) {
         size_t kv_head = head / (op->heads / kv_heads);
@@ -145,6 +145,32 @@ void reference_bidirectional(const BidirectionalOp *op, KeysAndValues all, const
     }
 }
 
+void reference_relative(const RelativeOp *op, KeysAndValues all, uint32_t row, const float *q, double *scores,
+                        float *out) {
+    size_t width = all.key_floats / 2, head_width = width / op->heads;
+    size_t start = relative_start(op, row), end = op->window ? row + 1 : all.rows;
+    for (size_t first = 0; first < width; first += head_width) {
+        double highest = -INFINITY, total = 0;
+        for (size_t t = start; t < end; t++) {
+            const float *key = all.keys + t * all.key_floats;
+            const float *r = t <= row ? all.values + (row - t) * all.value_floats
+                                      : all.values + (t - row) * all.value_floats + width;
+            double score = 0;
+            for (size_t i = first; i < first + head_width; i++)
+                score += ((double)q[i] + (op->biases[0] ? op->biases[0][i] : 0)) * key[i] +
+                         ((double)q[i] + (op->biases[1] ? op->biases[1][i] : 0)) * r[i];
+            scores[t] = op->cap > 0 ? op->cap * tanh(op->scale * score / op->cap) : op->scale * score;
+            highest = fmax(highest, scores[t]);
+        }
+        for (size_t t = start; t < end; t++) total += scores[t] = exp(scores[t] - highest);
+        for (size_t i = first; i < first + head_width; i++) {
+            double sum = 0;
+            for (size_t t = start; t < end; t++) sum += scores[t] * all.keys[t * all.key_floats + width + i];
+            out[i] = (float)(sum / total);
+        }
+    }
+}
+
 void reference_conv(const ConvOp *op, float *history, const float *x, uint32_t width, float *out) {
     size_t kept = op->taps - 1;
     for (size_t channel = 0; channel < width; channel++) {
@@ -156,13 +182,16 @@ void reference_conv(const ConvOp *op, float *history, const float *x, uint32_t w
     }
 }
 
-void reference_blend(const BlendOp *op, const float *x, uint32_t earlier, uint32_t width,
+void reference_blend(const BlendOp *op, const float *x, uint32_t row, uint32_t rows, uint32_t width,
                      const float *changes, uint32_t groups, float *out) {
     for (size_t i = 0; i < width; i++) {
         double sum = 0;
-        for (size_t t = 0; t < op->taps && t <= earlier; t++)
-            sum += ((double)op->weight[t * width + i] + changes[t * groups + i / (width / groups)]) *
-                   (x - t * width)[i];
+        for (size_t t = 0; t < op->taps; t++) {
+            if (row + op->ahead - t >= rows) continue;
+            double change = groups ? changes[t * groups + i / (width / groups)] : 0;
+            sum += (op->weight[t * width + i] + change) *
+                   x[((ptrdiff_t)op->ahead - (ptrdiff_t)t) * width + (ptrdiff_t)i];
+        }
         out[i] = (float)sum;
     }
 }

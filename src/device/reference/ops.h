@@ -29,12 +29,12 @@ typedef struct PagedCache {
     const uint32_t *pages;
 } PagedCache;
 
-/* `scores` has room for index + 1 values. `k` and `v` are NULL if nothing is to be stored. */
-void reference_attention(const AttentionOp *op, PagedCache cache, uint32_t index, uint32_t end,
+/* `last` is as attention_last gives it, and `scores` has room for one more than that. */
+void reference_attention(const AttentionOp *op, PagedCache cache, uint32_t index, uint32_t last,
                          const float *q, double *scores, float *out);
 void reference_store(PagedCache cache, uint32_t index, const float *k, const float *v);
-/* `earlier` rows of the sequence lie before `x`. */
-void reference_blend(const BlendOp *op, const float *x, uint32_t earlier, uint32_t width,
+/* `x` is that row of a sequence of `rows`. */
+void reference_blend(const BlendOp *op, const float *x, uint32_t row, uint32_t rows, uint32_t width,
                      const float *changes, uint32_t groups, float *out);
 
 /* Those of a whole sequence. */
@@ -46,3 +46,6 @@ typedef struct KeysAndValues {
 /* `scores` has room for all.rows values. */
 void reference_bidirectional(const BidirectionalOp *op, KeysAndValues all, const float *q, double *scores,
                              float *out);
+/* The same, where `all.keys` is OP_RELATIVE's second input and `all.values` its third. */
+void reference_relative(const RelativeOp *op, KeysAndValues all, uint32_t row, const float *q, double *scores,
+                        float *out);

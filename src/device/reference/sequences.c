@@ -49,21 +49,27 @@ static void run_attention(Reference *r, const Op *op, const StepSequence *s) {
     for (uint32_t i = 0, row = s->first_row; op->in[1] && i < s->rows; i++, row++)
         reference_store(cache, s->index + i, row_of(r, op->in[1], row), row_of(r, op->in[2], row));
     for (uint32_t i = 0, row = s->first_row; i < s->rows; i++, row++)
-        reference_attention(&op->attention, cache, s->index + i, s->index + s->rows,
+        reference_attention(&op->attention, cache, s->index + i,
+                            attention_last(&op->attention, s->index + i, s->index + s->rows, s->block),
                             row_of(r, op->in[0], row), r->scores, row_of(r, op->out, row));
 }
 
 static void run_stateless(Reference *r, const Op *op, const StepSequence *s) {
     const Program *p = r->program;
-    KeysAndValues all = {row_of(r, op->in[1], s->first_row), row_of(r, op->in[2], s->first_row), s->rows,
-                         value_width(p, op->in[1]), value_width(p, op->in[2])};
+    StepSequence seen =
+        op->kind == OP_BIDIRECTIONAL && op->bidirectional.whole_step ? (StepSequence){0, r->step->rows} : *s;
+    KeysAndValues all = {row_of(r, op->in[1], seen.first_row), row_of(r, op->in[2], seen.first_row),
+                         seen.rows, value_width(p, op->in[1]), value_width(p, op->in[2])};
     for (uint32_t i = 0, row = s->first_row; i < s->rows; i++, row++) {
         const float *x = row_of(r, op->in[0], row);
+        float *out = row_of(r, op->out, row);
         if (op->kind == OP_BIDIRECTIONAL)
-            reference_bidirectional(&op->bidirectional, all, x, r->scores, row_of(r, op->out, row));
+            reference_bidirectional(&op->bidirectional, all, x, r->scores, out);
+        else if (op->kind == OP_RELATIVE)
+            reference_relative(&op->relative, all, i, x, r->scores, out);
         else
-            reference_blend(&op->blend, x, i, value_width(p, op->out), row_of(r, op->in[1], row),
-                            value_width(p, op->in[1]) / op->blend.taps, row_of(r, op->out, row));
+            reference_blend(&op->blend, x, i, s->rows, value_width(p, op->out), row_of(r, op->in[1], row),
+                            value_width(p, op->in[1]) / op->blend.taps, out);
     }
 }
 

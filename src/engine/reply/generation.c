@@ -139,8 +139,9 @@ void generation_close(Generation *g) {
 }
 
 bool generation_foresee(const Generation *g, Draw *draw) {
-    return !g->constraint.matcher && !g->logprobs.width && !g->sampler.bias && g->tokens + 1 < g->max_tokens &&
-           reasoning_forced_token(&g->reasoning, &g->reply) < 0 && sampler_foresee(&g->sampler, draw);
+    return !g->constraint.matcher && !g->logprobs.width && !g->sampler.bias &&
+           g->tokens + 1 < g->max_tokens && reasoning_forced_token(&g->reasoning, &g->reply) < 0 &&
+           sampler_foresee(&g->sampler, draw);
 }
 
 static bool read_row(const LogitRow *row, ValueId value, void *out, Error *error) {

@@ -18,7 +18,7 @@ typedef struct LogitRow {
     Device *device;
     const Model *model;
     uint32_t row;
-    float *room; /* for all of its logits */
+    float *room;   /* for all of its logits */
     bool followed; /* the device has gone on to the next step */
 } LogitRow;
 

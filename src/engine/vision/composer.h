@@ -5,7 +5,7 @@
 
 typedef struct Composer {
     Vision *vision;
-    const Tower *tower;
+    const Tower *tower; /* for images */
     const Tokenizer *tokenizer;
     Scene *scene;
     Error *error;
@@ -26,5 +26,7 @@ void compose_text(Composer *c, const char *text);
 
 /* Also sets the picture's `begin` and `end`. `number` counts the images, or the videos, before it. */
 void compose_picture(Composer *c, Picture *picture, uint32_t number);
+/* The same for a piece of a sound. */
+void compose_sound(Composer *c, Picture *picture);
 /* Any token that the template wrote, but an attachment's. */
 void compose_prompt_token(Composer *c, int32_t token);

@@ -35,7 +35,8 @@ static bool make_room(Vision *v, uint64_t bytes, uint64_t step) {
 }
 
 static void drop_work(Vision *v) {
-    if (v->encoder) encoder_restart(v->encoder);
+    for (Sense sense = 0; sense < SENSE_COUNT; sense++)
+        if (v->encoders[sense]) encoder_restart(v->encoders[sense]);
     frame_free(&v->frame);
     mem_free(v->unfinished);
     v->unfinished = NULL;
@@ -43,7 +44,9 @@ static void drop_work(Vision *v) {
 }
 
 static bool begin(Vision *v, const Picture *picture, uint64_t bytes, Error *error) {
-    if (!v->encoder && !(v->encoder = encoder_open(&v->optics, v->text, error))) return false;
+    Sense sense = sense_of(picture->source);
+    if (!v->encoders[sense] && !(v->encoders[sense] = encoder_open(&v->optics, sense, v->text, error)))
+        return false;
     if (!(v->unfinished = mem_alloc(1, sizeof(Encoded) + bytes))) return fail_memory(error);
     v->unfinished->key = picture->key;
     v->unfinished->bytes = bytes;
@@ -51,7 +54,9 @@ static bool begin(Vision *v, const Picture *picture, uint64_t bytes, Error *erro
 }
 
 static View view_of(const Vision *v, const Picture *p) {
-    const Tower *tower = &v->optics.outline;
+    if (p->source->kind == MEDIA_AUDIO)
+        return (View){.cut = &p->cut, .sound = sound_piece(p->clip->sound, p->first_frame)};
+    const Tower *tower = &v->optics.outlines[SENSE_SIGHT];
     View view = {tower, p->clip ? &tower->video : &tower->image, .cut = &p->cut};
     for (uint32_t i = 0; i < tower->frames; i++)
         view.frames[i] = p->clip ? &p->clip->frames[picture_frame(p, i)] : &v->frame;
@@ -60,17 +65,18 @@ static View view_of(const Vision *v, const Picture *p) {
 
 bool gallery_encode(Vision *v, const Picture *picture, uint64_t step, Error *error) {
     double start = system_seconds();
-    uint32_t tokens = cut_tokens(&v->optics.outline, &picture->cut);
-    uint64_t bytes = (uint64_t)tokens * v->text->width * sizeof(float);
+
+    uint64_t bytes = (uint64_t)picture->tokens * model_input_width(v->text) * sizeof(float);
     bool begun = gallery_has_begun(v, picture), done = false;
     if (!begun) drop_work(v);
     if (!begun && !make_room(v, bytes, step)) return true;
     bool ok = (begun || begin(v, picture, bytes, error)) &&
-              encoder_advance(v->encoder, view_of(v, picture), v->unfinished->rows, &done, error);
+              encoder_advance(v->encoders[sense_of(picture->source)], view_of(v, picture),
+                              v->unfinished->rows, &done, error);
     v->seconds += system_seconds() - start;
     if (done) {
         log_line(&v->log, LOG_DEBUG, "encoded %s as %u tokens in %.3f s, on the %s device",
-                 picture->source->name, tokens, v->seconds, v->optics.api->name);
+                 picture->source->name, picture->tokens, v->seconds, v->optics.api->name);
         v->unfinished->next = v->gallery;
         v->gallery = v->unfinished;
         v->unfinished = NULL;
@@ -81,6 +87,6 @@ bool gallery_encode(Vision *v, const Picture *picture, uint64_t step, Error *err
 
 void gallery_close(Vision *v) {
     drop_work(v);
-    encoder_close(v->encoder);
+    for (Sense sense = 0; sense < SENSE_COUNT; sense++) encoder_close(v->encoders[sense]);
     for (Encoded *e; (e = v->gallery); mem_free(e)) v->gallery = e->next;
 }

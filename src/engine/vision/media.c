@@ -2,7 +2,8 @@
 #include "engine/reply/voice.h"
 #include "media/pdf.h"
 
-_Static_assert((int)WEIR_MEDIA_PDF == MEDIA_PDF, "the public enum and the attachment's are the same list");
+_Static_assert((int)WEIR_MEDIA_AUDIO == MEDIA_AUDIO,
+               "the public enum and the attachment's are the same list");
 
 /* A PDF of a few hundred bytes can be dozens of images. */
 enum { MOST_UNPACKED_MIB = 256 };
@@ -30,12 +31,12 @@ static bool add_attachment(Conversation *c, Media media, Str after, Error *error
 }
 
 weir_status weir_conversation_add_media(weir_conversation *conversation, const weir_media *media) {
-    static const char *const nameless[] = {"an image", "an image", "a video", "a PDF"};
+    static const char *const nameless[] = {"an image", "an image", "a video", "a PDF", "a sound"};
     Error error;
     weir_media m;
     bool ok =
         api_take_options(&m, sizeof m, media, &error) &&
-        ((unsigned)m.kind <= WEIR_MEDIA_PDF ||
+        ((unsigned)m.kind <= WEIR_MEDIA_AUDIO ||
          fail(&error, ERROR_INVALID_ARGUMENT, "%d is not a kind of media", (int)m.kind)) &&
         (m.kind == WEIR_MEDIA_PDF ? add_pdf : add_attachment)(&conversation->conversation,
                                                               (Media){(MediaKind)m.kind,

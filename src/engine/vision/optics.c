@@ -46,16 +46,19 @@ static void use_device(Optics *optics, const DeviceApi *api, const char *variant
         if (strcmp(names[i], variant) == 0) optics->variant = names[i];
 }
 
-static bool measure(Optics *optics, const weir_model_options *o, Error *error) {
+static bool measure(Optics *optics, Sense sense, const weir_model_options *o, Error *error) {
     bool lossless = o->numerics == WEIR_NUMERICS_LOSSLESS;
     const DeviceApi *gpu = lossless || o->device == WEIR_DEVICE_CPU ? NULL : device_plugin("cuda", error);
-    uint64_t own, ram;
-    optics->threads = o->threads ? o->threads : system_cores();
+    uint64_t own = 0, ram = 0;
     if (gpu) use_device(optics, gpu, o->kernels);
-    if (gpu && encoder_measure(optics, &own, &ram, error)) optics->bytes = (TowerBytes){0, own, ram};
+    bool on_gpu = gpu && (optics->bytes.vram || !optics->bytes.ram) &&
+                  encoder_measure(optics, sense, &own, &ram, error);
+    TowerBytes sum = {optics->bytes.ram, on_gpu ? optics->bytes.vram + own : 0,
+                      on_gpu ? optics->bytes.ram_beside + ram : 0};
     use_device(optics, lossless ? reference_device() : cpu_device(), o->kernels);
-    if (!encoder_measure(optics, &own, &ram, error)) return false;
-    optics->bytes.ram = own + ram;
+    if (!encoder_measure(optics, sense, &own, &ram, error)) return false;
+    sum.ram += own + ram;
+    optics->bytes = sum;
     return true;
 }
 
@@ -63,42 +66,62 @@ void optics_follow(Optics *optics, const Plan *plan) {
     if (plan->bytes[TIER_VRAM][PART_VISION]) use_device(optics, plan->api, plan->config.variant);
 }
 
-static bool find_tower(Optics *optics, const char *name, const Checkpoint *checkpoint, const Model *model,
-                       const weir_model_options *o, bool download, Error *error) {
-    if (!tower_could_serve(model)) {
-        error_set(error, ERROR_NOT_FOUND, "Weir has no vision tower for the architecture %s",
-                  model->family->architecture);
-        return fail_remedy(error, "Choose a model that can see, such as Qwen3.5 or MiniCPM-V.");
-    }
-    if (checkpoint->kind == CHECKPOINT_HF && !o->mmproj)
-        optics->source = checkpoint;
-    else if (!open_projector(optics, name, checkpoint->path, o, download, error))
-        return false;
-    return tower_build(optics->source, model, (TowerOptions){o->image_max_tokens, .outline = true},
-                       &optics->outline, error) &&
-           measure(optics, o, error);
+static bool find_source(Optics *optics, const char *name, const Checkpoint *checkpoint, const Model *model,
+                        const weir_model_options *o, bool download, Error *error) {
+    if (!tower_could_serve(model, SENSE_SIGHT)) return fail(error, ERROR_NOT_FOUND, "it has no tower");
+    if (checkpoint->kind == CHECKPOINT_HF && !o->mmproj) return (optics->source = checkpoint);
+    return open_projector(optics, name, checkpoint->path, o, download, error);
+}
+
+static bool could_have(const Model *model, Sense sense, Error *error) {
+    if (tower_could_serve(model, sense)) return true;
+    error_set(error, ERROR_NOT_FOUND, "Weir has no %s tower for the architecture %s",
+              sense == SENSE_SIGHT ? "vision" : "audio", model->family->architecture);
+    return fail_remedy(error, sense == SENSE_SIGHT
+                                  ? "Choose a model that can see, such as Qwen3.5 or Gemma 4."
+                                  : "Choose a model that can hear, such as Gemma 4 E4B.");
+}
+
+void optics_give_up(Optics *optics, Sense sense, const Error *why) {
+    Error *absence = &optics->absences[sense];
+    *absence = *why;
+    error_add_context(absence, "this model cannot take %s", sense == SENSE_SIGHT ? "images" : "audio");
+    absence->code = ERROR_UNSUPPORTED;
+    tower_free(&optics->outlines[sense]);
+    if (optics_has(optics, SENSE_SIGHT) || optics_has(optics, SENSE_HEARING)) return;
+    optics->bytes = (TowerBytes){0};
 }
 
 bool optics_open(Optics *optics, const char *name, const Checkpoint *checkpoint, const Model *model,
                  const weir_model_options *o, bool download, Error *error) {
-    *optics = (Optics){0};
+    *optics =
+        (Optics){.asked_tokens = o->image_max_tokens, .threads = o->threads ? o->threads : system_cores()};
     if (o->image_max_tokens > MOST_IMAGE_TOKENS)
         return fail(error, ERROR_INVALID_ARGUMENT, "image_max_tokens is over its limit of %d",
                     MOST_IMAGE_TOKENS);
-    Error *why = &optics->absence;
-    if (find_tower(optics, name, checkpoint, model, o, download, why)) return true;
-    optics->source = NULL;
-    optics->bytes = (TowerBytes){0};
-    error_add_context(why, "this model cannot take images");
-    *error = *why;
-    if (error->code == ERROR_NOT_FOUND && !o->mmproj) error->code = ERROR_UNSUPPORTED;
-    if (optics_wanted(o) || why->code == ERROR_CANCELLED) return false;
-    if (why->code != ERROR_NOT_FOUND) log_line(&(Log){o->log, o->user}, LOG_WARNING, "%s", why->message);
-    why->code = ERROR_UNSUPPORTED;
-    return true;
+    Error lack = {0};
+    bool found = find_source(optics, name, checkpoint, model, o, download, &lack);
+    for (Sense sense = 0; sense < SENSE_COUNT; sense++) {
+        Error why = lack;
+        TowerOptions how = {sense, o->image_max_tokens, .outline = true};
+        if (could_have(model, sense, &why) && found &&
+            tower_build(optics->source, model, how, &optics->outlines[sense], &why) &&
+            measure(optics, sense, o, &why))
+            continue;
+        optics_give_up(optics, sense, &why);
+        bool broken = why.code != ERROR_NOT_FOUND;
+        if (sense == SENSE_SIGHT || broken) {
+            *error = optics->absences[sense];
+            if (broken || o->mmproj) error->code = why.code;
+        }
+        if (broken && (optics_wanted(o) || why.code == ERROR_CANCELLED)) return false;
+        if (broken && (found || sense == SENSE_SIGHT))
+            log_line(&(Log){o->log, o->user}, LOG_WARNING, "%s", error->message);
+    }
+    return optics->bytes.ram || !optics_wanted(o);
 }
 
 void optics_close(Optics *optics) {
-    tower_free(&optics->outline);
+    for (Sense sense = 0; sense < SENSE_COUNT; sense++) tower_free(&optics->outlines[sense]);
     checkpoint_close(optics->projector);
 }

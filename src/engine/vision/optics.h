@@ -1,25 +1,30 @@
-/* Finds the vision tower that goes with a model, and reads its outline. */
+/* Finds the towers that go with a model, and reads their outlines. */
 #pragma once
 
 #include "engine/placement/plan.h"
-#include "models/vision/tower.h"
+#include "models/towers/tower.h"
 #include "weir.h"
 
 /* The bounds on the default for media in flight. The upper is enough for a phone's 48 megapixels. */
 enum { LEAST_MEDIA_BYTES = 16 << 20, MOST_MEDIA_BYTES = 640 << 20 };
 
 typedef struct Optics {
-    const Checkpoint *source; /* the model's own or `projector`; NULL if there is no tower to use */
-    Error absence;            /* why not */
+    const Checkpoint *source;    /* the model's own or `projector` */
+    Error absences[SENSE_COUNT]; /* why it lacks each */
     Checkpoint *projector;
-    Tower outline;
+    Tower outlines[SENSE_COUNT];
+    uint32_t asked_tokens;
 
-    /* Where it would run: on the CPU, until a plan has found it room on a GPU. */
+    /* Where they would run: on the CPU, until a plan has found them room on a GPU. */
     const DeviceApi *api;
     const char *variant;
     uint32_t threads;
-    TowerBytes bytes; /* for its weights and for encoding the largest image */
+    TowerBytes bytes; /* for their weights and for encoding the largest inputs */
 } Optics;
+
+static inline bool optics_has(const Optics *optics, Sense sense) {
+    return optics->outlines[sense].stage_count > 0;
+}
 
 /* Whether the options insist on a tower. Otherwise the text model goes without one that is broken or has no
  * room. */
@@ -31,5 +36,7 @@ static inline bool optics_wanted(const weir_model_options *options) {
  * store lacks is fetched. Call optics_close even after a failure. */
 bool optics_open(Optics *optics, const char *name, const Checkpoint *checkpoint, const Model *model,
                  const weir_model_options *options, bool download, Error *error);
+/* Goes without that tower, for this reason. */
+void optics_give_up(Optics *optics, Sense sense, const Error *why);
 void optics_follow(Optics *optics, const Plan *plan);
 void optics_close(Optics *optics);

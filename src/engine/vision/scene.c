@@ -38,14 +38,18 @@ static Digest key_of(const Composer *c, const Picture *p) {
         Cut cut;
     } facts = {c->vision->identity, p->source->digest, p->source->kind, p->source->header.width,
                .cut = p->cut};
-    for (uint32_t i = 0; p->clip && i < c->tower->frames; i++)
+    facts.frames[0] = p->first_frame;
+    for (uint32_t i = 0; p->source->kind == MEDIA_VIDEO && i < c->tower->frames; i++)
         facts.frames[i] = p->clip->numbers[picture_frame(p, i)];
     return digest_of(&facts, sizeof facts);
 }
 
 static void add_picture(Composer *c, Picture picture, uint32_t number) {
     Scene *s = c->scene;
-    compose_picture(c, &picture, number);
+    if (picture.source->kind == MEDIA_AUDIO)
+        compose_sound(c, &picture);
+    else
+        compose_picture(c, &picture, number);
     if (c->failed) return;
     if (!mem_grow(&s->pictures, &s->picture_capacity, s->picture_count + 1, sizeof picture)) {
         c->failed = !fail_memory(c->error);
@@ -58,7 +62,7 @@ static void add_picture(Composer *c, Picture picture, uint32_t number) {
 }
 
 static void add_attachment(Composer *c, Attachment *a) {
-    if (a->kind != MEDIA_VIDEO) {
+    if (a->kind != MEDIA_VIDEO && a->kind != MEDIA_AUDIO) {
         Cut cut = cut_choose(c->tower, (Extent){a->header.width, a->header.height}, 0);
         add_picture(c, (Picture){.source = a, .cut = cut}, c->images++);
         return;
@@ -66,47 +70,64 @@ static void add_attachment(Composer *c, Attachment *a) {
     Clip *clip = vision_take_clip(c->vision, a, c->clip_bytes, c->error);
     if ((c->failed = !clip)) return;
     c->clip_bytes += clip->bytes;
+    for (uint32_t piece = 0; piece < sound_pieces(clip->sound); piece++)
+        add_picture(c, (Picture){.source = a, .clip = clip, .first_frame = piece}, 0);
     for (uint32_t frame = 0; frame < clip->count; frame += c->tower->frames)
         add_picture(c, (Picture){.source = a, .clip = clip, .first_frame = frame, .cut = clip->cut},
                     c->videos);
-    c->videos++;
+    c->videos += a->kind == MEDIA_VIDEO;
     clip_release(clip);
 }
 
-/* Walks a conversation's attachments in order. */
+/* Some templates write all of a message's images before its sounds, so each kind is counted by itself. */
+typedef enum Kind { KIND_IMAGE, KIND_VIDEO, KIND_SOUND, KIND_COUNT } Kind;
+
+/* Walks a conversation's attachments of one kind in order. */
 typedef struct Walk {
-    const Conversation *conversation;
     size_t message, attachment;
 } Walk;
 
-static Attachment *take_attachment(Walk *at) {
-    for (; at->message < at->conversation->count; at->message++, at->attachment = 0) {
-        const Message *m = &at->conversation->messages[at->message];
-        if (at->attachment < m->attachment_count) return m->attachments[at->attachment++];
+static Attachment *take_attachment(const Conversation *conversation, Kind kind, Walk *at) {
+    for (; at->message < conversation->count; at->message++, at->attachment = 0) {
+        const Message *m = &conversation->messages[at->message];
+        while (at->attachment < m->attachment_count) {
+            Attachment *a = m->attachments[at->attachment++];
+            if (kind == (a->kind == MEDIA_AUDIO   ? KIND_SOUND
+                         : a->kind == MEDIA_VIDEO ? KIND_VIDEO
+                                                  : KIND_IMAGE))
+                return a;
+        }
     }
     return NULL;
 }
 
+/* KIND_COUNT for a token that stands for none. */
+static Kind kind_marked_by(const Vision *v, int32_t token) {
+    if (optics_has(&v->optics, SENSE_HEARING) && token == v->markers[SENSE_HEARING].own) return KIND_SOUND;
+    if (!optics_has(&v->optics, SENSE_SIGHT)) return KIND_COUNT;
+    const Markers *m = &v->markers[SENSE_SIGHT];
+    return token == m->own ? KIND_IMAGE : token == m->video ? KIND_VIDEO : KIND_COUNT;
+}
+
 static bool fail_template(const Attachment *a, Error *error) {
     if (a)
-        error_set(error, ERROR_TEMPLATE, "the chat template leaves out %s, or another image or video",
-                  a->name);
+        error_set(error, ERROR_TEMPLATE, "the chat template leaves out %s, or another of its kind", a->name);
     else
-        error_set(error, ERROR_TEMPLATE, "the prompt has a place for an image that the conversation lacks");
+        error_set(error, ERROR_TEMPLATE,
+                  "the prompt has a place for an image or a sound that the conversation lacks");
     return fail_remedy(error, "Use the model's own template, and put images in the user's messages.");
 }
 
-static bool expand(Composer *c, Walk *walk, Prompt *prompt) {
-    const Markers *markers = &c->vision->markers;
+static bool expand(Composer *c, const Conversation *conversation, Walk *walks, Prompt *prompt) {
     size_t history = prompt->history_tokens;
     for (size_t i = 0; i < prompt->tokens.count && !c->failed; i++) {
         int32_t token = prompt->tokens.ids[i];
-        if (token != markers->image && token != markers->video) {
+        Kind kind = kind_marked_by(c->vision, token);
+        if (kind == KIND_COUNT) {
             compose_prompt_token(c, token);
         } else {
-            Attachment *a = take_attachment(walk);
-            if (!a || token != (a->kind == MEDIA_VIDEO ? markers->video : markers->image))
-                return fail_template(a, c->error);
+            Attachment *a = take_attachment(conversation, kind, &walks[kind]);
+            if (!a) return fail_template(a, c->error);
             add_attachment(c, a);
         }
         if (i + 1 == history) prompt->history_tokens = c->scene->count;
@@ -120,11 +141,14 @@ static bool expand(Composer *c, Walk *walk, Prompt *prompt) {
 bool scene_compose(Vision *vision, const Conversation *conversation, bool whole, Prompt *prompt, Scene *scene,
                    Error *error) {
     *scene = (Scene){0};
-    Walk walk = {conversation};
-    Composer c = {vision, &vision->optics.outline, vision->tokenizer, scene, error};
-    if (!expand(&c, &walk, prompt)) return false;
-    const Attachment *left = whole ? take_attachment(&walk) : NULL;
-    return !left || fail_template(left, error);
+    Walk walks[KIND_COUNT] = {0};
+    Composer c = {vision, &vision->optics.outlines[SENSE_SIGHT], vision->tokenizer, scene, error};
+    if (!expand(&c, conversation, walks, prompt)) return false;
+    for (Kind kind = 0; whole && kind < KIND_COUNT; kind++) {
+        const Attachment *left = take_attachment(conversation, kind, &walks[kind]);
+        if (left) return fail_template(left, error);
+    }
+    return true;
 }
 
 void scene_free(Scene *scene) {

@@ -1,4 +1,4 @@
-/* A prompt that has images in it: what each row reads, and at which position. */
+/* A prompt that has images or sounds in it: what each row reads, and at which position. */
 #pragma once
 
 #include "media/clip.h"
@@ -6,13 +6,14 @@
 
 typedef struct Vision Vision;
 
-/* What is encoded as one: an image, or as many frames of a video as go into a patch. */
+/* What is encoded as one: an image, as many frames of a video as go into a patch, or a piece of a sound. */
 typedef struct Picture {
     Digest key; /* of all that its rows depend on */
     Attachment *source;
-    Clip *clip; /* NULL for an image */
-    uint32_t first_frame;
+    Clip *clip;           /* NULL for an image */
+    uint32_t first_frame; /* or the piece */
     Cut cut;
+    uint32_t tokens;
     uint32_t begin, end; /* its cells, with any markers whose positions it decides */
 } Picture;
 
@@ -29,7 +30,7 @@ typedef struct Cell {
     Position position;
 } Cell;
 
-/* A zeroed Scene is that of a prompt without images. */
+/* A zeroed Scene is that of a prompt without any. */
 typedef struct Scene {
     Cell *cells;
     size_t count, capacity;

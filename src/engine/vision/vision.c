@@ -15,28 +15,27 @@ static int32_t find_newline(const Tokenizer *tokenizer) {
     return token;
 }
 
-static bool find_markers(Vision *v, Error *error) {
-    static const char *const grid[] = {"<|image_pad|>", "<|vision_start|>", "<|vision_end|>", NULL};
-    static const char *const sliced[] = {"<|image_pad|>", "<image>", "</image>", "<slice>", "</slice>", NULL};
-    Markers *m = &v->markers;
-    int32_t *const ids[] = {&m->image, &m->open, &m->close, &m->slice_open, &m->slice_close};
-    const char *const *names = v->optics.outline.style == STYLE_GRID ? grid : sliced;
+static bool find_markers(Vision *v, Sense sense, Error *error) {
+    const MarkerNames *n = v->optics.outlines[sense].markers;
+    Markers *m = &v->markers[sense];
+    const char *const names[] = {n->own,        n->video,       n->open,    n->close,
+                                 n->slice_open, n->slice_close, n->line_end};
+    int32_t *const ids[] = {&m->own,        &m->video,       &m->open,    &m->close,
+                            &m->slice_open, &m->slice_close, &m->line_end};
     if (!v->tokenizer) return fail(error, ERROR_UNSUPPORTED, "it has no tokenizer");
-    *m = (Markers){
-        -1, tokenizer_find(v->tokenizer, STR("<|video_pad|>")), -1, -1, -1, -1, find_newline(v->tokenizer)};
-    for (size_t i = 0; names[i]; i++)
-        if ((*ids[i] = tokenizer_find(v->tokenizer, str_from(names[i]))) < 0)
-            return fail(error, ERROR_UNSUPPORTED, "its tokenizer lacks %s, which the vision tower needs",
-                        names[i]);
+    m->newline = find_newline(v->tokenizer);
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        *ids[i] = names[i] ? tokenizer_find(v->tokenizer, str_from(names[i])) : -1;
+        if (*ids[i] < 0 && names[i] && ids[i] != &m->video)
+            return fail(error, ERROR_UNSUPPORTED, "its tokenizer lacks %s, which its tower needs", names[i]);
+    }
     return true;
 }
 
 /* Returns whether the model may go on without. */
-static bool go_blind(Vision *v, const weir_model_options *o, Error *error) {
-    error_add_context(error, "this model cannot take images");
-    v->optics.absence = *error;
-    v->optics.source = NULL;
-    v->optics.bytes = (TowerBytes){0};
+static bool give_up(Vision *v, Sense sense, const weir_model_options *o, Error *error) {
+    optics_give_up(&v->optics, sense, error);
+    *error = v->optics.absences[sense];
     return !optics_wanted(o);
 }
 
@@ -45,17 +44,21 @@ bool vision_find(Vision *v, const char *name, const Checkpoint *checkpoint, cons
     *v = (Vision){.text = text, .tokenizer = tokenizer, .log = {o->log, o->user}};
     pthread_mutex_init(&v->decoding, NULL);
     pthread_mutex_init(&v->filming, NULL);
-    if (!text->family) {
-        error_set(&v->optics.absence, ERROR_UNSUPPORTED, "the model was opened for its tokenizer only");
-        return true;
+    if (text->family && !optics_open(&v->optics, name, checkpoint, text, o, !o->tokenizer_only, error))
+        return false;
+    for (Sense sense = 0; sense < SENSE_COUNT; sense++) {
+        if (!text->family)
+            error_set(&v->optics.absences[sense], ERROR_UNSUPPORTED,
+                      "the model was opened for its tokenizer only");
+        if (optics_has(&v->optics, sense) && !find_markers(v, sense, error) && !give_up(v, sense, o, error))
+            return false;
     }
-    if (!optics_open(&v->optics, name, checkpoint, text, o, !o->tokenizer_only, error)) return false;
-    return !v->optics.source || find_markers(v, error) || go_blind(v, o, error);
+    return true;
 }
 
 /* Keys outlive the process only in the prefix cache's file, which is already tied to the text model. */
 static bool identify(Vision *v, bool lasting, Error *error) {
-    const Tower *tower = &v->optics.outline;
+    const Tower *tower = &v->optics.outlines[SENSE_SIGHT];
     uint64_t sum = 0;
     if (lasting && v->optics.projector && !checkpoint_fingerprint(v->optics.projector, &sum, error))
         return false;
@@ -70,21 +73,23 @@ static bool identify(Vision *v, bool lasting, Error *error) {
     return true;
 }
 
+static bool open_sense(Vision *v, Sense sense, bool has_room, const weir_model_options *o, Error *error) {
+    if (has_room) return !o->vision || (v->encoders[sense] = encoder_open(&v->optics, sense, v->text, error));
+    error_set(error, ERROR_UNSUPPORTED,
+              "its %s tower does not fit in the memory that is left; --vision makes room for it",
+              sense == SENSE_SIGHT ? "vision" : "audio");
+    error_set_remedy(error, "Add --vision, and lower --image-max-tokens if memory is short.");
+    log_line(&v->log, LOG_INFO, "text only: %s", error->message);
+    return give_up(v, sense, o, error);
+}
+
 bool vision_open(Vision *v, uint64_t live_bytes, const weir_model_options *o, Error *error) {
-    if (!v->optics.source) return true;
-    if (live_bytes == 0) {
-        error_set(error, ERROR_UNSUPPORTED,
-                  "its vision tower does not fit in the memory that is left; "
-                  "--vision makes room for it");
-        error_set_remedy(error, "Add --vision, and lower --image-max-tokens if memory is short.");
-        log_line(&v->log, LOG_INFO, "text only: %s", error->message);
-        return go_blind(v, o, error);
-    }
     v->gallery_limit = live_bytes / GALLERY_SHARE;
     v->decode_limit = live_bytes / DECODE_SHARE;
     v->clip_limit = live_bytes / CLIP_SHARE;
-    return identify(v, o->prefix_cache_file != NULL, error) &&
-           (!o->vision || (v->encoder = encoder_open(&v->optics, v->text, error)));
+    for (Sense sense = 0; sense < SENSE_COUNT; sense++)
+        if (optics_has(&v->optics, sense) && !open_sense(v, sense, live_bytes > 0, o, error)) return false;
+    return !v->optics.bytes.ram || identify(v, o->prefix_cache_file != NULL, error);
 }
 
 void vision_close(Vision *v) {
@@ -95,21 +100,31 @@ void vision_close(Vision *v) {
     pthread_mutex_destroy(&v->filming);
 }
 
+static bool accepts(const Vision *v, const Attachment *a, Error *error) {
+    Sense sense = sense_of(a);
+    if (!optics_has(&v->optics, sense)) return *error = v->optics.absences[sense], false;
+    return a->kind != MEDIA_VIDEO ||
+           (v->optics.outlines[sense].most_frames && v->markers[sense].video >= 0) ||
+           fail(error, ERROR_UNSUPPORTED, "Weir can show this model images, but not video");
+}
+
 bool vision_accepts(const Vision *v, const Conversation *conversation, Error *error) {
-    const Attachment *first = conversation_first_attachment(conversation);
-    if (!first || v->optics.source) return true;
-    *error = v->optics.absence;
-    return fail_context(error, "%s", first->name);
+    for (const Message *m = conversation->messages; m < conversation->messages + conversation->count; m++)
+        for (size_t i = 0; i < m->attachment_count; i++)
+            if (!accepts(v, m->attachments[i], error))
+                return fail_context(error, "%s", m->attachments[i]->name);
+    return true;
 }
 
 bool vision_prepare_image(Vision *v, const Picture *picture, Frame *frame, Error *error) {
     const Attachment *a = picture->source;
     Image image = {a->header.width, a->header.height, (uint8_t *)a->bytes}, decoded = {0};
+    const Tower *tower = &v->optics.outlines[SENSE_SIGHT];
     *frame = (Frame){0};
     pthread_mutex_lock(&v->decoding);
-    bool ok = a->kind == MEDIA_RGB ? frame_open(&image, &picture->cut, frame, error)
+    bool ok = a->kind == MEDIA_RGB ? frame_open(tower, &image, &picture->cut, frame, error)
                                    : image_decode(attachment_bytes(a), &decoded, error) &&
-                                         frame_open(&decoded, &picture->cut, frame, error);
+                                         frame_open(tower, &decoded, &picture->cut, frame, error);
     image_free(&decoded);
     pthread_mutex_unlock(&v->decoding);
     return ok || fail_context(error, "%s", a->name);
@@ -122,7 +137,7 @@ static bool check_image(Vision *v, const Picture *picture, Error *error) {
     if (need > v->decode_limit)
         return fail_media_memory(need * DECODE_SHARE, v->decode_limit * DECODE_SHARE, error);
     if (a->kind == MEDIA_RGB) return true;
-    Digest *known = &v->sound[a->digest.words[0] % KNOWN_SOUND];
+    Digest *known = &v->whole[a->digest.words[0] % KNOWN_WHOLE];
     Image image = {0};
     pthread_mutex_lock(&v->decoding);
     bool ok = digest_equal(known, &a->digest) || image_decode(attachment_bytes(a), &image, error);
@@ -156,15 +171,29 @@ static bool make_room_for_clip(Vision *v, uint64_t bytes) {
     }
 }
 
-static Clip *add_clip(Vision *v, const Attachment *video, uint64_t held_bytes, Error *error) {
-    Clip *clip = clip_open(&v->optics.outline, video, error);
+/* It is decoded in the memory that an image would be. */
+static Clip *open_sound(Vision *v, const Attachment *audio, Error *error) {
+    pthread_mutex_lock(&v->decoding);
+    Clip *clip = clip_of_sound(audio, v->decode_limit, error);
+    pthread_mutex_unlock(&v->decoding);
+    if (clip || error->code != ERROR_BUDGET_TOO_SMALL) return clip;
+    error_set(error, ERROR_INVALID_ARGUMENT, "it is too long for --media-live-mib, which is %llu",
+              (unsigned long long)(v->decode_limit * DECODE_SHARE >> 20));
+    error_set_remedy(error, "Make it shorter, or raise that option.");
+    return NULL;
+}
+
+static Clip *add_clip(Vision *v, const Attachment *source, uint64_t held_bytes, Error *error) {
+    const Tower *tower = &v->optics.outlines[SENSE_SIGHT];
+    bool is_sound = source->kind == MEDIA_AUDIO;
+    Clip *clip = is_sound ? open_sound(v, source, error) : clip_open(tower, source, error);
     if (!clip) return NULL;
     uint64_t need = clip->bytes + clip->decode_bytes;
     if ((need + held_bytes <= v->clip_limit ||
          fail_media_memory((need + held_bytes) * CLIP_SHARE, v->clip_limit * CLIP_SHARE, error)) &&
         (make_room_for_clip(v, need) ||
-         fail(error, ERROR_BUSY, "other replies' videos take the memory for it")) &&
-        clip_decode(clip, video, error)) {
+         fail(error, ERROR_BUSY, "other replies' videos and sounds take the memory for it")) &&
+        (is_sound || clip_decode(tower, clip, source, error))) {
         clip->next = v->clips;
         return v->clips = clip;
     }
@@ -172,12 +201,18 @@ static Clip *add_clip(Vision *v, const Attachment *video, uint64_t held_bytes, E
     return NULL;
 }
 
-Clip *vision_take_clip(Vision *v, const Attachment *video, uint64_t held_bytes, Error *error) {
+/* One file may serve as both a video and a sound. */
+static bool is_from(const Clip *clip, const Attachment *source) {
+    return digest_equal(&clip->digest, &source->digest) &&
+           (clip->sound.count > 0) == (source->kind == MEDIA_AUDIO);
+}
+
+Clip *vision_take_clip(Vision *v, const Attachment *source, uint64_t held_bytes, Error *error) {
     pthread_mutex_lock(&v->filming);
     Clip *clip = v->clips;
-    while (clip && !digest_equal(&clip->digest, &video->digest)) clip = clip->next;
-    if (clip || (clip = add_clip(v, video, held_bytes, error))) clip_hold(clip);
+    while (clip && !is_from(clip, source)) clip = clip->next;
+    if (clip || (clip = add_clip(v, source, held_bytes, error))) clip_hold(clip);
     pthread_mutex_unlock(&v->filming);
-    if (!clip) error_add_context(error, "%s", video->name);
+    if (!clip) error_add_context(error, "%s", source->name);
     return clip;
 }

@@ -1,4 +1,4 @@
-/* All that an open model has for seeing. */
+/* All that an open model has for seeing and hearing. */
 #pragma once
 
 #include <pthread.h>
@@ -6,10 +6,9 @@
 #include "engine/vision/encoder.h"
 #include "engine/vision/scene.h"
 
-/* Token ids; -1 for those that the tower's style has no use for. */
+/* The ids of MarkerNames; -1 for those that the tower has no use for. */
 typedef struct Markers {
-    int32_t image, video; /* what the template writes for one, and what stands for each of its rows */
-    int32_t open, close, slice_open, slice_close, newline;
+    int32_t own, video, open, close, slice_open, slice_close, line_end, newline;
 } Markers;
 
 /* A picture's rows. */
@@ -21,7 +20,7 @@ typedef struct Encoded {
     float rows[];
 } Encoded;
 
-enum { KNOWN_SOUND = 512 };
+enum { KNOWN_WHOLE = 512 };
 
 struct Vision {
     /* These never change. */
@@ -29,22 +28,26 @@ struct Vision {
     const Model *text;
     const Tokenizer *tokenizer;
     Log log;
-    Markers markers;
+    Markers markers[SENSE_COUNT];
     Digest identity;
     uint64_t decode_limit, clip_limit, gallery_limit; /* bytes */
 
-    pthread_mutex_t decoding;  /* one image at a time; also held for `sound` */
-    Digest sound[KNOWN_SOUND]; /* files that have been decoded once, by a hash of their digest */
-    pthread_mutex_t filming;   /* one video at a time; also held for `clips` */
+    pthread_mutex_t decoding;  /* one image at a time; also held for `whole` */
+    Digest whole[KNOWN_WHOLE]; /* files that have been decoded once, by a hash of their digest */
+    pthread_mutex_t filming;   /* one video or sound at a time; also held for `clips` */
     Clip *clips; /* the newest first; kept while there is room, since the next turn shows them again */
 
     /* The model's lock is held for the rest. */
-    Encoder *encoder; /* NULL until it is needed */
+    Encoder *encoders[SENSE_COUNT]; /* NULL until they are needed */
     Encoded *gallery;
     Encoded *unfinished; /* or NULL */
     Frame frame;         /* its pixels, unless it is from a video */
     double seconds;      /* spent on it */
 };
+
+static inline Sense sense_of(const Attachment *attachment) {
+    return attachment->kind == MEDIA_AUDIO ? SENSE_HEARING : SENSE_SIGHT;
+}
 
 /* vision.c. Any thread may call these without the model's lock. */
 
@@ -56,12 +59,12 @@ bool vision_find(Vision *vision, const char *name, const Checkpoint *checkpoint,
 bool vision_open(Vision *vision, uint64_t live_bytes, const weir_model_options *options, Error *error);
 void vision_close(Vision *vision);
 
-/* Refuses a conversation with attachments, if the model cannot see. */
+/* Refuses a conversation with attachments that the model cannot take. */
 bool vision_accepts(const Vision *vision, const Conversation *conversation, Error *error);
 /* Decodes the images that it has not before, so that a damaged one is refused before any reply begins. */
 bool vision_check_scene(Vision *vision, const Scene *scene, Error *error);
-/* `held_bytes` is what the prompt's earlier videos take. The caller releases the clip. */
-Clip *vision_take_clip(Vision *vision, const Attachment *video, uint64_t held_bytes, Error *error);
+/* `held_bytes` is what the prompt's earlier videos and sounds take. The caller releases the clip. */
+Clip *vision_take_clip(Vision *vision, const Attachment *source, uint64_t held_bytes, Error *error);
 /* Call frame_free even after a failure. */
 bool vision_prepare_image(Vision *vision, const Picture *picture, Frame *frame, Error *error);
 

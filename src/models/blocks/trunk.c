@@ -19,10 +19,10 @@ Trunk trunk_read(Loader *loader, Model *model, TrunkStyle style) {
     model->width = trunk.width = setting_size(loader, (Key){"embedding_length", "hidden_size"}, REQUIRED);
     Key epsilon = style.centred ? (Key){"attention.layer_norm_epsilon", "layer_norm_eps"}
                                 : (Key){"attention.layer_norm_rms_epsilon", "rms_norm_eps"};
-    trunk.epsilon = setting_float(loader, epsilon,
-                                  loader->gguf        ? REQUIRED
-                                  : style.epsilon > 0 ? style.epsilon
-                                                      : 1e-6f);
+    model->epsilon = trunk.epsilon = setting_float(loader, epsilon,
+                                                   loader->gguf        ? REQUIRED
+                                                   : style.epsilon > 0 ? style.epsilon
+                                                                       : 1e-6f);
     /* GGUF counts the draft head's blocks among the layers. */
     int64_t blocks = setting_size(loader, (Key){"block_count", "num_hidden_layers"}, style.layers);
     int64_t drafting = json_int(setting(loader, (Key){"nextn_predict_layers"}), 0);
@@ -88,10 +88,13 @@ void trunk_head(const Trunk *trunk, ValueId x, Model *model) {
 
 void trunk_transformer(Trunk *trunk, Model *model, const Attention *attention, const Networks *networks) {
     Builder *b = &trunk->loader->builder;
+    ValueId additions[MOST_ADDITIONS] = {0};
+    for (uint32_t i = 0; i < model->additions; i++) additions[i] = op_embedding_part(b, trunk->width, 1 + i);
     ValueId x = trunk_embed(trunk, model);
     for (uint32_t layer = 0; layer < trunk->layers && loader_enter_layer(trunk->loader, layer); layer++) {
         x = op_add(b, x, attention_block(trunk, attention, trunk_mixer_norm(trunk, x)));
         x = op_add(b, x, networks_block(trunk, networks, trunk_network_norm(trunk, x)));
+        if (layer < model->additions) x = op_add(b, x, additions[layer]);
     }
     trunk_head(trunk, x, model);
 }

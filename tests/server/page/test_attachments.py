@@ -2,7 +2,7 @@
 
 import pytest
 from server.page.browser import last_body, say
-from support import pictures, sighted
+from support import pictures, sighted, sounds
 
 PNG = pictures.saved(pictures.picture(64, 48))
 # A drop or a paste, as the browser delivers it.
@@ -19,7 +19,8 @@ DONE = "[title=Regenerate]"
 @pytest.fixture(scope="module")
 def server(browser, serve, agent_model, tmp_path_factory):
     model = sighted.Sighted(tmp_path_factory.mktemp("models") / "sighted").folder
-    with serve(model, agent_model, "--default-max-tokens", 4, "--temperature", 0) as running:
+    hearing = sighted.Sighted(model.parent / "hearing", sighted.gemma).folder
+    with serve(model, agent_model, hearing, "--default-max-tokens", 4, "--temperature", 0) as running:
         yield running
 
 
@@ -75,3 +76,17 @@ def test_only_what_the_model_takes_is_attached(page, server):
     page.run(DELIVER, "paste", list(PNG), "b.png", "image/png")
     page.find(".notice", "takes only text.")
     assert not page.texts(".attachment")
+
+
+def test_a_model_that_hears_takes_a_recording(page, server):
+    file = sounds.wav(sounds.warble(0.3))
+    page.open(server.url).find("[title='Attach a file']")
+    page.choose(".picker select", "hearing")
+    page.until("() => document.querySelector('.composer [type=file]')?.accept.includes('audio/wav')")
+    page.run(DELIVER, "drop", list(file), "a.wav", "audio/wav")
+    page.find("[title='Remove a.wav']")
+    say(page, "What is said?")
+    page.find(DONE)
+    sound = {"type": "audio_url", "audio_url": {"url": pictures.data_url(file, "audio/wav")}}
+    assert last_body(page)["messages"][0]["content"][0] == sound
+    assert not page.texts(".failure")

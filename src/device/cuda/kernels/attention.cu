@@ -28,13 +28,13 @@ template <int WIDTH> struct Tiling {
 static_assert((int)QUERY_TILE_ROWS == PAGE_TOKENS, "a page of scratch stands for a tile");
 
 /* The rows that lie on a page of scratch; there may be none. */
-DEVICE Rows rows_on_page(const Batch &batch, uint32_t page) {
+DEVICE Rows rows_on_page(const Attention &op, const Batch &batch, uint32_t page) {
     uint32_t low = 0;
-    for (uint32_t high = batch.sequence_split.total; high - low > 1;) {
+    for (uint32_t high = op.whole_step ? 1 : batch.sequence_split.total; high - low > 1;) {
         uint32_t middle = (low + high) / 2;
         (first_scratch_page(batch, middle) <= page ? low : high) = middle;
     }
-    Rows all = batch.sequences[low].rows;
+    Rows all = op.whole_step ? Rows{0, batch.split.total} : batch.sequences[low].rows;
     uint32_t skipped = min((page - first_scratch_page(batch, low)) * PAGE_TOKENS, all.count);
     return {all.first + skipped, min(all.count - skipped, PAGE_TOKENS)};
 }
@@ -46,8 +46,8 @@ static __global__ void __launch_bounds__(ATTENTION_THREADS, 2)
     typedef Tiling<WIDTH> T;
     typedef typename T::Prefill L;
     enum { COLUMNS = WIDTH / T::SHARING_WARPS };
-    Rows tile =
-        op.bidirectional ? rows_on_page(batch, blockIdx.y) : batch.query_tiles[gridDim.y - 1 - blockIdx.y];
+    Rows tile = op.bidirectional ? rows_on_page(op, batch, blockIdx.y)
+                                 : batch.query_tiles[gridDim.y - 1 - blockIdx.y];
     uint32_t skipped = blockIdx.z * T::PREFILL_ROWS, head = blockIdx.x, heads = op.op.heads;
     await_inputs();
     if (skipped >= tile.count) return;

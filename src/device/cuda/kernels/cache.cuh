@@ -27,7 +27,7 @@ struct Place {
     Pages pages;
     uint32_t index;
     uint32_t slot; /* if the cache is coarse */
-    uint32_t end;  /* of what the step gives its sequence, if the op sees ahead */
+    uint32_t end;  /* of what the step gives its sequence, if it sees ahead; or else 0 */
 };
 
 DEVICE uint32_t first_scratch_page(const Batch &batch, uint32_t sequence) {
@@ -38,7 +38,8 @@ DEVICE Place place_of(const Attention &op, const Batch &batch, uint32_t row) {
     const BatchRow &info = batch.rows[row];
     Place place = {{batch.pages + info.first_page}, info.index};
     if (is_coarse(op.keys.format)) place.slot = batch.sequences[info.sequence].slot;
-    if (!op.op.sees_ahead) return place;
+    if (op.whole_step) return {{NULL, 0}, row, 0, batch.split.total};
+    if (!op.op.sees_ahead && !(op.op.sees_blocks && batch.sequences[info.sequence].block)) return place;
     Rows own = batch.sequences[info.sequence].rows;
     if (op.bidirectional) place = {{NULL, first_scratch_page(batch, info.sequence)}, row - own.first};
     place.end = place.index + (own.first + own.count - row);
@@ -51,7 +52,7 @@ DEVICE uint32_t first_seen(const Attention &op, uint32_t index) {
 }
 
 DEVICE uint32_t last_seen(const Attention &op, uint32_t index, uint32_t end) {
-    return !op.op.sees_ahead ? index : (op.op.window ? min(index + op.op.window, end) : end) - 1;
+    return !end ? index : (op.op.sees_ahead && op.op.window ? min(index + op.op.window, end) : end) - 1;
 }
 
 SHARED_WITH_HOST uint32_t scale_bytes(KvFormat format) {

@@ -44,6 +44,7 @@ typedef enum Kernel {
     KERNEL_ATTENTION_DECODE,
     KERNEL_ATTENTION_PREFILL,
     KERNEL_ATTENTION_GENERAL,
+    KERNEL_RELATIVE,
     KERNEL_COUNT,
     FIRST_PLAIN_KERNEL = KERNEL_NORM
 } Kernel;
@@ -88,7 +89,7 @@ typedef struct BatchSequence {
     uint32_t index, slot;
     uint32_t first_tile; /* in Batch.query_tiles, if it is prefilled */
     uint32_t history;    /* which of the slot's two convolution histories is current */
-    bool tentative;
+    bool tentative, block;
 } BatchSequence;
 
 typedef struct Batch {
@@ -100,13 +101,14 @@ typedef struct Batch {
     uint32_t query_tile_count, logged_rows;
 } Batch;
 
-/* Draws a token for each sequence of one step, and sets up the next. Only `logits` and `batch` are on the GPU. */
+/* Draws a token for each sequence of one step, and sets up the next. Only `logits` and `batch` are on the
+ * GPU. */
 typedef struct Follow {
     const Pick *candidates; /* [sequence][count] */
     const float *logits;    /* [sequence][width] */
     uint32_t count, width;
     Draw *draws;
-    uint32_t *uses; /* [sequence][width], for the draws that have any */
+    uint32_t *uses;       /* [sequence][width], for the draws that have any */
     const uint32_t *sent; /* the next batch: its rows, its sequences, then the rest */
     uint32_t *batch;
     size_t words;
@@ -160,6 +162,7 @@ typedef struct Embed {
     float scale;
     uint32_t by;
     float *out;
+    uint32_t shift, part;
 } Embed;
 
 /* An op that reads a value or two, and writes each output by itself. */
@@ -171,6 +174,8 @@ typedef struct Rowwise {
     uint32_t width;
     union {
         ScaleOp scale;
+        ClampOp clamp;
+        SelectOp select;
         HadamardOp hadamard;
         SliceOp slice;
         BlendOp blend;
@@ -321,7 +326,7 @@ typedef struct Attention {
     Heads q, k, v;
     float *out;
     AttentionOp op;
-    bool bidirectional;
+    bool bidirectional, whole_step;
     uint32_t kv_heads;
     Cache keys, values;
     Cache rings[2]; /* of coarse keys and values, in slot 0 */
@@ -339,6 +344,15 @@ bool attention_is_fast(const Attention *attention);
 uint32_t attention_splits(const Gpu *gpu, const Attention *attention, uint32_t max_context);
 uint64_t attention_parts_bytes(const Attention *attention, uint32_t max_rows);
 void launch_attention(Gpu *gpu, const Attention *attention, const Batch *batch);
+
+typedef struct Relative {
+    const float *queries, *keys_and_values, *distances;
+    float *out;
+    uint32_t width;
+    RelativeOp op;
+} Relative;
+
+void launch_relative(Gpu *gpu, const Relative *relative, const Batch *batch);
 
 /* One op's part of every slot. */
 typedef struct Recurrent {

@@ -57,13 +57,16 @@ DEVICE float joined(const Rowwise &op, size_t row, uint32_t column) {
 }
 
 DEVICE float blended(const Rowwise &op, const Batch &batch, size_t row, uint32_t column) {
-    uint32_t groups = op.in_width[1] / op.blend.taps,
-             earlier = row - batch.sequences[batch.rows[row].sequence].rows.first;
-    const float *changes = op.in[1] + row * op.in_width[1] + column / (op.width / groups);
+    uint32_t groups = op.in_width[1] / op.blend.taps;
+    Rows own = batch.sequences[batch.rows[row].sequence].rows;
     float sum = 0;
-    for (uint32_t t = 0; t < op.blend.taps && t <= earlier; t++)
-        sum = fmaf(op.blend.weight[t * op.width + column] + changes[t * groups],
-                   op.in[0][(row - t) * op.width + column], sum);
+    for (uint32_t t = 0; t < op.blend.taps; t++) {
+        size_t from = row + op.blend.ahead - t;
+        if (from - own.first >= own.count) continue;
+        float change =
+            groups ? op.in[1][row * op.in_width[1] + t * groups + column / (op.width / groups)] : 0;
+        sum = fmaf(op.blend.weight[t * op.width + column] + change, op.in[0][from * op.width + column], sum);
+    }
     return sum;
 }
 
@@ -76,6 +79,7 @@ DEVICE float element(const Rowwise &op, const Batch &batch, size_t row, uint32_t
     case OP_SCALE:
         return x[column] * op.scale.factor * (op.scale.weight ? op.scale.weight[column] : 1) +
                (op.scale.bias ? op.scale.bias[column] : 0);
+    case OP_CLAMP: return fminf(fmaxf(x[column], op.clamp.low), op.clamp.high);
     case OP_SLICE: return x[op.slice.first + column];
     case OP_BLEND: return blended(op, batch, row, column);
     case OP_JOIN: return joined(op, row, column);
@@ -83,7 +87,7 @@ DEVICE float element(const Rowwise &op, const Batch &batch, size_t row, uint32_t
         uint32_t i = column % op.rope.head_width;
         return rotated(op.rope, batch.rows[row].position, i, [&](uint32_t j) { return x[column - i + j]; });
     }
-    default: return op.in[0][(size_t)batch.selected[row] * op.width + column];
+    default: return op.in[0][(size_t)batch.selected[row] * op.in_width[0] + column];
     }
 }
 

@@ -92,7 +92,9 @@ template <typename F> static __global__ void embed(ARGUMENT Embed op, const Batc
     if (token < 0 || i >= op.width) return;
     const typename F::Block *blocks = (const typename F::Block *)op.table;
     op.out[(size_t)blockIdx.x * op.width + i] =
-        op.scale * F::weight(blocks[((size_t)token * op.width + i) / F::WEIGHTS], i % F::WEIGHTS);
+        op.part ? 0
+                : op.scale * F::weight(blocks[((size_t)(token + op.shift) * op.width + i) / F::WEIGHTS],
+                                       i % F::WEIGHTS);
 }
 
 void launch_embed(Gpu *gpu, const Embed *op, const Batch *batch) {

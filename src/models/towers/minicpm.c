@@ -1,6 +1,6 @@
 /* The tower of MiniCPM-V 4.6 and 4.7: SigLIP, with one merge among its layers and another after them. */
 #include "base/size.h"
-#include "models/vision/parts.h"
+#include "models/towers/parts.h"
 
 enum {
     MOST_SLICE_SIDE = 4096,
@@ -56,15 +56,13 @@ static uint32_t read_merges(Mason *m) {
 static ValueId attention(Mason *m, ValueId x) {
     static const Module modules[] = {
         {"attn_q", "self_attn.q_proj"}, {"attn_k", "self_attn.k_proj"}, {"attn_v", "self_attn.v_proj"}};
-    uint32_t width = m->tower->width;
-    Linear qkv[COUNT_OF(modules)];
-    for (size_t i = 0; i < COUNT_OF(modules); i++) qkv[i] = module_linear(m, modules[i], width, width);
-    ValueId h = layer_norm(m, x, (Module){"ln1", "layer_norm1"}, width);
-    return op_add(&m->loader.builder, x, attend(m, h, qkv, NULL, (Module){"attn_out", "self_attn.out_proj"}));
+    Looking looking = {.out = {"attn_out", "self_attn.out_proj"}};
+    read_apart(m, modules, &looking);
+    ValueId h = layer_norm(m, x, (Module){"ln1", "layer_norm1"}, m->tower->width);
+    return op_add(&m->loader.builder, x, attend(m, h, &looking));
 }
 
-static ValueId layers(Mason *m, uint32_t first, uint32_t end) {
-    ValueId x = stage_begin(m, (Stage){0}, m->tower->width);
+static ValueId layers(Mason *m, ValueId x, uint32_t first, uint32_t end) {
     for (uint32_t i = first; i < end && enter_layer(m, LAYERS, i); i++) {
         x = attention(m, x);
         ValueId h = layer_norm(m, x, (Module){"ln2", "layer_norm2"}, m->tower->width);
@@ -74,8 +72,9 @@ static ValueId layers(Mason *m, uint32_t first, uint32_t end) {
 }
 
 static void merge_stage(Mason *m, bool adds_mean, const char *gguf_norm, Perceptron network) {
-    ValueId x = stage_begin(m, (Stage){.merges = true, .adds_mean = adds_mean, .span = 1}, network.inputs);
-    stage_end(m, perceptron(m, layer_norm(m, x, (Module){gguf_norm, "pre_norm"}, network.inputs), network));
+    uint32_t merged = MERGED_ROWS * m->tower->width;
+    ValueId x = stage_begin(m, (Stage){.gathers = GATHER_MERGED, .adds_mean = adds_mean, .span = 1}, merged);
+    stage_end(m, perceptron(m, layer_norm(m, x, (Module){gguf_norm, "pre_norm"}, merged), network));
 }
 
 void build_minicpm_tower(Mason *m) {
@@ -83,12 +82,12 @@ void build_minicpm_tower(Mason *m) {
     read_shape(m, "num_hidden_layers", "num_attention_heads");
     read_processing(m);
     m->epsilon = setting_float(&m->loader, (Key){"attention.layer_norm_epsilon", "layer_norm_eps"}, 1e-6f);
-    t->frames = 1;
+
     uint32_t early = read_merges(m), merged = MERGED_ROWS * t->width;
     enter_scope(m, "v.", "vision_tower.embeddings.");
-    patch_stage(m, "patch_embedding", "position_embedding");
-
-    ValueId x = layers(m, 0, early);
+    ValueId x = embed_patches(m, (Stage){0}, (Module){"patch_embd", "patch_embedding"},
+                              (Places){{"position_embd", "position_embedding"}, ".weight", STRETCH_NEAREST});
+    x = layers(m, x, 0, early);
     if (t->token_side == 4) {
         stage_end(m, x);
         enter_scope(m, "v.vit_merger.", "vision_tower.vit_merger.");
@@ -96,18 +95,17 @@ void build_minicpm_tower(Mason *m) {
         merge_stage(m, true, "ds_ln",
                     (Perceptron){{"ds_ffn_up", "linear_1"},
                                  {"ds_ffn_down", "linear_2"},
-                                 merged,
                                  MERGED_ROWS * m->inner,
                                  t->width,
                                  ACTIVATION_GELU_TANH});
-        x = layers(m, early, m->layers);
+        x = layers(m, stage_begin(m, (Stage){0}, t->width), early, m->layers);
     }
     enter_scope(m, "v.", "vision_tower.");
     stage_end(m, layer_norm(m, x, (Module){"post_ln", "post_layernorm"}, t->width));
 
     m->epsilon = 1e-6f;
     enter_scope(m, "mm.", "merger.mlp.0.");
-    merge_stage(m, false, "input_norm",
-                (Perceptron){
-                    {"up", "linear_1"}, {"down", "linear_2"}, merged, merged, t->out_width, ACTIVATION_GELU});
+    merge_stage(
+        m, false, "input_norm",
+        (Perceptron){{"up", "linear_1"}, {"down", "linear_2"}, merged, t->out_width, ACTIVATION_GELU});
 }

@@ -1,0 +1,151 @@
+"""The towers of the other families, from file to logits, against transformers and its processors."""
+
+import json
+import os
+import shutil
+
+import numpy as np
+import pytest
+from support import omni, sighted, tiny
+from support.pictures import data_url, filmed, noise, says
+from support.sounds import heard, warble
+from transformers.video_utils import VideoMetadata
+
+KINDS = {
+    "qwen3vl": (sighted.qwen, dict(deepstack=True)),
+    "qwen3vlmoe": (sighted.qwen, dict(deepstack=True, sparse=True)),
+    "gemma4-small": (sighted.gemma, {}),
+    "gemma4": (sighted.gemma, dict(small=False)),
+    "gemma4-unified": (sighted.gemma_unified, {}),
+    "mistral3": (sighted.mistral, {}),
+    "muse-glimmer": (sighted.muse, {}),
+}
+RESIZED = [noise(77, 50), noise(9, 31, 1), noise(150, 260, 2)]
+# These processors resize with torchvision, which rounds otherwise than Pillow, so these need no resizing.
+AS_THEY_ARE = {
+    "gemma4-unified": [noise(60, 42), noise(30, 84, 1), noise(42, 60, 2)],
+    "muse-glimmer": [noise(104, 72), noise(8, 24, 1), noise(40, 136, 2)],
+}
+SOUNDS = [warble(1.3), warble(0.2371, 1)]
+SOURCE = os.environ.get("LLAMA_CPP_SOURCE")
+
+
+@pytest.fixture(scope="module")
+def make(tmp_path_factory):
+    made = {}
+
+    def model(name):
+        if name not in made:
+            folder = tmp_path_factory.mktemp(name)
+            made[name] = (
+                omni.Omni(folder)
+                if name == "omni"
+                else sighted.Sighted(folder, KINDS[name][0], **KINDS[name][1])
+            )
+        return made[name]
+
+    return model
+
+
+def showing(images):
+    return [
+        says("user", "Compare ", images[0], "\nwith ", images[1]),
+        {"role": "assistant", "content": "One moment."},
+        says("tool", images[2], " is another"),
+    ]
+
+
+def check(read, folder, messages, device, tokens, logits):
+    fast = ["--device", device, "--threads", "2"]
+    for flags, limit in (
+        (["--lossless", "--prefill-chunk", "80"], 1e-4),
+        (fast, 1e-2 if device == "cpu" else 2e-2),
+    ):
+        got = read(folder, messages, *flags)
+        assert got[0] == tokens
+        assert tiny.row_errors(got[1], logits).max() < limit
+
+
+def check_with_processor(read, model, messages, device, **media):
+    inputs = model.inputs(messages, **media)
+    check(read, model.folder, messages, device, inputs["input_ids"][0].tolist(), model.logits(inputs))
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_images(read, make, device, name):
+    images = AS_THEY_ARE.get(name, RESIZED)
+    check_with_processor(read, make(name), showing(images), device, images=[images])
+
+
+@pytest.mark.parametrize("name", ["gemma4-small", "gemma4-unified"])
+def test_sounds_beside_an_image(read, make, device, name):
+    image = AS_THEY_ARE.get(name, RESIZED)[0]
+    messages = [says("user", "Hear ", heard(SOUNDS[0]), image, " and ", heard(SOUNDS[1]))]
+    check_with_processor(read, make(name), messages, device, images=[[image]], audio=SOUNDS)
+
+
+OMNI_MEDIA = [noise(56, 32), SOUNDS[0], noise(16, 24, 1), SOUNDS[1]]
+OMNI_MESSAGES = [says("user", OMNI_MEDIA[0], heard(SOUNDS[0]), " and ", OMNI_MEDIA[2], heard(SOUNDS[1]), "?")]
+
+
+def test_omni(read, make, device):
+    pytest.importorskip("librosa")
+    model = make("omni")
+    check(read, model.folder, OMNI_MESSAGES, device, *model.read(OMNI_MESSAGES, OMNI_MEDIA))
+
+
+def test_a_long_sound_is_heard_in_pieces(read, make):
+    model, sound = make("gemma4-small"), warble(31)
+    whole = read(model.folder, [says("user", heard(sound))], "--device", "cpu")
+    pieces = read(
+        model.folder, [says("user", heard(sound[:480000]), heard(sound[480000:]))], "--device", "cpu"
+    )
+    assert len(whole[0]) > 775 and whole[0] == pieces[0] and (whole[1] == pieces[1]).all()
+
+
+@pytest.mark.parametrize("name", ["gemma4", "mistral3"])
+def test_a_model_that_cannot_hear_refuses_a_sound(read, make, name):
+    error = read(make(name).folder, [says("user", heard(SOUNDS[1]))], status=1)
+    assert error["code"] == "UNSUPPORTED" and "audio" in error["message"]
+
+
+@pytest.mark.skipif(not shutil.which("ffmpeg"), reason="ffmpeg is not installed")
+@pytest.mark.parametrize("name", ["gemma4-small", "gemma4-unified"])
+def test_video(read, make, tmp_path, name):
+    model, frames = make(name), [noise(60, 42, seed) for seed in range(11)]
+    video = {"type": "video_url", "video_url": {"url": data_url(filmed(tmp_path / "a.mov", frames, 3))}}
+    facts = VideoMetadata(total_num_frames=11, fps=3, duration=11 / 3)
+    inputs = model.inputs(
+        [says("user", "See ", {"type": "video"})], videos=[np.stack(frames)], video_metadata=[facts]
+    )
+    check(
+        read,
+        model.folder,
+        [says("user", "See ", video)],
+        "cpu",
+        inputs["input_ids"][0].tolist(),
+        model.logits(inputs),
+    )
+
+
+@pytest.mark.skipif(not SOURCE, reason="LLAMA_CPP_SOURCE is not set")
+@pytest.mark.parametrize(
+    "name", ["qwen3vl", "gemma4-small", "gemma4", "gemma4-unified", "mistral3", "muse-glimmer", "omni"]
+)
+def test_their_mmproj_equals_the_folder(read, make, tmp_path, name):
+    folder = shutil.copytree(make(name).folder, tmp_path / "folder")
+    sighted.convert_towers(SOURCE, folder, mmproj := tmp_path / "mmproj-F32.gguf")
+    images = AS_THEY_ARE.get(name, RESIZED)
+    messages = showing(images)
+    if name in ("gemma4-small", "gemma4-unified", "omni"):
+        messages.append(says("user", heard(SOUNDS[0])))
+    # GGUF does not state the range of sizes, so the folder is left with the same defaults.
+    for path in folder.glob("*processor_config.json"):
+        settings = json.loads(path.read_text())
+        for key in ["min_num_patches", "max_num_patches"] + ["size"] * (name == "qwen3vl"):
+            settings.get("image_processor", settings).pop(key, None)
+        path.write_text(json.dumps(settings))
+    flags = ["--lossless", "--image-max-tokens", "70"]
+    tokens, want = read(folder, messages, *flags)
+    got = read(folder, messages, "--mmproj", mmproj, *flags)
+    assert got[0] == tokens and tiny.row_errors(got[1], want).max() < 1e-5
