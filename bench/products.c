@@ -36,7 +36,8 @@ static void multiply(void *context, uint32_t begin, uint32_t end, uint32_t worke
     _Alignas(64) float out[BLOCK_ROWS][ITEM_OUTPUTS + MAX_LANES];
     uint32_t panels = ITEM_OUTPUTS / t->kernels->lanes;
     Product product = {NULL,    item_bytes(t) / panels, panels,    INPUTS, t->rows,
-                       t->x[0], COUNT_OF(t->x[0]),      t->groups, out[0], COUNT_OF(out[0])};
+                       t->x[0], COUNT_OF(t->x[0]),      t->groups, out[0], COUNT_OF(out[0]),
+                       true};
     for (size_t item = begin; item < end; item++) {
         product.weights = t->weights + item * item_bytes(t);
         t->kernels->project[t->format](&product);

@@ -8,7 +8,7 @@
 #include "tier/slots.h"
 
 /* A plug-in is used only with the library that it was built with. Raise this when a type here changes. */
-enum { DEVICE_ABI = 5 };
+enum { DEVICE_ABI = 6 };
 
 /* Paging has a reader for each thread, within these bounds. */
 enum { FEWEST_READERS = 4, MOST_READERS = 12 };
@@ -113,6 +113,10 @@ struct DeviceApi {
     /* The room that a matrix takes. A record in the pool is its matrices back to back: an expert's parts,
      * or a streamed layer's projections in the program's order. */
     uint64_t (*packed_bytes)(const Matrix *matrix);
+
+    /* Locks or unlocks memory that steps' embeddings will come from, or results go to, so that they move
+     * faster. It is only a hint, and a device may lack it. */
+    void (*pin)(void *memory, size_t bytes, bool pinned);
 
     /* Compiles `program`, which outlives the device, and loads every weight but the routed experts. */
     Device *(*open)(const Program *program, const DeviceConfig *config, Error *error);

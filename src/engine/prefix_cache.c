@@ -26,6 +26,9 @@ bool prefix_cache_open(weir_model *m, const char *file, Error *error) {
     if (!checkpoint_fingerprint(m->checkpoint, &identity.model, error)) return false;
     identity.model = checksum(identity.model, &m->kv_dtype, sizeof m->kv_dtype);
     identity.model = checksum(identity.model, &m->yarn_factor, sizeof m->yarn_factor);
+    for (const State *s = m->model.program.states; s < m->model.program.states + m->model.program.state_count;
+         s++)
+        if (s->window) identity.model = checksum(identity.model, &s->window, sizeof s->window);
     /* A drafter's keys and values are in the pages. */
     uint64_t drafter = m->model.drafter.kind;
     if (m->drafting.companion && !checkpoint_fingerprint(m->drafting.companion, &drafter, error))

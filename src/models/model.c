@@ -1,5 +1,6 @@
 /* The registry of families, and the checks that come before and after any of them. */
 #include "models/model.h"
+#include "program/window.h"
 
 #include <stdlib.h>
 
@@ -134,6 +135,8 @@ bool model_build(const Checkpoint *checkpoint, Reading reading, Model *model, Er
         model->program.states[i].key_format = reading.key_format;
         model->program.states[i].value_format = reading.value_format;
     }
+    program_use_rings(&model->program,
+                      reading.context ? MIN(reading.context, model->context) : model->context);
     return true;
 }
 

@@ -64,6 +64,7 @@ typedef struct Reading {
     KvFormat key_format, value_format;
     const Checkpoint *drafter; /* the model's own or another, which must outlive it too; or NULL */
     bool short_head;           /* the drafter scores only the commonest tokens */
+    uint32_t context;          /* the longest that it will be given, if that is known */
 } Reading;
 
 /* Checks every setting and tensor shape, and reads the small vectors but no matrix. */

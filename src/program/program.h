@@ -327,6 +327,7 @@ typedef struct State {
     uint32_t kv_heads, key_width, value_width;
     uint32_t floats;
     KvFormat key_format, value_format;
+    uint32_t window; /* if set, a device need only keep so many entries: see window.h */
 } State;
 
 typedef struct Program {

@@ -3,6 +3,7 @@
 
 #include "base/size.h"
 #include "device/harness.h"
+#include "program/window.h"
 
 /* An exactly known input. */
 static ValueId input(Fixture *f, uint32_t width, float rms) {
@@ -213,7 +214,8 @@ static void attention_case(Fixture *f, Format format, const uint32_t *sizes) {
     f->builder.program.states->value_format = sizes[5];
 }
 
-/* heads, KV heads, head width, window. Later ops read the first one's state, the last for selected rows only.
+/* heads, KV heads, head width, window, whether it is a ring, and its format. Later ops read the first one's
+ * state, the last for selected rows only.
  */
 static void window_case(Fixture *f, Format format, const uint32_t *sizes) {
     (void)format;
@@ -228,6 +230,9 @@ static void window_case(Fixture *f, Format format, const uint32_t *sizes) {
     tap(f, op_shared_attention(b, input(f, sizes[0] * sizes[2], 2), attention));
     q = op_rope(b, input(f, sizes[0] * sizes[2], 2), rotation(f, sizes[2], sizes[2] / 2, false));
     tap(f, op_select(b, op_shared_attention(b, q, attention)));
+    if (!sizes[4]) return;
+    b->program.states->key_format = b->program.states->value_format = sizes[5];
+    program_use_rings(&b->program, UINT32_MAX);
 }
 
 /* heads, KV heads, head width, window: what a drafter's block has */
@@ -477,6 +482,9 @@ const Case cases[] = {
      900},
     {"window", window_case, {4, 2, 64, 128}, CACHED, FORMATS_NONE, 290},
     {"window 512", window_case, {2, 1, 512, 40}, CACHED},
+    {"window ring", window_case, {4, 2, 64, 57, true}, CACHED, FORMATS_NONE, 700},
+    {"window ring odd", window_case, {3, 3, 22, 58, true}, CACHED, FORMATS_NONE, 500},
+    {"window ring int8", window_case, {4, 2, 64, 100, true, KV_INT8}, ROUNDED(0.006), FORMATS_NONE, 500},
     {"window odd", window_case, {3, 3, 22, 5}, CACHED},
     {"window wide group", window_case, {16, 1, 32, 65}, CACHED},
     {"ahead", ahead_case, {4, 2, 64, 70}, CACHED},

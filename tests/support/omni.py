@@ -76,7 +76,7 @@ class Omni:
         config |= dict(sound_config=self.ears.config.to_dict())
         (self.folder / "config.json").write_text(json.dumps(config))
         sizes = dict(min_num_patches=4, max_num_patches=4096)
-        (self.folder / "preprocessor_config.json").write_text(json.dumps(COLOURS | sizes))
+        (self.folder / "preprocessor_config.json").write_text(json.dumps(COLOURS | sighted.COLOURS | sizes))
         self.tokenizer.save_pretrained(self.folder)
 
     def see(self, image):

@@ -62,6 +62,7 @@ size_t head_page_bytes(const State *state) {
 }
 
 size_t ring_bytes(const State *state) {
+    if (state->window) return head_page_bytes(state) * state->kv_heads * window_ring_pages(state->window);
     return is_coarse(state->key_format) ? coded_bytes(coded_page(state)) * state->kv_heads * RING_PAGES : 0;
 }
 
@@ -69,9 +70,54 @@ size_t paged_state_bytes(const Cpu *cpu, const State *state) {
     return head_page_bytes(state) * state->kv_heads * cpu->config.pages;
 }
 
-static void *page_at(const Attention *a, uint32_t kv_head, uint32_t page) {
-    uint8_t *first = a->cpu->pages.base + a->cpu->state_offsets[a->op->attention.state];
-    return first + ((size_t)kv_head * a->cpu->config.pages + page) * a->page_bytes;
+size_t spill_bytes(const Cpu *cpu, const State *state) {
+    return head_page_bytes(state) * state->kv_heads *
+           scratch_pages(cpu->config.max_rows, cpu->config.max_sequences);
+}
+
+/* A page of a state that has a window, with all its KV heads. */
+static uint8_t *window_page(const Cpu *cpu, uint32_t state, const StepSequence *s, Spill spill,
+                            uint32_t page) {
+    const State *shape = &cpu->program.states[state];
+    size_t bytes = head_page_bytes(shape) * shape->kv_heads;
+    if (page - spill.first >= spill.count)
+        return cpu->slots.base + s->slot * cpu->slot_bytes + cpu->ring_offsets[state] +
+               page % window_ring_pages(shape->window) * bytes;
+    uint32_t first = scratch_page_of(s->first_row, (uint32_t)(s - cpu->step->sequences));
+    return cpu->spills.base + cpu->state_offsets[state] + (first + page - spill.first) * bytes;
+}
+
+/* Items are states. */
+static void fold_job(void *context, uint32_t begin, uint32_t end, uint32_t worker) {
+    (void)worker;
+    const Cpu *cpu = context;
+    for (uint32_t state = begin; state < end; state++) {
+        const State *shape = &cpu->program.states[state];
+        for (uint32_t i = 0; shape->window && i < cpu->step->sequence_count; i++) {
+            const StepSequence *s = &cpu->step->sequences[i];
+            Spill spill = spill_of(s->index, s->rows);
+            uint32_t stop = spill.first + spill.count;
+            for (uint32_t page = stop - MIN(spill.count, window_ring_pages(shape->window)); page < stop;
+                 page++)
+                memcpy(window_page(cpu, state, s, (Spill){0}, page), window_page(cpu, state, s, spill, page),
+                       head_page_bytes(shape) * shape->kv_heads);
+        }
+    }
+}
+
+void fold_spills(Cpu *cpu) {
+    if (cpu->spills.bytes && cpu->step->rows > PAGE_TOKENS)
+        team_run(cpu->team, cpu->program.state_count, 1, fold_job, cpu);
+}
+
+/* The sequence's page number `page`. */
+static void *page_at(const Attention *a, const StepSequence *s, uint32_t kv_head, uint32_t page) {
+    const Cpu *cpu = a->cpu;
+    uint32_t state = a->op->attention.state;
+    if (a->state->window)
+        return window_page(cpu, state, s, spill_of(s->index, s->rows), page) + kv_head * a->page_bytes;
+    return cpu->pages.base + cpu->state_offsets[state] +
+           ((size_t)kv_head * cpu->config.pages + s->pages[page]) * a->page_bytes;
 }
 
 static const StepSequence *sequence_of(const Attention *a, uint32_t row) {
@@ -162,7 +208,7 @@ void store_kv(Cpu *cpu, const Op *op, uint32_t row, const float *keys, const flo
     size_t key_width = a.state->key_width, value_width = a.state->value_width;
     uint32_t index = index_of(&a, row), entry = index % PAGE_TOKENS;
     for (uint32_t head = 0; head < a.state->kv_heads; head++, keys += key_width, values += value_width) {
-        void *page = page_at(&a, head, sequence_of(&a, row)->pages[index / PAGE_TOKENS]);
+        void *page = page_at(&a, sequence_of(&a, row), head, index / PAGE_TOKENS);
         if (!a.state->key_format) {
             store_entry(cpu, a.state, page, entry, keys, values);
             continue;
@@ -218,7 +264,7 @@ static void attend(const Attention *a, Tile tile, Workspace work) {
     }
     memset(work.partial.sums, 0, queries * row_stride(a->state->value_width) * sizeof(float));
 
-    const uint32_t *pages = sequence_of(a, tile.row)->pages;
+    const StepSequence *sequence = sequence_of(a, tile.row);
     uint32_t last_page = pages_seen(a, tile.row + tile.tokens - 1) - 1;
     PageAttention page = {.key_width = a->state->key_width,
                           .value_width = a->state->value_width,
@@ -232,8 +278,8 @@ static void attend(const Attention *a, Tile tile, Workspace work) {
     uint32_t last = last_seen(a, tile.row);
     if (tile.tokens == 1) page.window = last + 1 - attention_start(&a->op->attention, index_of(a, tile.row));
     for (uint32_t i = tile.first_page; i < tile.end_page; i++) {
-        page.page = page_at(a, tile.kv_head, pages[i]);
-        page.next_page = page_at(a, tile.kv_head, pages[MIN(i + 1, last_page)]);
+        page.page = page_at(a, sequence, tile.kv_head, i);
+        page.next_page = page_at(a, sequence, tile.kv_head, MIN(i + 1, last_page));
         if (is_coarse(a->state->key_format))
             page.next_page = page.page = int8_page(a, tile, i, page.page, work.widened);
         page.visible = (int64_t)last + 1 - (int64_t)i * PAGE_TOKENS;

@@ -5,6 +5,7 @@
 
 #include "device/cpu/plan.h"
 #include "device/cpu/team.h"
+#include "program/window.h"
 
 /* A matrix in panels. */
 typedef struct Weights {
@@ -73,6 +74,7 @@ typedef struct Cpu {
 
     Region weights, pool;
     Region pages, slots; /* paged states are [state][KV head][page]; recurrent ones [slot][state] */
+    Region spills;       /* of the windows: [state][scratch page][KV head] */
     size_t *state_offsets, *ring_offsets, slot_bytes;
     Region logs;         /* each recurrent op's inputs, DECODE_TILE rows of each */
     size_t *log_offsets; /* by op */
@@ -161,6 +163,9 @@ void store_entry(Cpu *cpu, const State *shape, uint16_t *page, size_t entry, con
 size_t head_page_bytes(const State *state);
 size_t paged_state_bytes(const Cpu *cpu, const State *state);
 size_t ring_bytes(const State *state); /* in a slot */
+size_t spill_bytes(const Cpu *cpu, const State *state);
+/* Once the model's last layer has run. */
+void fold_spills(Cpu *cpu);
 void attention_room(const Cpu *cpu, const Op *op, Room *room);
 void store_kv(Cpu *cpu, const Op *op, uint32_t row, const float *keys, const float *values, uint32_t worker);
 void run_attention(StageRun *run);

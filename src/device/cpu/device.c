@@ -76,9 +76,13 @@ static void add_state(Cpu *cpu, uint32_t state, size_t bytes, size_t *total) {
 }
 
 static void add_cache(Cpu *cpu, uint32_t state) {
-    add_state(cpu, state, paged_state_bytes(cpu, &cpu->program.states[state]), &cpu->pages.bytes);
+    const State *shape = &cpu->program.states[state];
+    if (shape->window)
+        add_state(cpu, state, spill_bytes(cpu, shape), &cpu->spills.bytes);
+    else
+        add_state(cpu, state, paged_state_bytes(cpu, shape), &cpu->pages.bytes);
     cpu->ring_offsets[state] = cpu->slot_bytes;
-    cpu->slot_bytes += ring_bytes(&cpu->program.states[state]);
+    cpu->slot_bytes += ring_bytes(shape);
 }
 
 /* Counts the op's state and scratch, and makes its tables. Fails only for want of memory. */
@@ -142,6 +146,7 @@ static bool prepare(Cpu *cpu, const Program *program, Error *error) {
 static bool map_regions(Cpu *cpu, Error *error) {
     return map_region(&cpu->pages, false, "KV cache", error) &&
            map_region(&cpu->slots, true, "recurrent state", error) &&
+           map_region(&cpu->spills, false, "scratch", error) &&
            map_region(&cpu->logs, false, "logged rows", error) &&
            map_region(&cpu->scratch, false, "scratch", error);
 }
@@ -150,13 +155,9 @@ static void cpu_close(Device *device) {
     Cpu *cpu = (Cpu *)device;
     if (!cpu) return;
     team_close(cpu->team);
-    const Region regions[] = {cpu->weights,
-                              cpu->pool,
-                              cpu->pages,
-                              cpu->slots,
-                              cpu->logs,
-                              cpu->scratch,
-                              {cpu->plan.region, cpu->plan.region_bytes}};
+    const Region regions[] = {
+        cpu->weights, cpu->pool, cpu->pages,   cpu->slots,
+        cpu->spills,  cpu->logs, cpu->scratch, {cpu->plan.region, cpu->plan.region_bytes}};
     for (size_t i = 0; i < COUNT_OF(regions); i++) mem_unmap(regions[i].base, regions[i].bytes);
     arena_free(&cpu->arena);
     mem_free(cpu);
@@ -184,8 +185,8 @@ static bool cpu_measure(const Program *program, const DeviceConfig *config, Devi
     Cpu *cpu = cpu_compile(program, &resident, error);
     if (!cpu) return false;
     *needs = (DeviceNeeds){.weights = dense_weight_bytes(cpu),
-                           .scratch = cpu->scratch.bytes + cpu->logs.bytes + cpu->plan.region_bytes +
-                                      cpu->arena.total,
+                           .scratch = cpu->scratch.bytes + cpu->spills.bytes + cpu->logs.bytes +
+                                      cpu->plan.region_bytes + cpu->arena.total,
                            .page = cpu_state_bytes(&cpu->device, STATE_PAGED),
                            .slot = cpu->slot_bytes};
     cpu_close(&cpu->device);
@@ -275,6 +276,7 @@ static RunStatus cpu_run(Device *device, uint32_t end_layer, MissingExperts *mis
         if (cpu->profile) profile_stage(&run, system_seconds() - start, status == RUN_DONE);
         if (status != RUN_DONE) return status;
     }
+    if (cpu->step->kind == STEP_MODEL && end_layer >= cpu->program.layers) fold_spills(cpu);
     return RUN_DONE;
 }
 

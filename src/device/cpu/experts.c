@@ -113,6 +113,7 @@ static uint32_t batch_resident(const Experts *e, uint32_t *waiting) {
 
 static Block gather(const Experts *e, Batch batch, Block x) {
     x.rows = batch.rows;
+    x.prefills = e->cpu->step->decode_rows == 0;
     for (size_t i = 0; i < batch.rows; i++) {
         uint32_t row = e->sources[batch.first + i];
         Block from = value_block(e->cpu, e->op->in[0], row, e->rows);
@@ -127,7 +128,8 @@ static Block gather(const Experts *e, Batch batch, Block x) {
 static Block hidden_of(const Experts *e, Batch batch) {
     size_t first = batch.first, stride = row_stride(e->inner);
     return (Block){batch.rows, e->hidden ? e->hidden + first * stride : NULL, stride,
-                   e->hidden ? NULL : e->hidden_groups + first * (e->inner / GROUP_WEIGHTS)};
+                   e->hidden ? NULL : e->hidden_groups + first * (e->inner / GROUP_WEIGHTS),
+                   e->cpu->step->decode_rows == 0};
 }
 
 static Weights weights_of(const Experts *e, Batch batch, int part) {

@@ -52,6 +52,7 @@ typedef struct Product {
     const QuantGroup *groups; /* x for quantised weights: [inputs / 32][rows] */
     float *out;
     size_t out_stride;
+    bool prefills; /* no row is a decode row, so a faster kernel may round otherwise */
 } Product;
 
 /* A softmax under way: its largest score so far, and the sum of exp(score - largest). It starts from a

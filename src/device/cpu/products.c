@@ -4,7 +4,7 @@
 #include <string.h>
 
 enum {
-    TILE_FLOATS = 2 * BLOCK_ROWS * STRIP_PANELS * MAX_LANES, /* of each half of a gated product's scratch */
+    TILE_FLOATS = 4 * BLOCK_ROWS * STRIP_PANELS * MAX_LANES, /* of each half of a gated product's scratch */
     GRAIN_WEIGHTS = 1 << 16                                  /* about a microsecond of work */
 };
 
@@ -27,7 +27,8 @@ Block value_block(const Cpu *cpu, ValueId value, uint32_t row, uint32_t rows) {
     return (Block){.rows = (uint32_t)MIN(rows - first, BLOCK_ROWS),
                    .floats = storage->floats && !storage->per_worker ? value_row(cpu, value, first) : NULL,
                    .stride = storage->stride,
-                   .groups = storage->groups ? storage->groups + first * groups : NULL};
+                   .groups = storage->groups ? storage->groups + first * groups : NULL,
+                   .prefills = step_row(cpu, value, (uint32_t)first) >= cpu->step->decode_rows};
 }
 
 /* Outputs [first, first + count), where `out` is the place of the first. */
@@ -44,7 +45,8 @@ static void multiply(Cpu *cpu, const Weights *weights, Block x, uint32_t first, 
                        .float_stride = x.stride,
                        .groups = x.groups,
                        .out = out,
-                       .out_stride = stride};
+                       .out_stride = stride,
+                       .prefills = x.prefills};
     use_slot(cpu, weights->format)->project[weights->format](&product);
     if (!weights->bias && weights->scale == 1) return;
     ScaleOp last = {weights->scale, .bias = weights->bias ? weights->bias + first : NULL};

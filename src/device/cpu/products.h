@@ -9,6 +9,7 @@ typedef struct Block {
     float *floats;
     size_t stride;
     QuantGroup *groups; /* [width / 32][rows] */
+    bool prefills;      /* as in Product */
 } Block;
 
 /* Strips [begin, end) of a matrix. */

@@ -20,7 +20,7 @@ static bool next_piece(const Cpu *cpu, StateKind kind, Piece *piece) {
     }
     for (; piece->state < cpu->program.state_count; piece->state++, piece->head = 0) {
         const State *state = &cpu->program.states[piece->state];
-        if (state->kind != STATE_PAGED || piece->head == state->kv_heads) continue;
+        if (state->kind != STATE_PAGED || state->window || piece->head == state->kv_heads) continue;
         size_t head_bytes = paged_state_bytes(cpu, state) / state->kv_heads;
         piece->first = cpu->pages.base + cpu->state_offsets[piece->state] + piece->head++ * head_bytes;
         piece->bytes = head_bytes / cpu->config.pages;

@@ -9,7 +9,7 @@ add_library(weir-cuda MODULE
     support.c uploader.c
     kernels/attention.cu kernels/choice.cu kernels/delta_prefill.cu kernels/draw.cu kernels/experts_decode.cu
     kernels/experts_prefill.cu kernels/gather.cu kernels/gemm.cu kernels/gpu.cu kernels/heads.cu kernels/mamba.cu
-    kernels/matvec.cu kernels/recurrent.cu kernels/relative.cu kernels/rowwise.cu kernels/weights.cu)
+    kernels/matvec.cu kernels/recurrent.cu kernels/relative.cu kernels/rowwise.cu kernels/weights.cu kernels/window.cu)
 set_target_properties(weir-cuda PROPERTIES
     CUDA_STANDARD 17 CUDA_STANDARD_REQUIRED ON CUDA_RUNTIME_LIBRARY Static CUDA_VISIBILITY_PRESET hidden)
 target_include_directories(weir-cuda SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})

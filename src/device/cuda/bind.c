@@ -221,16 +221,40 @@ static void bind_caches(Binder *b, const State *state, Cache caches[4]) {
     }
 }
 
+static void bind_window(Binder *b, const State *state, BoundCache *bound) {
+    Cache keys = cache_shape(state->key_format, state->key_width),
+          values = cache_shape(state->value_format, state->value_width);
+    keys.page_bytes = values.page_bytes = (uint64_t)state->kv_heads * (keys.head_bytes + values.head_bytes);
+    keys.first = binder_take(b, REGION_SLOTS, window_ring_pages(state->window) * keys.page_bytes);
+    if (keys.first) values.first = keys.first + (size_t)state->kv_heads * keys.head_bytes;
+    *bound = (BoundCache){{keys, values}, .spill_buffer = b->buffer_count};
+    bound->spill = binder_scratch(b, keys.page_bytes * scratch_pages(b->rows, b->config->max_sequences));
+}
+
+/* A drafter reads the ring in a step of its own. */
+static void read_window(Binder *b, const Op *op, BoundCache *bound, Attention *a) {
+    a->ring_pages = window_ring_pages(b->program->states[op->attention.state].window);
+    a->spill = bound->spill;
+    if (op_drafts(b->program, op)) return;
+    Lifetime *spill = &b->buffers[bound->spill_buffer];
+    spill->last = MAX(spill->last, b->current);
+    if (bound->last_reader) bound->last_reader->folds = false;
+    (bound->last_reader = a)->folds = true;
+}
+
 static void bind_cached(Binder *b, const Op *op, Attention *a) {
     const State *state = &b->program->states[op->attention.state];
-    Cache *caches = b->caches[op->attention.state];
-    if (op_starts_cache(b->program, op)) bind_caches(b, state, caches);
+    BoundCache *bound = &b->caches[op->attention.state];
+    Cache *caches = bound->parts;
+    if (op_starts_cache(b->program, op) && state->window) bind_window(b, state, bound);
+    if (op_starts_cache(b->program, op) && !state->window) bind_caches(b, state, caches);
     *a = (Attention){.op = op->attention,
                      .kv_heads = state->kv_heads,
                      .keys = caches[0],
                      .values = caches[1],
                      .rings = {caches[2], caches[3]},
                      .slot_bytes = b->compiled->slot_bytes};
+    if (state->window) read_window(b, op, bound, a);
     a->op.sinks = binder_floats(b, a->op.sinks, a->op.heads);
     a->splits = attention_splits(b->gpu, a, b->config->max_context);
     a->parts = binder_scratch(b, attention_parts_bytes(a, b->rows));

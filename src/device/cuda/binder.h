@@ -10,6 +10,13 @@
 
 enum { REGION_ALIGNMENT = 256, MOST_SCRATCH_BUFFERS = 6 /* of one instruction */ };
 
+typedef struct BoundCache {
+    Cache parts[4]; /* the keys, the values, and the ring of each if they are coarse */
+    uint8_t *spill; /* if it has a window */
+    uint32_t spill_buffer;
+    Attention *last_reader;
+} BoundCache;
+
 typedef struct Binder {
     Compiled *compiled;
     const Program *program;
@@ -23,7 +30,7 @@ typedef struct Binder {
     uint32_t buffer_count;
     uint32_t *buffer_of, *writer_of; /* [value] */
     uint64_t *offset_of;             /* [op]: where a projection's weights lie */
-    Cache (*caches)[4];              /* [state]: its keys, its values, and their rings */
+    BoundCache *caches;              /* [state] */
     uint32_t current;                /* instruction */
     uint32_t rows;                   /* the most that it takes */
     uint64_t table_bytes;

@@ -397,6 +397,11 @@ static bool measure(const Program *program, const DeviceConfig *config, DeviceNe
     return true;
 }
 
+static void pin(void *memory, size_t bytes, bool pinned) {
+    if ((pinned ? cudaHostRegister(memory, bytes, 0) : cudaHostUnregister(memory)) != cudaSuccess)
+        (void)cudaGetLastError(); /* which clears it */
+}
+
 __attribute__((visibility("default"))) DevicePluginEntry weir_device_plugin;
 
 static Device *open_device(const Program *program, const DeviceConfig *config, Error *error) {
@@ -415,6 +420,7 @@ const DeviceApi *weir_device_plugin(void) {
         .variants = card_variants,
         .measure = measure,
         .packed_bytes = placed_bytes,
+        .pin = pin,
         .open = open_device,
         .close = close_device,
         .kernels = kernels,

@@ -74,8 +74,9 @@ bool model_read(const Checkpoint *checkpoint, const Checkpoint *drafter, const w
         error_set(error, ERROR_INVALID_ARGUMENT, "the lossless route does not round keys and values");
         return fail_remedy(error, "Leave out --lossless or --kv-dtype.");
     }
-    Reading reading = {NULL,    outline,         yarn, formats[o->kv_dtype][0], formats[o->kv_dtype][1],
-                       drafter, o->lm_head_draft};
+    Reading reading = {
+        NULL,    outline,          yarn,          formats[o->kv_dtype][0], formats[o->kv_dtype][1],
+        drafter, o->lm_head_draft, o->max_context};
     bool has_own = !drafter && !o->draft_model && drafter_kind(checkpoint) == DRAFTER_MTP;
     if (has_own && (o->spec == WEIR_SPEC_AUTO || o->spec == WEIR_SPEC_MTP)) reading.drafter = checkpoint;
     if (model_build(checkpoint, reading, model, error)) return true;

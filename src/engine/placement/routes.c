@@ -5,7 +5,7 @@
 #include "engine/placement/survey.h"
 #include "engine/placement/words.h"
 #include "engine/vision/optics.h"
-#include "program/tail.h"
+#include "program/window.h"
 
 enum {
     USUAL_CONTEXT = 32768,
@@ -359,7 +359,7 @@ bool route_judge(Survey *survey, Route route, Error *error) {
         (Plan){.api = venue->api,
                .machine = venue->info,
                .config.threads = o->threads ? o->threads : system_cores(),
-               .recurrent = program_sizes(program).recurrent_floats > 0 || program_has_tails(program),
+               .recurrent = program_has_slots(program),
                .decode_always = o->prefill_chunk == 1 || o->numerics == WEIR_NUMERICS_REPRODUCIBLE,
                .route = route,
                .host_banks = gpu ? banks_below(program, o->cpu_expert_layers) : 0,

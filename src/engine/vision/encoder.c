@@ -17,6 +17,7 @@ struct Encoder {
     Sizes sizes;
     uint32_t threads;
     Device *devices[TOWER_MAX_STAGES];
+    void (*pin)(void *memory, size_t bytes, bool pinned); /* theirs, once `between` is locked */
     Arena arena;
     Position *positions;
     int32_t *tokens;
@@ -108,6 +109,10 @@ static bool allocate(Encoder *e) {
            e->between[1];
 }
 
+static void pin(const Encoder *e, bool pinned) {
+    for (int i = 0; e->pin && i < 2; i++) e->pin(e->between[i], e->sizes.between[i] * sizeof(float), pinned);
+}
+
 static bool load(Encoder *e, const Optics *optics, Sense sense, const Model *text, Error *error) {
     if (!tower_build(optics->source, text, (TowerOptions){sense, optics->asked_tokens}, &e->tower, error))
         return false;
@@ -117,6 +122,8 @@ static bool load(Encoder *e, const Optics *optics, Sense sense, const Model *tex
     for (uint32_t i = 0; i < e->tower.stage_count; i++)
         if (!(e->devices[i] = optics->api->open(&e->tower.stages[i].program, &e->sizes.configs[i], error)))
             return false;
+    e->pin = optics->api->pin;
+    pin(e, true);
     return true;
 }
 
@@ -129,8 +136,10 @@ Encoder *encoder_open(const Optics *optics, Sense sense, const Model *text, Erro
 
 void encoder_close(Encoder *e) {
     if (!e) return;
+
     for (size_t i = 0; i < COUNT_OF(e->devices); i++)
         if (e->devices[i]) e->devices[i]->api->close(e->devices[i]);
+    pin(e, false);
     for (int i = 0; i < 2; i++) mem_unmap(e->between[i], e->sizes.between[i] * sizeof(float));
     tower_free(&e->tower);
     arena_free(&e->arena);

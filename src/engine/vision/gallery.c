@@ -64,15 +64,14 @@ static View view_of(const Vision *v, const Picture *p) {
 }
 
 bool gallery_encode(Vision *v, const Picture *picture, uint64_t step, Error *error) {
-    double start = system_seconds();
-
     uint64_t bytes = (uint64_t)picture->tokens * model_input_width(v->text) * sizeof(float);
     bool begun = gallery_has_begun(v, picture), done = false;
     if (!begun) drop_work(v);
     if (!begun && !make_room(v, bytes, step)) return true;
-    bool ok = (begun || begin(v, picture, bytes, error)) &&
-              encoder_advance(v->encoders[sense_of(picture->source)], view_of(v, picture),
-                              v->unfinished->rows, &done, error);
+    bool ok = begun || begin(v, picture, bytes, error);
+    double start = system_seconds();
+    ok = ok && encoder_advance(v->encoders[sense_of(picture->source)], view_of(v, picture),
+                               v->unfinished->rows, &done, error);
     v->seconds += system_seconds() - start;
     if (done) {
         log_line(&v->log, LOG_DEBUG, "encoded %s as %u tokens in %.3f s, on the %s device",

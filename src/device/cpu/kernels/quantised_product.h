@@ -155,13 +155,21 @@ static __attribute__((noinline)) void multiply_quantised(const Product *product,
     }
 }
 
+#ifdef HAS_AMX
+#include "device/cpu/isa/amx.h"
+#else
+#define DEFINE_MATRIX_PRODUCT(name)                                                                          \
+    INLINE bool try_matrices_##name(const Product *product) {                                                \
+        return (void)product, false;                                                                         \
+    }
+#endif
+
 #define DEFINE_QUANTISED_PRODUCT(NAME, name, ...)                                                            \
+    DEFINE_MATRIX_PRODUCT(name)                                                                              \
     static void add_strip_##name(const Product *product, const Strip *strip, StripSums *sums) {              \
         add_strip(&scheme_##name, product, strip, sums);                                                     \
     }                                                                                                        \
     static void project_##name(const Product *product) {                                                     \
-        prepare_tiles(summing_of(&scheme_##name), product->rows);                                            \
-        multiply_quantised(product, add_strip_##name);                                                       \
-        release_tiles(product->rows);                                                                        \
+        if (!try_matrices_##name(product)) multiply_quantised(product, add_strip_##name);                    \
     }
 QUANTISED_FORMATS(DEFINE_QUANTISED_PRODUCT)

@@ -128,26 +128,10 @@ INLINE void add_tile(Summing summing, const Unpacked *weights, const QuantGroup 
     }
 }
 
-#ifdef HAS_AMX
-#include "device/cpu/isa/amx.h"
-#else
-INLINE void prepare_tiles(Summing summing, size_t rows) {
-    (void)summing, (void)rows;
-}
-
-INLINE void release_tiles(size_t rows) {
-    (void)rows;
-}
-#endif
-
 /* Returns whether any of the rows has an outlier. */
 INLINE bool add_tiles(Summing summing, const Unpacked *weights, const QuantGroup *x, size_t rows,
                       StripRow *sums) {
     int32_t places = NO_OUTLIER;
-#ifdef HAS_AMX
-    size_t done = add_matrix_tiles(summing, weights, x, rows, sums, &places);
-    x += done, sums += done, rows -= done;
-#endif
     /* The first part's terms take registers while the second is summed. */
     size_t height = part_count(summing) == 2 ? MIN(DOT_TILE_ROWS, 2) : DOT_TILE_ROWS;
     for (; rows >= height; rows -= height, sums += height) {

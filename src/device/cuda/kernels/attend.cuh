@@ -124,6 +124,12 @@ template <typename L> struct Feed<L, true> {
     }
 };
 
+/* exp2f, less its care for results that are as good as zero. */
+DEVICE float power_of_two(float x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
 /* A warp's running softmax for MMA_QUERIES queries and COLUMNS of their values. A lane has two queries, and
  * each sees the indices from its `first` to its `last`. */
 template <int COLUMNS> struct Softmax {
@@ -139,25 +145,28 @@ template <int COLUMNS> struct Softmax {
         for (int n = 0; n < COLUMNS / 8; n++) out[n][2 * r] = out[n][2 * r + 1] = 0;
     }
 
-    /* Turns the scores of the keys from index `start` on into weights. */
+    /* Turns the scores of the keys from index `start` on into weights. Mostly a warp sees them all. */
     template <int STEPS> METHOD void weigh(float (&scores)[STEPS][4], uint32_t start, float scale) {
+        bool sees_all = max(first[0], first[1]) <= start && start + 8 * STEPS - 1 <= min(last[0], last[1]);
+        if (!__all_sync(ALL_LANES, sees_all)) {
+#pragma unroll
+            for (int i = 0; i < 4 * STEPS; i++) {
+                uint32_t r = i / 2 % 2, index = start + i / 4 * 8 + lane_id() % 4 * 2 + i % 2;
+                if (index - first[r] > last[r] - first[r]) scores[i / 4][i % 4] = -INFINITY;
+            }
+        }
 #pragma unroll
         for (int r = 0; r < 2; r++) {
-            float largest = top[r], sum = 0;
-            uint32_t place = start + lane_id() % 4 * 2 - first[r];
+            float largest = -INFINITY, sum = 0;
+#pragma unroll
+            for (int i = 0; i < 2 * STEPS; i++) largest = fmaxf(largest, scores[i / 2][2 * r + i % 2]);
+            largest = fmaxf(top[r], lanes_max(largest, 4) * scale);
 #pragma unroll
             for (int i = 0; i < 2 * STEPS; i++) {
                 float &score = scores[i / 2][2 * r + i % 2];
-                score = place + i / 2 * 8 + i % 2 <= last[r] - first[r] ? score * scale : -INFINITY;
-                largest = fmaxf(largest, score);
+                sum += score = power_of_two(fmaf(score, scale, -largest));
             }
-            largest = lanes_max(largest, 4);
-#pragma unroll
-            for (int i = 0; i < 2 * STEPS; i++) {
-                float &score = scores[i / 2][2 * r + i % 2];
-                sum += score = exp2f(score - largest);
-            }
-            float shrink = exp2f(top[r] - largest);
+            float shrink = power_of_two(top[r] - largest);
             top[r] = largest, total[r] = fmaf(total[r], shrink, sum);
 #pragma unroll
             for (int n = 0; n < COLUMNS / 8; n++) out[n][2 * r] *= shrink, out[n][2 * r + 1] *= shrink;

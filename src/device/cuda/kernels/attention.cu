@@ -266,6 +266,7 @@ void launch_attention(Gpu *gpu, const Attention *op, const Batch *batch) {
         mark_used(gpu, KERNEL_ATTENTION_GENERAL);
         launch<attend_general>(gpu, dim3(rows, op->op.heads), WARP, 0, *op, *batch);
     }
+    if (op->folds) launch_fold_spill(gpu, op, batch);
     Rowwise back = {OP_HADAMARD, {op->out}, {width}, op->out, width};
     back.hadamard = {op->values.rotation};
     if (op->values.rotation > 1) launch_rowwise(gpu, &back, batch, rows);

@@ -14,12 +14,19 @@
 
 enum { PIECE_WIDTH = 16, FP4_SCALE_SHIFT = 7 };
 
-/* A sequence's pages: listed, or else consecutive. */
+/* A sequence's pages: listed, in a window's ring, or else consecutive. */
 struct Pages {
     const uint32_t *ids;
-    uint32_t first;
+    uint32_t first, ring_pages;
+    Spill spill;
+    int64_t ring_offset, spill_offset; /* from Cache.first */
 
-    METHOD uint32_t operator[](uint32_t i) const { return ids ? ids[i] : first + i; }
+    METHOD uint8_t *at(const Cache &cache, uint32_t page) const {
+        if (!ring_pages) return cache.first + (ids ? ids[page] : first + page) * cache.page_bytes;
+        if (page - spill.first < spill.count)
+            return cache.first + spill_offset + (first + page - spill.first) * cache.page_bytes;
+        return cache.first + ring_offset + page % ring_pages * cache.page_bytes;
+    }
 };
 
 /* A row's place in the cache. */
@@ -31,12 +38,23 @@ struct Place {
 };
 
 DEVICE uint32_t first_scratch_page(const Batch &batch, uint32_t sequence) {
-    return batch.sequences[sequence].rows.first / PAGE_TOKENS + sequence;
+    return scratch_page_of(batch.sequences[sequence].rows.first, sequence);
+}
+
+DEVICE Pages ring_of(const Attention &op, const Batch &batch, uint32_t sequence) {
+    const BatchSequence &s = batch.sequences[sequence];
+    return {NULL,
+            first_scratch_page(batch, sequence),
+            op.ring_pages,
+            spill_of(s.index, s.rows.count),
+            (int64_t)(s.slot * op.slot_bytes),
+            op.spill - op.keys.first};
 }
 
 DEVICE Place place_of(const Attention &op, const Batch &batch, uint32_t row) {
     const BatchRow &info = batch.rows[row];
     Place place = {{batch.pages + info.first_page}, info.index};
+    if (op.ring_pages) place.pages = ring_of(op, batch, info.sequence);
     if (is_coarse(op.keys.format)) place.slot = batch.sequences[info.sequence].slot;
     if (op.whole_step) return {{NULL, 0}, row, 0, batch.split.total};
     if (!op.op.sees_ahead && !(op.op.sees_blocks && batch.sequences[info.sequence].block)) return place;
@@ -71,8 +89,8 @@ DEVICE Entry entry_in(const Cache &cache, uint8_t *page, uint32_t index, uint32_
             head + PAGE_TOKENS * cache.entry_bytes + entry * cache.spans * scale_bytes(cache.format)};
 }
 
-DEVICE Entry entry_at(const Cache &cache, Pages pages, uint32_t index, uint32_t kv_head) {
-    return entry_in(cache, cache.first + pages[index / PAGE_TOKENS] * cache.page_bytes, index, kv_head);
+DEVICE Entry entry_at(const Cache &cache, const Pages &pages, uint32_t index, uint32_t kv_head) {
+    return entry_in(cache, pages.at(cache, index / PAGE_TOKENS), index, kv_head);
 }
 
 DEVICE Entry ring_entry(const Attention &op, bool value, uint32_t slot, uint32_t index, uint32_t kv_head) {
@@ -168,3 +186,4 @@ template <typename Use> DEVICE void with_compact(KvFormat format, Use use) {
 
 /* Norms, rotates and rounds the step's queries into scratch, and its keys and values into the cache. */
 void launch_store_heads(Gpu *gpu, const Attention *op, const Batch *batch);
+void launch_fold_spill(Gpu *gpu, const Attention *op, const Batch *batch);

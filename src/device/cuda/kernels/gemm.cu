@@ -206,7 +206,10 @@ static __global__ void __launch_bounds__(GEMM_THREADS, TOKENS == NARROW_TOKENS &
     gemm(ARGUMENT Gemm op) {
     extern __shared__ uint4 dynamic[];
     __shared__ OutputRow output_rows[TOKENS];
-    await_inputs();
+    if (op.overlaps_last)
+        start_next(op.overlaps_next);
+    else
+        await_inputs();
 
     const uint8_t *weights = op.weights + blockIdx.z * op.part_bytes;
     Rows run = {op.rows.first + blockIdx.x * TOKENS, min(op.rows.count - blockIdx.x * TOKENS, TOKENS)};
@@ -261,6 +264,8 @@ static __global__ void __launch_bounds__(GEMM_THREADS, TOKENS == NARROW_TOKENS &
         else
             finish_rows<float, 1>(op, passed, output_rows + pass * PASS_ROWS, count);
     }
+    /* Whoever waits for this kernel must have waited for the one before. */
+    if (op.overlaps_last && blockIdx.x + 1 == gridDim.x && blockIdx.y + 1 == gridDim.y) await_inputs();
 }
 
 template <typename F, int TOKENS, bool WARPGROUPS> static void launch_variant(Gpu *gpu, const Gemm *op) {
@@ -268,6 +273,10 @@ template <typename F, int TOKENS, bool WARPGROUPS> static void launch_variant(Gp
               parts_of(op->matrix.tiles + op->gate.tiles, GEMM_WARPS), MAX(op->parts, 1));
     size_t shared_bytes = buffer_count(WARPGROUPS) * 2 * TOKENS * LINE_BYTES + SWIZZLE_BYTES;
     launch<gemm<F, TOKENS, WARPGROUPS>>(gpu, grid, GEMM_THREADS, shared_bytes, *op);
+}
+
+static bool is_apart(const Packed &matrix, const Packed &gate) {
+    return gate.outputs && gate.format != matrix.format;
 }
 
 /* One kernel has one format, so the gate goes first, into the sink's own output. */
@@ -278,12 +287,13 @@ static void launch_apart(Gpu *gpu, Gemm op) {
     op.sink.gate = op.sink.out;
     op.sink.gate_width = gate.sink.width = op.sink.width;
     op.gate = gate.gate = {};
+    op.overlaps_last = gate.overlaps_last = false;
     launch_gemm(gpu, &gate);
     launch_gemm(gpu, &op);
 }
 
 void launch_gemm(Gpu *gpu, const Gemm *op) {
-    if (op->gate.outputs && op->gate.format != op->matrix.format) return launch_apart(gpu, *op);
+    if (is_apart(op->matrix, op->gate)) return launch_apart(gpu, *op);
     Format format = op->matrix.format;
     mark_used(gpu, op->tokens == NARROW_TOKENS ? KERNEL_GEMM_NARROW : KERNEL_GEMM_WIDE, format);
     if (op->tokens == NARROW_TOKENS)
@@ -309,6 +319,8 @@ void launch_product_prefill(Gpu *gpu, const Product *op, Rows rows) {
                           ? NARROW_TOKENS
                           : WIDE_TOKENS;
         gemm.rows = rows, gemm.parts = op->parts, gemm.part_bytes = op->part_bytes;
+        gemm.overlaps_last = s > op->segments && !is_apart(s[-1].matrix, s[-1].gate);
+        gemm.overlaps_next = s + 1 < op->segments + op->segment_count && !is_apart(s[1].matrix, s[1].gate);
         launch_gemm(gpu, &gemm);
     }
 }

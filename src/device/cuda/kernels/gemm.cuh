@@ -21,6 +21,9 @@ struct Gemm {
     Rows rows;       /* of a dense product */
     uint32_t parts;  /* as in a Product */
     uint64_t part_bytes;
+    /* The segments of a product share their inputs, so each fills the processors that the one before leaves.
+     */
+    bool overlaps_last, overlaps_next;
 
     /* Of an expert product. Entry e reads operand row e / entries_per_row, and writes row e. */
     const ExpertGroup *groups;

@@ -154,51 +154,104 @@ template <KvFormat FORMAT> DEVICE void store_coarse(const Cache &cache, Entry en
     if (threadIdx.x == 0) *(half *)entry.scales = dot > 0 ? fminf(squares / dot, HALF_MAX) : 0;
 }
 
-/* A block takes one head of one row: the queries, then the keys, then the values. A query takes in the growth
- * of its row's scale. */
-template <bool COMPACT> static __global__ void store_heads(ARGUMENT Attention op, ARGUMENT Batch batch) {
-    size_t row = blockIdx.x;
-    const BatchRow &info = batch.rows[row];
-    bool query = blockIdx.y < op.op.heads, value = blockIdx.y >= op.op.heads + op.kv_heads;
-    uint32_t head = query ? blockIdx.y : (blockIdx.y - op.op.heads) % op.kv_heads;
+/* One head of one row. They are numbered through the queries, the keys and the values. */
+struct Head {
+    bool query, value;
+    uint32_t number; /* among its kind */
+    const Cache &cache;
+    const Heads &kind;
+    const float *x;
+    Entry entry;
+    float growth; /* of its row's scale, which a query takes in */
+
+    METHOD float norm(void) const { return kind.norm.weight ? norm_factor_of(x, kind.norm) : 1; }
+
+    METHOD float normed(uint32_t i, float factor) const {
+        return kind.norm.weight ? x[i] * factor * kind.norm.weight[i] : x[i];
+    }
+
+    METHOD void write_half(uint32_t i, float y) const {
+        ((half *)entry.codes)[i] = __float2half_rn(fabsf(y) > HALF_MAX ? copysignf(HALF_MAX, y) : y);
+    }
+};
+
+DEVICE Head head_at(const Attention &op, const Place &place, size_t row, uint32_t index) {
+    bool query = index < op.op.heads, value = index >= op.op.heads + op.kv_heads;
+    uint32_t number = query ? index : index - op.op.heads - value * op.kv_heads;
     const Cache &cache = value ? op.values : op.keys;
-    const Heads &heads = query ? op.q : value ? op.v : op.k;
-    size_t start = (row * (query ? op.op.heads : op.kv_heads) + head) * cache.width;
-    Place place = place_of(op, batch, row);
+    const Heads &kind = query ? op.q : value ? op.v : op.k;
+    size_t start = (row * (query ? op.op.heads : op.kv_heads) + number) * cache.width;
     Entry entry =
-        query ? Entry{(uint8_t *)(op.queries + start)} : entry_at(cache, place.pages, place.index, head);
-    const float *x = heads.x + start, *weight = heads.norm.weight;
-    if (weight && threadIdx.x * 8 < cache.width) prefetch(weight + threadIdx.x * 8);
-    if (threadIdx.x < heads.rope.pairs)
-        prefetch(heads.rope.frequency + threadIdx.x), prefetch(heads.rope.axis + threadIdx.x);
+        query ? Entry{(uint8_t *)(op.queries + start)} : entry_at(cache, place.pages, place.index, number);
     float growth = query && op.op.period ? 1 + op.op.growth * log1pf((float)(place.index / op.op.period)) : 1;
+    return {query, value, number, cache, kind, kind.x + start, entry, growth};
+}
+
+/* For a long step and a plain cache. A block takes a row, whose heads share its angles, and a warp a head. */
+static __global__ void store_rows(ARGUMENT Attention op, ARGUMENT Batch batch, uint32_t heads) {
+    float2 *turns = (float2 *)dynamic_shared();
+    uint32_t row = blockIdx.x, query_pairs = op.q.rope.pairs, key_pairs = op.k.rope.pairs;
+    for (uint32_t i = threadIdx.x; i < query_pairs + key_pairs + op.v.rope.pairs; i += blockDim.x) {
+        bool query = i < query_pairs, value = i >= query_pairs + key_pairs;
+        turns[i] = turn_of(query   ? op.q.rope
+                           : value ? op.v.rope
+                                   : op.k.rope,
+                           batch.rows[row].position, i - !query * query_pairs - value * key_pairs);
+    }
+    Place place = place_of(op, batch, row);
+    __syncthreads();
+    await_inputs();
+    for (uint32_t index = warp_id(); index < heads; index += blockDim.x / WARP) {
+        Head h = head_at(op, place, row, index);
+        const float2 *own = turns + !h.query * query_pairs + h.value * key_pairs;
+        float factor = h.norm();
+        for (uint32_t first = lane_id(); first < h.cache.width; first += 4 * WARP) {
+            float y[4];
+#pragma unroll
+            for (uint32_t k = 0, i = first; k < 4 && i < h.cache.width; k++, i += WARP)
+                y[k] = rotated_by(
+                    h.kind.rope, [&](uint32_t pair) { return own[pair]; }, i,
+                    [&](uint32_t j) { return h.normed(j, factor); });
+#pragma unroll
+            for (uint32_t k = 0, i = first; k < 4 && i < h.cache.width; k++, i += WARP)
+                h.write_half(i, y[k] * h.growth);
+        }
+    }
+}
+
+/* A block takes one head of one row. */
+template <bool COMPACT> static __global__ void store_heads(ARGUMENT Attention op, ARGUMENT Batch batch) {
+    const BatchRow &info = batch.rows[blockIdx.x];
+    Place place = place_of(op, batch, blockIdx.x);
+    Head h = head_at(op, place, blockIdx.x, blockIdx.y);
+    const Cache &cache = h.cache;
+    const RopeOp &rope = h.kind.rope;
+    if (h.kind.norm.weight && threadIdx.x * 8 < cache.width) prefetch(h.kind.norm.weight + threadIdx.x * 8);
+    if (threadIdx.x < rope.pairs) prefetch(rope.frequency + threadIdx.x), prefetch(rope.axis + threadIdx.x);
     await_inputs();
 
-    float factor = weight ? norm_factor_of(x, heads.norm) : 1;
-    auto normed = [&](uint32_t i) { return weight ? x[i] * factor * weight[i] : x[i]; };
-    auto write_half = [&](uint32_t i, float y) {
-        ((half *)entry.codes)[i] = __float2half_rn(fabsf(y) > HALF_MAX ? copysignf(HALF_MAX, y) : y);
-    };
+    float factor = h.norm();
+    auto normed = [&](uint32_t i) { return h.normed(i, factor); };
     float *whole = (float *)dynamic_shared();
     uint32_t pieces = parts_of(cache.width, PIECE_WIDTH);
-    if (COMPACT) growth *= rsqrtf((float)cache.rotation);
+    if (COMPACT) h.growth *= rsqrtf((float)cache.rotation);
     for (uint32_t i = threadIdx.x; i < (COMPACT ? pieces * PIECE_WIDTH : cache.width); i += blockDim.x) {
-        float y = i < cache.width ? rotated(heads.rope, info.position, i, normed) * growth : 0;
+        float y = i < cache.width ? rotated(rope, info.position, i, normed) * h.growth : 0;
         if (COMPACT)
             whole[i] = y;
         else
-            write_half(i, y);
+            h.write_half(i, y);
     }
     if (!COMPACT) return;
     transform_runs(whole, cache.width, cache.rotation);
-    for (uint32_t i = threadIdx.x; query && i < cache.width; i += blockDim.x) write_half(i, whole[i]);
-    if (query) return;
+    for (uint32_t i = threadIdx.x; h.query && i < cache.width; i += blockDim.x) h.write_half(i, whole[i]);
+    if (h.query) return;
     bool coarse = is_coarse(cache.format);
-    if (cache.format == KV_LLOYD4) store_coarse<KV_LLOYD4>(cache, entry, whole);
-    if (cache.format == KV_VQ2) store_coarse<KV_VQ2>(cache, entry, whole);
-    if (coarse) entry = ring_entry(op, value, place.slot, place.index, head);
+    if (cache.format == KV_LLOYD4) store_coarse<KV_LLOYD4>(cache, h.entry, whole);
+    if (cache.format == KV_VQ2) store_coarse<KV_VQ2>(cache, h.entry, whole);
+    Entry entry = coarse ? ring_entry(op, h.value, place.slot, place.index, h.number) : h.entry;
     for (uint32_t piece = threadIdx.x; piece < pieces; piece += blockDim.x)
-        store_piece(coarse ? op.rings[value] : cache, entry, whole, piece);
+        store_piece(coarse ? op.rings[h.value] : cache, entry, whole, piece);
 }
 
 void launch_store_heads(Gpu *gpu, const Attention *op, const Batch *batch) {
@@ -207,7 +260,10 @@ void launch_store_heads(Gpu *gpu, const Attention *op, const Batch *batch) {
     bool spare = rows > DECODE_TILE && !is_coarse(op->keys.format);
     uint32_t warps = MIN(parts_of(width, spare ? 4 * WARP : WARP), 8);
     dim3 grid(rows, op->op.heads + (op->k.x ? 2 * op->kv_heads : 0));
-    if (op->keys.format == KV_PLAIN)
+    size_t turns = op->q.rope.pairs + op->k.rope.pairs + op->v.rope.pairs;
+    if (op->keys.format == KV_PLAIN && rows > 4 * DECODE_TILE)
+        launch<store_rows>(gpu, rows, 8 * WARP, turns * sizeof(float2), *op, *batch, grid.y);
+    else if (op->keys.format == KV_PLAIN)
         launch<store_heads<false>>(gpu, grid, warps * WARP, 0, *op, *batch);
     else
         launch<store_heads<true>>(gpu, grid, warps * WARP, round_up(width, PIECE_WIDTH) * sizeof(float), *op,

@@ -12,7 +12,7 @@ extern "C" {
 
 #include "base/size.h"
 #include "program/draw.h"
-#include "program/tail.h"
+#include "program/window.h"
 #include "tier/slots.h"
 
 enum {
@@ -331,14 +331,14 @@ typedef struct Attention {
     Cache keys, values;
     Cache rings[2]; /* of coarse keys and values, in slot 0 */
     uint64_t slot_bytes;
+    /* With these, `keys` and `values` are a window's ring in slot 0, and `spill` is the keys' scratch. */
+    uint32_t ring_pages;
+    uint8_t *spill;
+    bool folds;        /* it is the last to read that */
     uint16_t *queries; /* scratch: halves, [row][head][key width] */
     uint32_t splits;   /* the most parts that a decode row's context is cut into */
     float *parts;      /* scratch for them */
 } Attention;
-
-static inline uint32_t scratch_pages(uint32_t rows, uint32_t sequences) {
-    return rows / PAGE_TOKENS + sequences;
-}
 
 bool attention_is_fast(const Attention *attention);
 uint32_t attention_splits(const Gpu *gpu, const Attention *attention, uint32_t max_context);
