@@ -10,8 +10,8 @@
 
 #include "base/memory.h"
 #include "base/system.h"
+#include "base/team.h"
 #include "device/cpu/fetch.h"
-#include "device/cpu/team.h"
 
 enum { MAX_THREADS = 1024, MAX_STREAMS = 8, PASSES = 6, LINE_WORDS = 8, PREFETCH_LINES = 48 };
 

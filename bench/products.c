@@ -11,8 +11,8 @@
 #include "base/memory.h"
 #include "base/random.h"
 #include "base/system.h"
+#include "base/team.h"
 #include "device/cpu/kernels.h"
-#include "device/cpu/team.h"
 
 enum { INPUTS = 2560, GROUPS = INPUTS / GROUP_WEIGHTS, ITEM_OUTPUTS = 256, MAX_THREADS = 1024, PASSES = 6 };
 enum { WEIGHT_BYTES = 256 << 20, PREFILL_ITEMS = 32 };

@@ -26,6 +26,9 @@ typedef struct DeviceConfig {
     uint32_t streamed_layers; /* how many keep their projections in the pool, or on a GPU in RAM */
     bool spills;              /* a GPU keeps its row tables in RAM, and may be given experts there */
     uint32_t readers;         /* threads that may call `pack` */
+    /* A GPU may have CPU threads compute experts that are in RAM. Where those lie, and the two's speeds, then
+     * show in the last bits of decode rows. */
+    bool cpu_helps;
 } DeviceConfig;
 
 /* They are spread evenly, so that reads and compute overlap. The last layer, the output head, always stays.

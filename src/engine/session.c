@@ -31,8 +31,8 @@ static weir_session *session_new(weir_model *m, Error *error) {
     }
     s->model = m;
     if (sequence_open(&s->sequence, &m->cache, m->info.max_context, slot, error) &&
-        (m->model.drafter.kind != DRAFTER_MTP || (s->hidden = mem_alloc(m->model.width, sizeof *s->hidden)) ||
-         fail_memory(error)))
+        (!drafter_is_chained(m->model.drafter.kind) ||
+         (s->hidden = mem_alloc(m->model.width, sizeof *s->hidden)) || fail_memory(error)))
         return s;
     weir_session_close(s);
     return NULL;

@@ -11,6 +11,7 @@
     X(deepseek2) \
     X(ernie) \
     X(ernie_moe) \
+    X(flint) \
     X(gemma4) \
     X(gpt_oss) \
     X(granite) \

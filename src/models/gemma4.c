@@ -1,9 +1,10 @@
 /* Gemma 4. Sliding and full layers have heads of different shapes, and each branch has a norm at both ends.
  * The small models add an embedding for each layer and let late layers share earlier keys and values; 26B-A4B
- * has experts beside its dense networks. */
+ * has experts beside its dense networks. Its drafter, the assistant, is a narrow model whose layers all
+ * share. */
 #include <math.h>
 
-#include "models/blocks/blocks.h"
+#include "models/draft/parts.h"
 
 static const Spelling spellings[] = {
     {"hidden_act", "hidden_activation"},
@@ -97,19 +98,20 @@ static void read_networks(Gemma *g) {
         g->mixture = mixture_read(&g->trunk, (MixtureStyle){.rescale = true});
 }
 
-static Gemma read_settings(Loader *loader, Model *model) {
+static Gemma read_settings(Loader *loader, Model *model, bool drafts) {
     Key shared_key = {"attention.shared_kv_layers", "num_kv_shared_layers"};
     Key own_key = {"embedding_length_per_layer_input", "hidden_size_per_layer_input"};
     Key bidirectional = {NULL, "use_bidirectional_attention"};
     setting_must_be(loader, bidirectional, "vision");
     if (setting_flag(loader, (Key){NULL, "attention_bias"}, false))
         export_refuse(loader, "its attention_bias");
-    Gemma g = {trunk_read(loader, model, (TrunkStyle){ACTIVATION_GELU_TANH, .varies = true})};
+    Gemma g = {
+        trunk_read(loader, model, (TrunkStyle){ACTIVATION_GELU_TANH, .varies = true, .drafts = drafts})};
     g.trunk.logit_cap = setting_amount(loader, (Key){"final_logit_softcapping", "final_logit_softcapping"});
     export_float(loader, "final_logit_softcapping", g.trunk.logit_cap);
     g.windows = windows_read(&g.trunk, 0);
-    uint32_t shared = setting_count(loader, shared_key);
-    if (shared >= g.trunk.layers) setting_refuse(loader, shared_key);
+    uint32_t shared = drafts ? g.trunk.layers : setting_count(loader, shared_key);
+    if (!drafts && shared >= g.trunk.layers) setting_refuse(loader, shared_key);
     g.first_borrower = g.trunk.layers - shared;
     g.own_width = setting_count(loader, own_key);
     export_size(loader, own_key.gguf, g.own_width);
@@ -182,22 +184,72 @@ static ValueId add_own_embedding(const Gemma *g, uint32_t layer, ValueId x, Valu
     return op_add(b, x, norm(g, h, "post_norm.weight", "post_per_layer_input_norm.weight"));
 }
 
-static void build(Loader *loader, Model *model) {
+static ValueId run_layer(const Gemma *g, uint32_t layer, ValueId x, ValueId own) {
+    Loader *loader = g->trunk.loader;
     Builder *b = &loader->builder;
-    Gemma g = read_settings(loader, model);
+    x = op_add(b, x, attend(g, layer, x));
+    x = op_add(b, x,
+               norm(g, transform(g, layer, x), "post_ffw_norm.weight", "post_feedforward_layernorm.weight"));
+    if (own) x = add_own_embedding(g, layer, x, own);
+    const float *factor = load_vector(loader, (Weight){"layer_output_scale.weight", "layer_scalar"}, 1, 1);
+    return op_scale(b, x, (ScaleOp){factor ? *factor : 1});
+}
+
+static Gemma read_assistant(Loader *loader, const Gemma *served) {
+    static const Family family = {"gemma4-assistant"};
+    const Json *settings = loader->checkpoint->settings;
+    loader->family = &family;
+    loader->config = settings;
+    uint32_t width = setting_size(loader, (Key){"embedding_length_out", "backbone_hidden_size"}, REQUIRED);
+    if (width != served->trunk.width)
+        builder_fail(&loader->builder, ERROR_BAD_MODEL, "it is for a model of width %u, and this one's is %u",
+                     width, served->trunk.width);
+    if (!loader->gguf) loader->config = json_get(settings, "text_config");
+    loader->hf_prefix = "model.";
+    Gemma g = read_settings(loader, &(Model){0}, true);
+    g.sliding.op.window = served->sliding.op.window;
+    g.trunk.logit_cap = 0;
+    return g;
+}
+
+/* It scores every token, and leaves unread the clusters by which its makers' code narrows them down. */
+static void build_assistant(const Gemma *served, Model *model) {
+    Loader *outer = served->trunk.loader, loader = drafter_enter(outer);
+    Builder *b = &loader.builder;
+    Gemma g = read_assistant(&loader, served);
+    uint32_t width = served->trunk.width;
+    loader.head =
+        load_linear(&loader, (Weight){"token_embd", "embed_tokens"}, g.trunk.width, model->vocabulary);
+    loader.hf_prefix = "";
+    Linear into =
+        load_linear(&loader, (Weight){"nextn.pre_projection", "pre_projection"}, 2 * width, g.trunk.width);
+    Linear out_of =
+        load_linear(&loader, (Weight){"nextn.post_projection", "post_projection"}, g.trunk.width, width);
+    loader.hf_prefix = "model.";
+
+    b->drafts = true;
+    ValueId hidden = op_input(b, width);
+    ValueId x = trunk_scale(&g.trunk, op_embed(b, served->trunk.embedding.matrix), sqrtf((float)width));
+    x = project(&loader, op_join(b, x, hidden, 1), into);
+    for (uint32_t layer = 0; layer < g.trunk.layers && loader_enter_layer(&loader, layer); layer++)
+        x = run_layer(&g, layer, x, 0);
+    loader_leave_layers(&loader);
+    x = norm(&g, op_select(b, x), "output_norm.weight", "norm.weight");
+    model->drafter =
+        (Drafter){DRAFTER_ASSISTANT, .hidden = builder_tap(b, project(&loader, x, out_of)), MOST_CHAINED};
+    drafter_outputs(&g.trunk, x, drafter_shared_head(&loader), CHAIN_CANDIDATES, &model->drafter);
+    drafter_leave(&loader, outer);
+}
+
+static void build(Loader *loader, Model *model) {
+    Gemma g = read_settings(loader, model, false);
     ValueId x = trunk_scale(&g.trunk, trunk_embed(&g.trunk, model), sqrtf((float)g.trunk.width));
     ValueId own = g.own_width ? embed_for_layers(&g, x, model->vocabulary) : 0;
-    for (uint32_t layer = 0; layer < g.trunk.layers && loader_enter_layer(loader, layer); layer++) {
-        x = op_add(b, x, attend(&g, layer, x));
-        x = op_add(
-            b, x,
-            norm(&g, transform(&g, layer, x), "post_ffw_norm.weight", "post_feedforward_layernorm.weight"));
-        if (own) x = add_own_embedding(&g, layer, x, own);
-        const float *factor =
-            load_vector(loader, (Weight){"layer_output_scale.weight", "layer_scalar"}, 1, 1);
-        x = op_scale(b, x, (ScaleOp){factor ? *factor : 1});
-    }
+    for (uint32_t layer = 0; layer < g.trunk.layers && loader_enter_layer(loader, layer); layer++)
+        x = run_layer(&g, layer, x, own);
     trunk_head(&g.trunk, x, model);
+    if (!loader->builder.failed && loader->drafter && drafter_kind(loader->drafter) == DRAFTER_ASSISTANT)
+        build_assistant(&g, model);
 }
 
 const Family gemma4_family = {"gemma4",

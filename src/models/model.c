@@ -1,12 +1,12 @@
 /* The registry of families, and the checks that come before and after any of them. */
 #include "models/model.h"
-#include "program/window.h"
 
 #include <stdlib.h>
 
 #include "base/size.h"
 #include "models/draft/parts.h"
 #include "models/families.h"
+#include "program/window.h"
 
 #define LIST_FAMILY(name) &name##_family,
 static const Family *const families[] = {FAMILIES(LIST_FAMILY)};
@@ -89,7 +89,7 @@ static void lengthen_context(Loader *loader, Model *model) {
 static void add_drafter(Loader *loader, Model *model) {
     if (!loader->drafter || model->drafter.kind || loader->builder.failed) return;
     DrafterKind kind = drafter_kind(loader->drafter);
-    if (kind == DRAFTER_MTP || model->pooling)
+    if (drafter_is_chained(kind) || model->pooling)
         builder_fail(&loader->builder, ERROR_UNSUPPORTED, "Weir cannot draft for a %s model with %s",
                      loader->family->architecture, drafter_name(kind));
     else

@@ -42,6 +42,23 @@ const char *op_name(OpKind kind) {
     return names[kind];
 }
 
+static double sigmoid(double x) {
+    return 1 / (1 + exp(-x));
+}
+
+double activation_of(Activation activation, double x) {
+    switch (activation) {
+    case ACTIVATION_SILU: return x * sigmoid(x);
+    case ACTIVATION_SIGMOID: return sigmoid(x);
+    case ACTIVATION_GELU: return x * (1 + erf(x * M_SQRT1_2)) / 2;
+    case ACTIVATION_GELU_TANH: return x * (1 + tanh(sqrt(M_2_PI) * (x + 0.044715 * x * x * x))) / 2;
+    case ACTIVATION_GELU_SIGMOID: return x * sigmoid(1.702 * x);
+    case ACTIVATION_RELU_SQUARED: return x < 0 ? 0 : x * x;
+    case ACTIVATION_TANH: return tanh(x);
+    default: return x;
+    }
+}
+
 float attention_scale(const AttentionOp *op, uint32_t index) {
     uint32_t periods = op->period ? index / op->period : 0;
     return periods ? op->scale * (1 + op->growth * log1pf((float)periods)) : op->scale;

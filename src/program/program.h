@@ -344,6 +344,7 @@ typedef struct Program {
 void program_free(Program *program);
 const char *op_name(OpKind kind);
 
+double activation_of(Activation activation, double x);
 float attention_scale(const AttentionOp *op, uint32_t index);
 
 /* The first cache index that the row at `index` sees. */

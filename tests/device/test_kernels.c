@@ -14,6 +14,8 @@ enum { MAX_SLOTS = 1024, MAX_VARIANTS = 16, SMALL_POOL_FRAMES = 3 };
 /* Rounding an activation to 8 bits moves a product by about 0.6%, and a block chains up to three of those
  * through gates and a softmax. */
 static const double int8_product = 1.5e-2, int8_chain = 5e-2;
+/* The card rounds weights and inputs to halves, and the CPU does not. */
+static const double helped_error = 3e-3;
 
 typedef struct Harness {
     const DeviceApi *api;
@@ -111,6 +113,24 @@ static void close_device(Harness *h, Device *device, Buffer *used) {
     h->api->close(device);
 }
 
+/* With every expert in a GPU's RAM, so that CPU threads take about half of those that are picked. */
+static Results run_helped(Harness *h, Fixture *f, const Script *script, DeviceConfig config,
+                          Schedule schedule) {
+    const Program *p = &f->program;
+    Error error;
+    config.cpu_helps = true;
+    Device *device = h->api->open(p, &config, &error);
+    REQUIRE_OK(device, error);
+    uint64_t frame = frame_bytes(p, device), bytes = 0;
+    for (uint32_t bank = 0; bank < p->bank_count; bank++) bytes += p->banks[bank].count * frame;
+    REQUIRE_OK(h->api->reserve_experts(device, frame, &error) && h->api->extend_pool(device, bytes, &error) &&
+                   device_place_experts_from(device, p, frame, &error),
+               error);
+    Results results = script_run(f, script, device, schedule, 0);
+    close_device(h, device, NULL);
+    return results;
+}
+
 static Tolerance tolerance_for(const Case *c, const Program *p, Format format) {
     if (c->formats == FORMATS_NONE || format_traits(format)->block_weights == 1 || p->op_count == 1)
         return c->tolerance;
@@ -176,6 +196,12 @@ static bool run_case(Harness *h, const Case *c, Format format, const char *name)
            results_error(&f, &script, ragged, single));
     expect(same_bits(p, &script, elsewhere, single), h, name, "bits depend on threads, graphs or placement",
            results_error(&f, &script, elsewhere, single));
+    for (int i = 0; frames && h->api->extend_pool && i < 2; i++) {
+        config.no_graph = i, config.threads = 2 + i;
+        Results helped = run_helped(h, &f, &script, config, i ? SCHEDULE_RAGGED : SCHEDULE_SINGLE);
+        double off = results_error(&f, &script, helped, single);
+        expect(off <= helped_error, h, name, "experts on CPU threads are off the card's", off);
+    }
     expect((elsewhere.pauses > 0) == (frames > 0), h, name, "pending is not what the pool's size implies", 0);
     if (h->time)
         printf("%-30s decode %.1e %8.1f us, prefill %.1e %7.2f us:%s\n", name, decode_error,

@@ -14,6 +14,7 @@ CASES = {
     "deepseek2": ["glm-moe"],
     "ernie": ["ernie"],
     "ernie_moe": ["ernie-moe"],
+    "flint": ["flint-moe"],
     "gemma4": ["gemma4-small", "gemma4-moe"],
     "gpt_oss": ["gpt-oss-moe"],
     "granite": ["granite"],

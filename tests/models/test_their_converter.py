@@ -63,7 +63,8 @@ NAMES = [
     "qwen35",
     "qwen35moe",
 ]
-NAMES += ["qwen3next-moe", "qwen3vl", "qwen3vlmoe", "ernie", *tiny.UNUSUAL]
+NAMES += ["qwen3next-moe", "qwen3vl", "qwen3vlmoe", "ernie"]
+NAMES += [name for name in tiny.UNUSUAL if name != "flint-moe"]  # The converter of August 2026 lacks it.
 
 
 @pytest.fixture(scope="module")

@@ -2,6 +2,7 @@
 
 `propose(tokens, length)` gives the draft that follows `tokens`, and the logits behind it."""
 
+import copy
 import json
 
 import gguf
@@ -68,6 +69,45 @@ class Mtp(Drafter):
         own = {f"mtp.{name}": tensor.clone() for name, tensor in self.state_dict().items()}
         save_file(own | (load_file(path) if with_model else {}), path)
         self.config.save_pretrained(folder)
+        return folder
+
+
+class Assistant(Drafter):
+    """Gemma 4's, which transformers has. It is driven as transformers' candidate generator drives it."""
+
+    def __init__(self, target):
+        super().__init__(target)
+        own = copy.deepcopy(tiny.COMMON | tiny.GEMMA | tiny.kinds("ssf"))
+        own |= dict(hidden_size=28, num_attention_heads=4, vocab_size_per_layer_input=0)
+        config = transformers.Gemma4AssistantConfig(
+            text_config=own, backbone_hidden_size=target.config.hidden_size
+        )
+        self.model = tiny.randomise(
+            transformers.AutoModelForCausalLM.from_config(config, **tiny.PLAIN), seed=5
+        )
+        head = self.model.lm_head.weight.data
+        head[97], head[99] = 9 * head[97], -9 * head[97]
+
+    @torch.no_grad()
+    def propose(self, tokens, length):
+        target, draft, rows = self.serves[0], tokens[-1:], []
+        read = target.model(torch.tensor([tokens[:-1]]), return_shared_kv_states=True, use_cache=False)
+        shared, hidden = dict(read.shared_kv_states), read.last_hidden_state[:, -1:]
+        shared["sliding_attention"] = [
+            x[:, :, -target.config.sliding_window :] for x in shared["sliding_attention"]
+        ]
+        for _ in range(length):
+            out = self.model(
+                inputs_embeds=torch.cat([self.embed(draft[-1:]), hidden], -1),
+                position_ids=torch.tensor([[len(tokens) - 1]]),
+                shared_kv_states=shared,
+            )
+            rows.append(out.logits[0, 0])
+            hidden, draft = out.last_hidden_state, [*draft, int(rows[-1].argmax())]
+        return draft[1:], torch.stack(rows).numpy()
+
+    def save(self, folder, with_model):
+        self.model.save_pretrained(folder)
         return folder
 
 

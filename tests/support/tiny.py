@@ -160,6 +160,15 @@ UNUSUAL = {
             sliding_window=37, layer_rope_theta=[1e4, 0], final_logit_softcapping=3.0, output_multiplier=0.8
         ),
     ),
+    # transformers lacks Flint. `make` gives its GLM-4.5 gpt-oss's attention, and `save` Flint's names.
+    "flint-moe": (
+        "glm4_moe",
+        QWEN3
+        | dict(num_hidden_layers=3, use_qk_norm=True, first_k_dense_replace=1, n_shared_experts=2)
+        | dict(n_routed_experts=7, num_experts_per_tok=3, moe_intermediate_size=19, partial_rotary_factor=1.0)
+        | dict(no_rope_layer_indices=[1], sliding_window=37, mlp_only_layers=[0])
+        | kinds("sfs"),
+    ),
     # transformers lacks Ling 2.0, but its GLM-4.5 does the same arithmetic. `save` gives it Ling's names.
     "bailingmoe2": (
         "glm4_moe",
@@ -273,6 +282,30 @@ WHOLES = {
 }
 
 
+def attend_as_flint(module, query, key, value, mask, **settings):
+    behind = torch.arange(key.shape[2])[-query.shape[2] :, None] - torch.arange(key.shape[2])
+    slides = module.config.layer_types[module.layer_idx] == "sliding_attention"
+    unseen = (behind < 0) | (slides & (behind >= module.config.sliding_window))
+    mask = torch.where(unseen, -torch.inf, 0)[None, None]
+    return transformers.models.gpt_oss.modeling_gpt_oss.eager_attention_forward(
+        module, query, key, value, mask, **settings
+    )
+
+
+def attending_as_flint(model):
+    def unturned(module, args, settings):
+        cosines, sines = settings["position_embeddings"]
+        return args, settings | dict(position_embeddings=(torch.ones_like(cosines), torch.zeros_like(sines)))
+
+    transformers.AttentionInterface.register("flint", attend_as_flint)
+    model.config._attn_implementation = "flint"
+    for index, layer in enumerate(model.model.layers):
+        layer.self_attn.sinks = torch.nn.Parameter(torch.zeros(model.config.num_attention_heads))
+        if index in model.config.no_rope_layer_indices:
+            layer.self_attn.register_forward_pre_hook(unturned, with_kwargs=True)
+    return model
+
+
 def make(name, **changes):
     model_type, settings = MODELS[name]
     settings = copy.deepcopy(COMMON | settings | changes)
@@ -281,7 +314,8 @@ def make(name, **changes):
         config = transformers.AutoConfig.for_model(model_type.removesuffix("_text"), **whole)
         return randomise(transformers.AutoModelForImageTextToText.from_config(config, **PLAIN))
     config = transformers.AutoConfig.for_model(model_type, **settings)
-    return randomise(transformers.AutoModelForCausalLM.from_config(config, **PLAIN))
+    model = transformers.AutoModelForCausalLM.from_config(config, **PLAIN)
+    return randomise(attending_as_flint(model) if "no_rope_layer_indices" in settings else model)
 
 
 def edit_config(folder, changes):
@@ -291,11 +325,27 @@ def edit_config(folder, changes):
     (folder / "config.json").write_text(json.dumps(kept))
 
 
+def renamed(folder, names):
+    stored = load_file(folder / "model.safetensors")
+    return {".".join(names.get(part, part) for part in name.split(".")): stored[name] for name in stored}
+
+
+def rename_as_flint(folder, config):
+    names = dict(
+        sinks="softmax_offset", shared_experts="shared_expert", e_score_correction_bias="expert_bias"
+    )
+    save_file(renamed(folder, names), folder / "model.safetensors")
+    changes = dict(model_type="flint", architectures=["FlintForCausalLM"], router_score_function="sigmoid")
+    changes |= dict(shared_expert_intermediate_size=config.n_shared_experts * config.moe_intermediate_size)
+    changes |= dict(num_experts=config.n_routed_experts, router_expert_bias=True, softmax_type="learnable")
+    unknown = ["n_routed_experts", "n_shared_experts", "first_k_dense_replace", "num_nextn_predict_layers"]
+    edit_config(folder, changes | dict.fromkeys(unknown))
+
+
 def rename_as_ling(folder, config):
     names = dict(embed_tokens="word_embeddings", self_attn="attention", o_proj="dense")
     names |= dict(q_norm="query_layernorm", k_norm="key_layernorm", e_score_correction_bias="expert_bias")
-    stored = load_file(folder / "model.safetensors")
-    tensors = {".".join(names.get(part, part) for part in name.split(".")): stored[name] for name in stored}
+    tensors = renamed(folder, names)
     for stem in (f"model.layers.{i}.attention." for i in range(config.num_hidden_layers)):
         tensors[stem + "query_key_value.weight"] = torch.cat(
             [tensors.pop(f"{stem}{x}_proj.weight") for x in "qkv"]
@@ -312,7 +362,9 @@ def rename_as_ling(folder, config):
 def save(model, folder):
     model.save_pretrained(folder)
     if model.config.model_type == "glm4_moe":
-        rename_as_ling(folder, model.config)
+        (rename_as_flint if hasattr(model.config, "no_rope_layer_indices") else rename_as_ling)(
+            folder, model.config
+        )
     if model.config.model_type == "qwen3_vl_moe":  # As published, whichever way transformers saves them.
         experts = {
             k: v.transpose(1, 2).contiguous() for k, v in model.state_dict().items() if ".experts." in k

@@ -21,6 +21,7 @@ static bool run_rows(const HeadRequest *r, const int32_t *tokens, uint32_t offse
             positions[row].axis[axis] = r->position.axis[axis] + (int32_t)(offset + row);
     }
     StepSequence sequence = {0, rows, r->place.index + offset, r->place.slot, r->place.pages};
+    if (r->model->drafter.kind == DRAFTER_ASSISTANT) sequence.index--; /* the newest token has no entry yet */
     Step step = {rows,      rows, tokens,   r->hidden,       1,         positions,
                  &sequence, 1,    selected, rows - unwanted, STEP_DRAFT};
     return r->run(r->user, &step, error);
@@ -57,14 +58,14 @@ static bool score_pairs(const HeadRequest *r, uint32_t row, int32_t previous, Pi
 bool head_propose(const HeadRequest *r, int32_t *draft, uint32_t *length, Error *error) {
     const Drafter *d = &r->model->drafter;
     uint32_t count = value_width(&r->model->program, d->candidates);
-    bool chained = d->kind == DRAFTER_MTP;
+    bool chained = drafter_is_chained(d->kind), stays = d->kind == DRAFTER_ASSISTANT;
     int32_t block[DECODE_TILE] = {r->token}, previous = r->token;
     for (size_t i = 1; i < DECODE_TILE; i++) block[i] = d->mask;
     if (!chained && !run_rows(r, block, 0, r->most + !d->from_anchor, !d->from_anchor, error)) return false;
     for (*length = 0; *length < r->most;) {
         Pick candidates[MAX_PICKS];
         if (chained && *length && !read_row(r, d->hidden, 0, r->hidden, error)) return false;
-        if (chained && !run_rows(r, &previous, *length, 1, 0, error)) return false;
+        if (chained && !run_rows(r, &previous, stays ? 0 : *length, 1, 0, error)) return false;
         uint32_t row = chained ? 0 : *length;
         if (!read_row(r, d->candidates, row, candidates, error) ||
             (d->pairs.before.inputs && !score_pairs(r, row, previous, candidates, count, error)))

@@ -3,8 +3,8 @@
 
 #include <stdatomic.h>
 
+#include "base/team.h"
 #include "device/cpu/plan.h"
-#include "device/cpu/team.h"
 #include "program/window.h"
 
 /* A matrix in panels. */

@@ -94,6 +94,7 @@ static const char *const kernel_names[KERNEL_COUNT] = {
     [KERNEL_ATTENTION_PREFILL] = "attention_prefill",
     [KERNEL_ATTENTION_GENERAL] = "attention_general",
     [KERNEL_RELATIVE] = "relative",
+    [KERNEL_HELP] = "experts_on_cpu",
 };
 
 /* Slots' names outlive a device. The last index is whether the slot uses wgmma. */

@@ -194,6 +194,7 @@ static RunStatus run(Device *device, uint32_t end_layer, MissingExperts *missing
                  end_layer >= step_end_layer(c->program, c->step) && (replays || pool_runs_alone(&c->pool));
     RunStatus status = RUN_DONE;
     if (c->pool.watch < WATCH_PICKS) pool_send_table(&c->pool, &c->gpu);
+    if (!replays && rows.total <= MOST_HELPED_ROWS) crew_wake(c->pool.crew, &c->gpu);
     if (whole && !c->config.no_graph && rows.decode == rows.total && rows.total <= MOST_GRAPH_ROWS)
         gpu_note(&c->gpu, launch_graph(c));
     else
@@ -207,7 +208,10 @@ static RunStatus run(Device *device, uint32_t end_layer, MissingExperts *missing
 }
 
 static bool finish(Device *device, Error *error) {
-    return cuda_ok(cudaStreamSynchronize(((Cuda *)device)->gpu.stream), "running a step", error);
+    Cuda *c = (Cuda *)device;
+    cudaError_t status = cudaStreamSynchronize(c->gpu.stream);
+    crew_rest(c->pool.crew);
+    return cuda_ok(status, "running a step", error);
 }
 
 static bool follow(Device *device, const Step *next, const Draw *draws, int32_t *tokens, Error *error) {
@@ -309,7 +313,8 @@ static bool place_experts(Device *device, const ExpertSlot *slots, size_t count,
 }
 
 static bool extend_pool(Device *device, uint64_t bytes, Error *error) {
-    return pool_extend(&((Cuda *)device)->pool, bytes, error);
+    Cuda *c = (Cuda *)device;
+    return pool_extend(&c->pool, bytes, &c->config, error);
 }
 
 static bool pack(Device *device, const PackJob *job, Error *error) {

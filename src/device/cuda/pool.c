@@ -1,5 +1,8 @@
 #include "device/cuda/pool.h"
 
+#include <math.h>
+
+#include "base/system.h"
 #include "device/cuda/status.h"
 
 /* Copying this much takes longer than the launches of the round that it overlaps. */
@@ -67,6 +70,7 @@ void pool_close(Pool *pool) {
     if (staging->stream) cudaStreamSynchronize(staging->stream), cudaStreamDestroy(staging->stream);
     const cudaEvent_t events[] = {staging->filled, staging->used[0], staging->used[1]};
     for (size_t i = 0; i < COUNT_OF(events) && events[i]; i++) cudaEventDestroy(events[i]);
+    crew_close(pool->crew);
     cudaFree(staging->halves);
     cudaFree(pool->records);
     cudaFree(pool->gpu_table);
@@ -81,7 +85,19 @@ bool pool_reserve(Pool *pool, uint64_t bytes, Error *error) {
     return true;
 }
 
-bool pool_extend(Pool *pool, uint64_t bytes, Error *error) {
+/* Bytes a second. A kernel's copies of single experts get nearly the same. */
+static double time_link(const Pool *pool) {
+    uint64_t bytes = MIN(pool->ram_bytes, pool->staging.half_bytes);
+    double least = INFINITY;
+    for (int pass = 0; pass < 3; pass++) {
+        double start = system_seconds();
+        cudaMemcpy(pool->staging.halves, pool->ram, bytes, cudaMemcpyHostToDevice);
+        least = fmin(least, system_seconds() - start);
+    }
+    return (double)bytes / least;
+}
+
+bool pool_extend(Pool *pool, uint64_t bytes, const DeviceConfig *config, Error *error) {
     if (bytes == 0) return true;
     if (!cuda_allocate_pinned(&pool->ram, bytes, "the experts", error)) return false;
     pool->ram_bytes = bytes;
@@ -92,7 +108,9 @@ bool pool_extend(Pool *pool, uint64_t bytes, Error *error) {
         status = cudaEventCreateWithFlags(events[i], cudaEventDisableTiming);
     staging->half_bytes = staging_half_bytes(pool->program);
     return cuda_ok(status, "starting", error) &&
-           cuda_allocate(&staging->halves, 2 * staging->half_bytes, "the experts on their way", error);
+           cuda_allocate(&staging->halves, 2 * staging->half_bytes, "the experts on their way", error) &&
+           (!config->cpu_helps ||
+            crew_open(&pool->crew, pool->compiled, pool->program, config, time_link(pool), error));
 }
 
 uint8_t *pool_address(const Pool *pool, uint64_t offset) {

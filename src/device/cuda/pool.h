@@ -1,11 +1,11 @@
 /* The routed experts: their pool, the slot table, and the rounds of an instruction that cannot use them all
  * where they lie.
  *
- * The pool may go on into pinned RAM. In decode a kernel copies the picked experts from there, so a miss
- * costs its trip over the bus and none to the host. In prefill the host has them copied, beside the products.
- */
+ * The pool may go on into pinned RAM. In decode a kernel copies the picked experts from there, or hands them
+ * to the crew. In prefill the host has them copied, beside the products. */
 #pragma once
 
+#include "device/cuda/crew.h"
 #include "device/cuda/uploader.h"
 
 typedef struct Bank {
@@ -38,6 +38,7 @@ typedef struct Pool {
     uint64_t *table, *gpu_table;
     size_t stale_first, stale_end; /* entries that the GPU has yet to be sent */
     Staging staging;
+    Crew *crew; /* or NULL */
 
     Watch watch;
     uint8_t *routes; /* pinned: a copy of REGION_ROUTES */
@@ -54,7 +55,7 @@ uint64_t pool_staging_bytes(const Program *program);
 bool pool_open(Pool *pool, const Program *program, const Compiled *compiled, Error *error);
 void pool_close(Pool *pool);
 bool pool_reserve(Pool *pool, uint64_t bytes, Error *error);
-bool pool_extend(Pool *pool, uint64_t bytes, Error *error);
+bool pool_extend(Pool *pool, uint64_t bytes, const DeviceConfig *config, Error *error);
 uint8_t *pool_address(const Pool *pool, uint64_t offset);
 
 void pool_map(Pool *pool, const ExpertSlot *slots, size_t count);

@@ -32,7 +32,8 @@ static bool fetch_wanted(Pool *pool, uint32_t bank, const Choice *route, uint32_
 }
 
 static void launch_rows(const Experts *experts, RowSplit rows, Gpu *gpu) {
-    if (rows.decode) launch_experts_decode(gpu, experts, (Rows){0, rows.decode});
+    if (rows.decode) launch_experts_up(gpu, experts, (Rows){0, rows.decode});
+    if (rows.decode) launch_experts_down(gpu, experts, (Rows){0, rows.decode});
     if (rows.decode < rows.total)
         launch_experts_prefill(gpu, experts, (Rows){rows.decode, rows.total - rows.decode});
 }
@@ -102,14 +103,27 @@ static bool can_gather(const Pool *pool, const Bank *bank, uint32_t rows) {
     return count <= MOST_GATHERED && count * bank->record.bytes <= 2 * pool->staging.half_bytes;
 }
 
-static void launch_gathered(Pool *pool, const Bank *bank, Experts experts, RowSplit rows, Gpu *gpu) {
-    Gather gather = {experts.route.out,    rows.total * bank->picks,
-                     pool->records,        pool->bytes,
-                     bank->record.bytes,   experts.table,
-                     pool->staging.halves, pool->gpu_table + pool->entries};
+/* The crew is awake only for a step that is short as a whole. */
+static void launch_gathered(Pool *pool, const Instruction *instruction, Experts experts, RowSplit rows,
+                            Gpu *gpu) {
+    const Bank *bank = &pool->banks[instruction->bank];
+    Gather gather = {experts.route.out,
+                     rows.total * bank->picks,
+                     pool->records,
+                     pool->bytes,
+                     bank->record.bytes,
+                     experts.table,
+                     pool->staging.halves,
+                     pool->gpu_table + pool->entries,
+                     crew_help(instruction->selected ? NULL : pool->crew, experts.op.bank, rows.total),
+                     experts.op.bank,
+                     rows.total,
+                     experts.source};
     launch_gather(gpu, &gather);
     experts.table = gather.new_table;
-    launch_rows(&experts, rows, gpu);
+    launch_experts_up(gpu, &experts, (Rows){0, rows.total});
+    if (gather.help.mailbox) launch_collect(gpu, &gather.help, &experts);
+    launch_experts_down(gpu, &experts, (Rows){0, rows.total});
 }
 
 RunStatus pool_launch(Pool *pool, const Instruction *instruction, RowSplit rows, Gpu *gpu,
@@ -126,7 +140,7 @@ RunStatus pool_launch(Pool *pool, const Instruction *instruction, RowSplit rows,
                             route_ranks_apart(&experts.route.op);
     if (instruction->routes && !experts.routes_itself && !pool->pending)
         launch_route(gpu, &experts.route, rows.total);
-    if (gathers) return launch_gathered(pool, bank, experts, rows, gpu), RUN_DONE;
+    if (gathers) return launch_gathered(pool, instruction, experts, rows, gpu), RUN_DONE;
     if (alone) return launch_rows(&experts, rows, gpu), RUN_DONE;
 
     *missing = (MissingExperts){instruction->bank, 0, pool->missing};

@@ -55,7 +55,7 @@ static void run_expert(Reference *r, const ExpertsOp *op, size_t expert, const f
             gate = MIN(op->limit, gate);
             up = MAX(-op->limit, MIN(op->limit, up)) + 1;
         }
-        r->up[i] = (float)(up * reference_activate(op->activation, gate));
+        r->up[i] = (float)(up * activation_of(op->activation, gate));
     }
     run_part(r, &bank->down[expert], bank->down_bias, expert, &record, r->up, out);
 }
@@ -111,8 +111,7 @@ static bool run_plain_row(Reference *r, const Op *op, uint32_t row, Error *error
         break;
     case OP_HADAMARD: reference_hadamard(&op->hadamard, x, width, out); break;
     case OP_ACTIVATE:
-        for (uint32_t i = 0; i < width; i++)
-            ((float *)out)[i] = (float)reference_activate(op->activation, x[i]);
+        for (uint32_t i = 0; i < width; i++) ((float *)out)[i] = (float)activation_of(op->activation, x[i]);
         break;
     case OP_NORM: reference_norm(&op->norm, x, width, out); break;
     case OP_SLICE: memcpy(out, x + op->slice.first, width * sizeof *x); break;

@@ -52,23 +52,10 @@ void reference_scale(const ScaleOp *op, const float *x, uint32_t width, float *o
                          (op->bias ? op->bias[i] : 0));
 }
 
-double reference_activate(Activation activation, double x) {
-    switch (activation) {
-    case ACTIVATION_SILU: return x * sigmoid(x);
-    case ACTIVATION_SIGMOID: return sigmoid(x);
-    case ACTIVATION_GELU: return x * (1 + erf(x * M_SQRT1_2)) / 2;
-    case ACTIVATION_GELU_TANH: return x * (1 + tanh(sqrt(M_2_PI) * (x + 0.044715 * x * x * x))) / 2;
-    case ACTIVATION_GELU_SIGMOID: return x * sigmoid(1.702 * x);
-    case ACTIVATION_RELU_SQUARED: return x < 0 ? 0 : x * x;
-    case ACTIVATION_TANH: return tanh(x);
-    default: return x;
-    }
-}
-
 void reference_gate(Activation activation, const float *x, const float *gate, uint32_t gate_width,
                     uint32_t width, float *out) {
     for (uint32_t i = 0; i < width; i++)
-        out[i] = (float)(x[i] * reference_activate(activation, gate[gate_width == 1 ? 0 : i]));
+        out[i] = (float)(x[i] * activation_of(activation, gate[gate_width == 1 ? 0 : i]));
 }
 
 void reference_rope(const RopeOp *op, Position position, const float *x, uint32_t width, float *out) {
@@ -177,7 +164,7 @@ void reference_conv(const ConvOp *op, float *history, const float *x, uint32_t w
         const float *weight = op->weight + channel * op->taps;
         float *past = history + channel * kept;
         double sum = reference_dot(weight, past, kept) + (double)weight[kept] * x[channel];
-        out[channel] = (float)reference_activate(op->activation, op->bias ? sum + op->bias[channel] : sum);
+        out[channel] = (float)activation_of(op->activation, op->bias ? sum + op->bias[channel] : sum);
         for (size_t i = 0; i < kept; i++) past[i] = i + 1 < kept ? past[i + 1] : x[channel];
     }
 }

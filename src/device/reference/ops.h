@@ -9,7 +9,7 @@ double reference_dot(const float *a, const float *b, size_t count);
 void reference_norm(const NormOp *op, const float *x, uint32_t width, float *out);
 void reference_scale(const ScaleOp *op, const float *x, uint32_t width, float *out);
 void reference_hadamard(const HadamardOp *op, const float *x, uint32_t width, float *out);
-double reference_activate(Activation activation, double x);
+
 void reference_gate(Activation activation, const float *x, const float *gate, uint32_t gate_width,
                     uint32_t width, float *out);
 void reference_rope(const RopeOp *op, Position position, const float *x, uint32_t width, float *out);

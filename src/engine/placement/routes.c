@@ -87,6 +87,7 @@ static void configure(const Layout *l, Limits limits) {
         .log = {o->log, o->user},
         .spills = l->home == TIER_VRAM && !is_resident(plan->route),
         .readers = is_resident(plan->route) ? 0 : MIN(MAX(threads, FEWEST_READERS), MOST_READERS),
+        .cpu_helps = plan->route == ROUTE_GPU_PAGED && !plan->decode_always && threads > 1,
     };
     if (!l->survey->model->pooling) return;
     /* An encoder reads each text whole, and remembers nothing. */

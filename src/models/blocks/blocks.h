@@ -15,6 +15,7 @@ typedef struct TrunkStyle {
     float epsilon;    /* if a folder is silent; 0 is 1e-6 */
     uint32_t layers;  /* if a folder may be silent */
     bool varies;      /* the family reads a folder's per_layer_config */
+    bool drafts;      /* GGUF counts all of its layers as a drafter's */
     bool looks_ahead; /* its attention is not causal, whatever the settings say */
 } TrunkStyle;
 
@@ -205,6 +206,8 @@ typedef struct Networks {
 /* From a folder's list, or else a number of dense layers that lead. `usual` is that number in a silent
  * folder. */
 const int32_t *sparse_layers_read(const Trunk *trunk, uint32_t usual);
+/* For a family that finds the list itself. Returns it. */
+const int32_t *sparse_layers_export(const Trunk *trunk, const int32_t *sparse);
 ValueId networks_block(const Trunk *trunk, const Networks *networks, ValueId x);
 
 /* Everything from the embedding on, where each layer is the same attention and then a network. */

@@ -57,24 +57,28 @@ ValueId shared_expert_block(const Trunk *trunk, uint32_t inner, ValueId x) {
     return network(trunk, &shared_names, inner, x);
 }
 
+static const Key leading_key = {"leading_dense_block_count", "first_k_dense_replace"};
+
+const int32_t *sparse_layers_export(const Trunk *trunk, const int32_t *sparse) {
+    uint32_t leading = 0;
+    while (sparse && leading < trunk->layers && !sparse[leading]) leading++;
+    for (uint32_t i = leading; sparse && i < trunk->layers; i++)
+        if (!sparse[i]) export_refuse(trunk->loader, "a dense layer after one with experts");
+    export_size(trunk->loader, leading_key.gguf, leading);
+    return sparse;
+}
+
 const int32_t *sparse_layers_read(const Trunk *trunk, uint32_t usual) {
     static const char *const kinds[] = {"dense", "sparse", NULL};
     Loader *loader = trunk->loader;
-    Key list = {NULL, "mlp_layer_types"}, count = {"leading_dense_block_count", "first_k_dense_replace"};
-    uint32_t leading = 0;
-    int32_t *sparse;
-    if (setting(loader, list)) {
-        sparse = setting_kinds(loader, list, trunk->layers, kinds);
-        while (sparse && leading < trunk->layers && !sparse[leading]) leading++;
-        for (uint32_t i = leading; sparse && i < trunk->layers; i++)
-            if (!sparse[i]) export_refuse(loader, "a dense layer after one with experts");
-    } else {
-        leading = loader->gguf || setting(loader, count) ? setting_count(loader, count) : usual;
-        sparse = builder_alloc(&loader->builder, trunk->layers, sizeof *sparse);
-        for (uint32_t i = leading; sparse && i < trunk->layers; i++) sparse[i] = 1;
-    }
-    export_size(loader, count.gguf, leading);
-    return sparse;
+    Key list = {NULL, "mlp_layer_types"};
+    if (setting(loader, list))
+        return sparse_layers_export(trunk, setting_kinds(loader, list, trunk->layers, kinds));
+    uint32_t leading =
+        loader->gguf || setting(loader, leading_key) ? setting_count(loader, leading_key) : usual;
+    int32_t *sparse = builder_alloc(&loader->builder, trunk->layers, sizeof *sparse);
+    for (uint32_t i = leading; sparse && i < trunk->layers; i++) sparse[i] = 1;
+    return sparse_layers_export(trunk, sparse);
 }
 
 ValueId networks_block(const Trunk *trunk, const Networks *n, ValueId x) {

@@ -25,7 +25,7 @@ Trunk trunk_read(Loader *loader, Model *model, TrunkStyle style) {
                                                                        : 1e-6f);
     /* GGUF counts the draft head's blocks among the layers. */
     int64_t blocks = setting_size(loader, (Key){"block_count", "num_hidden_layers"}, style.layers);
-    int64_t drafting = json_int(setting(loader, (Key){"nextn_predict_layers"}), 0);
+    int64_t drafting = style.drafts ? 0 : json_int(setting(loader, (Key){"nextn_predict_layers"}), 0);
     if (drafting < 0 || drafting >= blocks)
         builder_fail(&loader->builder, ERROR_BAD_MODEL, "nextn_predict_layers leaves it no layers");
     else

@@ -13,7 +13,9 @@ typedef enum DrafterKind {
     DRAFTER_MTP,
     DRAFTER_DFLASH,
     DRAFTER_DFLASH2,
-    DRAFTER_DSPARK
+    DRAFTER_DSPARK,
+    DRAFTER_ASSISTANT /* Gemma 4's. It caches nothing, and reads the model's keys and values from one position
+                       */
 } DrafterKind;
 
 enum { MOST_PAIR_RANK = 1024 };
@@ -25,8 +27,8 @@ typedef struct PairScores {
     bool after_by_token; /* or else by the head's row */
 } PairScores;
 
-/* MTP takes a token and, as the step's embedding, the hidden state before it, and gives the next of both. The
- * others take a block of the newest token and masks, and give a token for each mask. */
+/* A chained drafter takes a token and, as the step's embedding, the hidden state before it, and gives the
+ * next of both. The others take a block of the newest token and masks, and give a token for each mask. */
 typedef struct Drafter {
     DrafterKind kind;
     ValueId logits, candidates, hidden; /* on the selected rows */
@@ -36,6 +38,10 @@ typedef struct Drafter {
     bool from_anchor; /* a row predicts the token after its own */
     PairScores pairs; /* if they have inputs */
 } Drafter;
+
+static inline bool drafter_is_chained(DrafterKind kind) {
+    return kind == DRAFTER_MTP || kind == DRAFTER_ASSISTANT;
+}
 
 /* From its tensors. */
 DrafterKind drafter_kind(const Checkpoint *checkpoint);

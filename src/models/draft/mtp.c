@@ -2,8 +2,6 @@
  * the entry at a cache index depends on no later token, and the first index has none. */
 #include "models/draft/parts.h"
 
-enum { CANDIDATES = 16, MOST_TOKENS = 15 };
-
 /* GGUF has these among the layer's tensors, and a folder beside the layer. */
 static void name_extras(Loader *loader, uint32_t layers) {
     loader->hf_prefix = checkpoint_find(loader->checkpoint, "model.mtp.fc.weight") ? "model.mtp." : "mtp.";
@@ -46,7 +44,7 @@ void mtp_build(const Trunk *model_trunk, const Attention *shape, const Networks 
     Attention attention = *shape;
     Drafter *drafter = &model->drafter;
     trunk.loader = &loader;
-    *drafter = (Drafter){DRAFTER_MTP, .most = MOST_TOKENS};
+    *drafter = (Drafter){DRAFTER_MTP, .most = MOST_CHAINED};
 
     NormOp last_norm = value_producer(&b->program, model->hidden)->norm;
     ValueId hidden = op_norm(b, stream_entering(&loader, model, model->layers), last_norm);
@@ -68,6 +66,6 @@ void mtp_build(const Trunk *model_trunk, const Attention *shape, const Networks 
                                       : op_norm(b, x, last_norm);
     drafter->hidden = builder_tap(b, x);
     if (!outer->short_head) head = own_or_shared(&loader, "nextn.shared_head_head", head);
-    drafter_outputs(&trunk, x, head, CANDIDATES, drafter);
+    drafter_outputs(&trunk, x, head, CHAIN_CANDIDATES, drafter);
     drafter_leave(&loader, outer);
 }

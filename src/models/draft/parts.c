@@ -13,6 +13,8 @@ static bool has_tensor(const Checkpoint *checkpoint, const char *part) {
 
 DrafterKind drafter_kind(const Checkpoint *c) {
     if (has_tensor(c, ".nextn.eh_proj.") || has_tensor(c, "mtp.fc.")) return DRAFTER_MTP;
+    if (has_tensor(c, "nextn.pre_projection.") || checkpoint_find(c, "pre_projection.weight"))
+        return DRAFTER_ASSISTANT;
     if (!has_tensor(c, "enc.output_norm.") && !has_tensor(c, "hidden_norm.")) return DRAFTER_NONE;
     return has_tensor(c, "selector")    ? DRAFTER_DFLASH2
            : has_tensor(c, "markov_w1") ? DRAFTER_DSPARK
@@ -29,7 +31,7 @@ bool drafter_stands_alone(const Checkpoint *c) {
 }
 
 const char *drafter_name(DrafterKind kind) {
-    static const char *const names[] = {"none", "mtp", "dflash", "dflash2", "dspark"};
+    static const char *const names[] = {"none", "mtp", "dflash", "dflash2", "dspark", "mtp"};
     return names[kind];
 }
 

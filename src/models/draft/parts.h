@@ -3,6 +3,8 @@
 
 #include "models/blocks/blocks.h"
 
+enum { CHAIN_CANDIDATES = 16, MOST_CHAINED = 15 };
+
 /* A loader for the drafter's checkpoint, which goes on with the model's program. */
 Loader drafter_enter(Loader *model);
 void drafter_leave(Loader *drafter, Loader *model);

@@ -25,6 +25,11 @@
     "'(?i:[sdmt]|ll|ve|re)|" LEAD "+\\p{L}+|" DIGIT "|" SYMBOLS "+[\\r\\n]*|\\s*[\\r\\n]|\\s+(?!\\S)|\\s+"
 #define BLOOM_PATTERN " ?[^(\\s|[.,!?…。，、।۔،])]+"
 
+#define FLINT_PATTERN                                                                                        \
+    LEAD UPPER "*" LOWER "+" CONTRACTION "?|" LEAD UPPER "+" LOWER "*" CONTRACTION                           \
+               "?| ?[\\p{P}\\p{S}]+[\\r\\n]*|" SPACES
+#define HAN_AND_KANA "[一-龥\u3040-ゟ゠-ヿ]+"
+
 #define DEEPSEEK_CJK "[一-龥ࠀ-一가-\uD7FF]+"
 #define DEEPSEEK_LETTERS                                                                                     \
     "\\s?[A-Za-z\u00B5\u00C0-\u00D6\u00D8-\u00F6\u00F8-\u01BA\u01BC-\u01BF\u01C4-\u0293\u0295-\u02AF"        \
@@ -69,7 +74,8 @@ static const Preset presets[] = {
     {"deepseek-llm ",
      {LINE_END, DEEPSEEK_LETTERS, "\\s?[!-/:-~！-／：-～‘-‟\u3000-。]+", "\\s+$", DEEPSEEK_CJK, DIGIT}},
     {"deepseek-coder ", {LINE_END, "\\s?\\p{L}+", "\\s?\\p{P}+", DEEPSEEK_CJK, DIGIT}},
-    {"deepseek-v3 hunyuan-dense joyai-llm ", {THREE_DIGITS, "[一-龥\u3040-ゟ゠-ヿ]+", DEEPSEEK_V3_PATTERN}},
+    {"deepseek-v3 hunyuan-dense joyai-llm ", {THREE_DIGITS, HAN_AND_KANA, DEEPSEEK_V3_PATTERN}},
+    {"flint ", {THREE_DIGITS, HAN_AND_KANA, FLINT_PATTERN}},
     {"bloom poro-chat gpt3-finnish ", {BLOOM_PATTERN}},
     {"viking ", {BLOOM_PATTERN, DIGIT}},
     {"falcon ", {"[\\p{P}$+<=>^~|`]+", GPT2_PATTERN, "[0-9][0-9][0-9]"}},

@@ -30,6 +30,9 @@ static void mark_ends(Tokenizer *tokenizer) {
                                              "<|eot|>",
                                              "<|calls|>",
                                              "<|flush|>",
+                                             "<|observation|>",
+                                             "<|user|>",
+                                             "<|developer|>",
                                              "<|role_end|>",
                                              "<|END_OF_TURN_TOKEN|>",
                                              "[e~["};

@@ -14,6 +14,7 @@ from support import drafters, scripted, tiny
 
 KINDS = {
     "mtp": drafters.Mtp,
+    "mtp-assistant": drafters.Assistant,
     "dflash": drafters.Dflash,
     "dflash2": functools.partial(drafters.Dflash, kind="dflash2"),
     "dspark": functools.partial(drafters.Dflash, kind="dspark"),
@@ -21,6 +22,7 @@ KINDS = {
 }
 PAIRS = [("qwen35", "mtp"), ("qwen35moe", "mtp"), ("qwen3next-moe", "mtp"), ("llama", "dflash")]
 PAIRS += [("qwen35moe", "dflash2"), ("qwen35", "dspark"), ("qwen3", "dspark-own-head")]
+PAIRS += [("gemma4-small", "mtp-assistant"), ("gemma4-moe", "mtp-assistant")]
 PROMPT, REPLY, DRAFTED = "A prompt that ends just short of a page of tokens. ", 40, 3
 TOKENS = tiny.TOKENS[:126].tolist()  # The draft goes on into another page.
 LIMITS = dict(reference=1e-4, cpu=1e-2, cuda=2e-2)
@@ -34,7 +36,8 @@ def pair(tmp_path_factory):
     @functools.cache
     def get(name, kind, inside=True):
         layers = 4 if "moe" in name else 8  # Enough for some of a dense model to stay on disk.
-        model = tiny.make(name, tie_word_embeddings=False, num_hidden_layers=layers)
+        depth = tiny.kinds("sf" * (layers // 2)) if "gemma" in name else dict(num_hidden_layers=layers)
+        model = tiny.make(name, tie_word_embeddings=False, **depth)
         head = model.lm_head.weight.data
         usual = (
             model.model(torch.tensor([[*PROMPT.encode(), *b"aacacc" * 5]]))
@@ -94,7 +97,7 @@ def test_logits(check, pair, device, name, kind):
     check(*pair(name, kind), device)
 
 
-@pytest.mark.parametrize("name, kind", PAIRS[3:])
+@pytest.mark.parametrize("name, kind", PAIRS[3:7])
 def test_gguf(check, pair, tmp_path, name, kind):
     drafter, folder, _ = pair(name, kind)
     check(drafter, folder, drafter.save_gguf(tmp_path / "drafter.gguf"))
@@ -131,6 +134,16 @@ def test_mtp_from_their_converter(check, pair, tmp_path, name, alone):
         [sys.executable, "-c", CONVERT, SOURCE, copy, path := tmp_path / "m.gguf", str(alone)], check=True
     )
     check(drafter, folder if alone else path, path)
+
+
+@pytest.mark.skipif(not SOURCE, reason="LLAMA_CPP_SOURCE is not set")
+def test_assistant_from_their_converter(check, pair, tmp_path):
+    drafter, folder, path = pair("gemma4-small", "mtp-assistant")
+    copy = shutil.copytree(path, tmp_path / "copy")
+    text = json.loads((copy / "config.json").read_text())["text_config"]
+    tiny.edit_config(copy, dict(text_config=text | dict(per_layer_config=None, global_head_dim=24)))
+    subprocess.run([sys.executable, "-c", CONVERT, SOURCE, copy, tmp_path / "m.gguf", "False"], check=True)
+    check(drafter, folder, tmp_path / "m.gguf")
 
 
 @pytest.mark.parametrize("name, kind", PAIRS)

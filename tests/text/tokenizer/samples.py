@@ -93,6 +93,7 @@ TEKKEN = (
 GPT4O = TEKKEN.replace("]+|[^", "]+" + CONTRACTION + "?|[^").replace(
     r"]*|\p{N}", "]*" + CONTRACTION + r"?|\p{N}{1,3}"
 )
+FLINT = GPT4O.replace(r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*", r" ?[\p{P}\p{S}]+[\r\n]*")
 LING = (
     r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?+\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]++[\r\n]*|"
     r"\s*[\r\n]|\s+(?!\S)|\s+"
@@ -107,6 +108,7 @@ BYTE_LEVEL_STYLES = {
     "gpt-4o": (None, byte_level(split(GPT4O)), False),
     "tiny_aya": (None, byte_level(split(r"\d{1,3}(?=(?:\d{3})*\b)"), split(GPT4O)), False),
     "bailingmoe2": (None, byte_level(split(LING)), False),
+    "flint": (None, byte_level(split(r"\p{N}{1,3}"), split("[一-龥\u3040-ゟ゠-ヿ]+"), split(FLINT)), False),
     "laguna": (None, byte_level(split(r"[^\n]+|[\n]+"), split(QWEN2)), False),
     "gpt-2": (None, byte_level(use_regex=True), False),
     "smollm": (None, byte_level(pre.Digits(individual_digits=True), use_regex=True), False),

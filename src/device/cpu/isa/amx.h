@@ -8,7 +8,9 @@
 enum {
     MATRIX_ROWS = 16,
     FEWEST_MATRIX_ROWS = 12, /* that repay the widening */
+    ROW_TILES = BLOCK_ROWS / MATRIX_ROWS,
     CHUNK_GROUPS = MAX_BLOCK_GROUPS,
+    WIDEN_AHEAD = 2,
     RUN_PANELS = 32 /* that meet a chunk of activations, once it is widened */
 };
 
@@ -50,22 +52,24 @@ SCHEME_INLINE void widen_group(const Scheme *scheme, const Group *group, Operand
     }
 }
 
-/* `count` groups of a panel, from its group `first` on. */
-SCHEME_INLINE void widen_weights(const Scheme *scheme, const uint8_t *panel, size_t first, size_t count,
-                                 Operand *restrict out) {
+/* A panel that is being widened. */
+typedef struct Reader {
+    const uint8_t *panel;
+    size_t first, group; /* in this chunk, and the next */
+    BlockHead head;
+} Reader;
+
+SCHEME_INLINE void widen_weights(const Scheme *scheme, Reader *reader, Operand *restrict out) {
     size_t groups = block_groups(scheme), bytes = head_bytes(scheme) + (size_t)codes_bytes(scheme) * LANES;
-    for (const uint8_t *block = panel + first / groups * bytes; count; block += bytes, count -= groups) {
-        BlockHead head;
-        read_head(scheme, block, &head);
-        ROLLED for (size_t i = 0; i < groups; i++) {
-            Group group;
-            read_group(scheme, block, &head, i, &group);
-            widen_group(scheme, &group, out++);
-        }
-    }
+    const uint8_t *block = reader->panel + reader->group / groups * bytes;
+    size_t index = reader->group % groups;
+    Group group;
+    if (reader->group++ == reader->first || index == 0) read_head(scheme, block, &reader->head);
+    read_group(scheme, block, &reader->head, index, &group);
+    widen_group(scheme, &group, out);
 }
 
-typedef void WidenWeights(const uint8_t *panel, size_t first, size_t count, Operand *out);
+typedef void WidenWeights(Reader *reader, Operand *out);
 
 INLINE Ints widen_activations(const QuantGroup *x) {
     Floats halves[2];
@@ -78,70 +82,65 @@ INLINE Ints widen_activations(const QuantGroup *x) {
     return (Ints)_mm512_cvtne2ps_pbh(halves[1], halves[0]);
 }
 
-typedef struct Chunk {
-    size_t groups, tiles; /* the second of rows */
-    Operand x[BLOCK_ROWS / MATRIX_ROWS][CHUNK_GROUPS], weights[2][CHUNK_GROUPS];
-} Chunk;
+typedef Operand ChunkRows[CHUNK_GROUPS][ROW_TILES];
 
-typedef Floats PanelSums[BLOCK_ROWS];
+/* Matrix register n holds the sums of tile n of the rows, 4 and 5 the activations, and 6 the weights. */
+#define FOR_ROW_TILES(tiles, DO)                                                                             \
+    DO(0, 4);                                                                                                \
+    if ((tiles) > 1) DO(1, 5);                                                                               \
+    if ((tiles) > 2) DO(2, 4);                                                                               \
+    if ((tiles) > 3) DO(3, 5)
+#define LOAD_SUMS(n, unused) _tile_loadd(n, sums + (n), sizeof(Ints))
+#define STORE_SUMS(n, unused) _tile_stored(n, sums + (n), sizeof(Ints))
+#define MULTIPLY(n, spare)                                                                                   \
+    do {                                                                                                     \
+        _tile_loadd(spare, &x[group][n], sizeof(Ints));                                                      \
+        _tile_dpbf16ps(n, spare, 6);                                                                         \
+    } while (0)
 
-/* Two panels by one or two tiles of rows. Tiles 0 to 3 hold the sums, 4 and 5 the activations, and 6 and 7
- * the weights. */
-INLINE void multiply_square(const Chunk *chunk, size_t tile, bool tall, PanelSums sums[2]) {
-    Floats *left = sums[0] + tile * MATRIX_ROWS, *right = sums[1] + tile * MATRIX_ROWS;
-    _tile_loadd(0, left, sizeof(Floats));
-    _tile_loadd(1, right, sizeof(Floats));
-    if (tall) {
-        _tile_loadd(2, left + MATRIX_ROWS, sizeof(Floats));
-        _tile_loadd(3, right + MATRIX_ROWS, sizeof(Floats));
+/* The vector units keep a little ahead of the matrix unit, so that the weights never leave the first cache.
+ */
+INLINE void multiply_chunk(WidenWeights *widen, Reader *reader, ChunkRows x, size_t groups, size_t tiles,
+                           Operand sums[ROW_TILES]) {
+    Operand weights[WIDEN_AHEAD + 1];
+    TILE_FENCE(sums);
+    FOR_ROW_TILES(tiles, LOAD_SUMS);
+    for (size_t next = 0; next < groups + WIDEN_AHEAD; next++) {
+        size_t group = next - WIDEN_AHEAD;
+        if (next >= WIDEN_AHEAD) {
+            TILE_FENCE(x);
+            TILE_FENCE(weights);
+            _tile_loadd(6, &weights[group % COUNT_OF(weights)], sizeof(Ints));
+            FOR_ROW_TILES(tiles, MULTIPLY);
+        }
+        if (next < groups) widen(reader, &weights[next % COUNT_OF(weights)]);
     }
-    for (size_t group = 0; group < chunk->groups; group++) {
-        _tile_loadd(4, &chunk->x[tile][group], sizeof(Ints));
-        _tile_loadd(6, &chunk->weights[0][group], sizeof(Ints));
-        _tile_dpbf16ps(0, 4, 6);
-        _tile_loadd(7, &chunk->weights[1][group], sizeof(Ints));
-        _tile_dpbf16ps(1, 4, 7);
-        if (!tall) continue;
-        _tile_loadd(5, &chunk->x[tile + 1][group], sizeof(Ints));
-        _tile_dpbf16ps(2, 5, 6);
-        _tile_dpbf16ps(3, 5, 7);
-    }
-    _tile_stored(0, left, sizeof(Floats));
-    _tile_stored(1, right, sizeof(Floats));
-    if (!tall) return;
-    _tile_stored(2, left + MATRIX_ROWS, sizeof(Floats));
-    _tile_stored(3, right + MATRIX_ROWS, sizeof(Floats));
+    FOR_ROW_TILES(tiles, STORE_SUMS);
+    TILE_FENCE(sums);
 }
 
-static void multiply_run_of_panels(const Product *product, WidenWeights *widen, size_t first_panel,
-                                   size_t panels) {
-    Chunk chunk;
-    PanelSums sums[RUN_PANELS];
-    size_t groups = product->inputs / GROUP_WEIGHTS, rows = product->rows;
-    size_t padded = round_up(rows, MATRIX_ROWS);
-    chunk.tiles = padded / MATRIX_ROWS;
-    for (size_t p = 0; p < round_up(panels, 2); p++) memset(sums[p], 0, padded * sizeof(Floats));
-    for (size_t first = 0; first < groups; first += chunk.groups) {
-        chunk.groups = MIN(groups - first, CHUNK_GROUPS);
-        for (size_t group = 0; group < chunk.groups; group++)
-            for (size_t r = 0; r < padded; r++)
-                chunk.x[r / MATRIX_ROWS][group].lines[r % MATRIX_ROWS] =
-                    r < rows ? widen_activations(product->groups + (first + group) * rows + r) : vi_set(0);
-        for (size_t p = 0; p < panels; p += 2) {
-            for (size_t i = 0; i < 2; i++)
-                widen(product->weights + (first_panel + MIN(p + i, panels - 1)) * product->panel_bytes, first,
-                      chunk.groups, chunk.weights[i]);
-            TILE_FENCE(&chunk);
-            TILE_FENCE(sums);
-            for (size_t tile = 0; tile + 1 < chunk.tiles; tile += 2)
-                multiply_square(&chunk, tile, true, sums + p);
-            if (chunk.tiles % 2) multiply_square(&chunk, chunk.tiles - 1, false, sums + p);
-            TILE_FENCE(sums);
+static void multiply_run_of_panels(const Product *product, WidenWeights *widen, size_t first, size_t end) {
+    ChunkRows x;
+    Operand sums[RUN_PANELS][ROW_TILES];
+    size_t groups = product->inputs / GROUP_WEIGHTS, rows = product->rows,
+           tiles = ceil_div(rows, MATRIX_ROWS);
+    memset(sums, 0, (end - first) * sizeof *sums);
+    for (size_t done = 0, count; done < groups; done += count) {
+        count = MIN(groups - done, CHUNK_GROUPS);
+        for (size_t group = 0; group < count; group++)
+            for (size_t r = 0; r < tiles * MATRIX_ROWS; r++)
+                x[group][r / MATRIX_ROWS].lines[r % MATRIX_ROWS] =
+                    r < rows ? widen_activations(product->groups + (done + group) * rows + r) : vi_set(0);
+        for (size_t p = first; p < end; p++) {
+            Reader reader;
+            reader.panel = product->weights + p * product->panel_bytes, reader.first = reader.group = done;
+            multiply_chunk(widen, &reader, x, count, tiles, sums[p - first]);
         }
     }
     for (size_t r = 0; r < rows; r++)
-        for (size_t p = 0; p < panels; p++)
-            vf_store(product->out + r * product->out_stride + (first_panel + p) * LANES, sums[p][r]);
+        for (size_t p = first; p < end; p++)
+            vf_store(product->out + r * product->out_stride + p * LANES,
+                     vf_from_bits(sums[p - first][r / MATRIX_ROWS].lines[r % MATRIX_ROWS]));
 }
 
 /* Returns false if the product is the vector units' to do. Tiles left in use would be saved at every switch
@@ -153,14 +152,14 @@ static __attribute__((noinline)) bool multiply_matrices(const Product *product, 
     TILE_FENCE(&shapes);
     _tile_loadconfig(&shapes);
     for (size_t first = 0; first < product->panels; first += RUN_PANELS)
-        multiply_run_of_panels(product, widen, first, MIN(product->panels - first, RUN_PANELS));
+        multiply_run_of_panels(product, widen, first, MIN(first + RUN_PANELS, product->panels));
     _tile_release();
     return true;
 }
 
 #define DEFINE_MATRIX_PRODUCT(name)                                                                          \
-    static void widen_##name(const uint8_t *panel, size_t first, size_t count, Operand *out) {               \
-        widen_weights(&scheme_##name, panel, first, count, out);                                             \
+    static void widen_##name(Reader *reader, Operand *out) {                                                 \
+        widen_weights(&scheme_##name, reader, out);                                                          \
     }                                                                                                        \
     INLINE bool try_matrices_##name(const Product *product) {                                                \
         return multiply_matrices(product, widen_##name);                                                     \

@@ -161,9 +161,7 @@ template <KvFormat FORMAT> DEVICE void expand_codes(const Codes &codes, uint32_t
             uint32_t high = __byte_perm(words[p / 2], 0, p % 2 ? 0x3424 : 0x1404);
             levels = as_halves((high & 0x80008000) | (high >> 1 & 0x3F803F80));
         } else {
-            uint32_t high = words[p / 4] << (12 - p % 4 * 4);
-            levels =
-                __hmul2(as_halves((high & 0x80008000) | (high >> 3 & 0x0E000E00)), __float2half2_rn(0x1p15f));
+            levels = twice_e2m1(words[p / 4], p % 4);
         }
         pairs[p] = as_bits(__hmul2(levels, scale));
     }

@@ -178,6 +178,13 @@ DEVICE uint32_t pack_halves(float low, float high) {
     return as_bits(__floats2half2_rn(low, high));
 }
 
+/* Of nibbles n and n + 4. Their three low bits are the top of a half's mantissa and the bottom of its
+ * exponent. */
+DEVICE half2 twice_e2m1(uint32_t word, int n) {
+    uint32_t signs = word << (12 - 4 * n), rest = n < 3 ? word << (9 - 4 * n) : word >> 3;
+    return __hmul2(as_halves((signs & 0x80008000) | (rest & 0x0E000E00)), __float2half2_rn(0x1p15f));
+}
+
 template <typename T> DEVICE T load_as(const void *address) {
     return *static_cast<const T *>(address);
 }

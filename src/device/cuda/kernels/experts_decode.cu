@@ -82,13 +82,13 @@ DEVICE void prefetch_tiles(const uint8_t *record, const Packed &matrix, uint32_t
 }
 
 /* Makes the hidden rows. The grid is every pick's blocks by the rows. */
-template <bool LEAN>
-static __global__ void __launch_bounds__(MATVEC_THREADS, LEAN ? 2 : 1)
+template <FormatSet SET>
+static __global__ void __launch_bounds__(MATVEC_THREADS, SET == PACKED ? 1 : 2)
     experts_up(ARGUMENT Experts op, ARGUMENT Deal deal, uint32_t first_row, ARGUMENT Room room) {
     if (idles(room)) return;
     size_t row = first_row + blockIdx.y;
     uint32_t pick = blockIdx.x / deal.blocks;
-    Matvec<1, LEAN> product(op.source, deal, room, blockIdx.x % deal.blocks, op.up.tiles, 1);
+    Matvec<1, SET> product(op.source, deal, room, blockIdx.x % deal.blocks, op.up.tiles, 1);
     bool early = op.routes_itself && op.settled && !room.staged;
     if (!early) {
         if (threadIdx.x * 4 < op.route.width) prefetch(op.table + threadIdx.x * 4);
@@ -114,13 +114,13 @@ static __global__ void __launch_bounds__(MATVEC_THREADS, LEAN ? 2 : 1)
 }
 
 /* A block has a run for the same outputs of every pick, and so can finish their weighted sum. */
-template <bool LEAN>
-static __global__ void __launch_bounds__(MATVEC_THREADS, LEAN ? 2 : 1)
+template <FormatSet SET>
+static __global__ void __launch_bounds__(MATVEC_THREADS, SET == PACKED ? 1 : 2)
     experts_down(ARGUMENT Experts op, ARGUMENT Deal deal, uint32_t first_row, ARGUMENT Room room) {
     if (idles(room)) return;
     size_t row = first_row + blockIdx.y;
     uint32_t count = op.route.picks;
-    Matvec<1, LEAN> product(op.hidden, deal, room, blockIdx.x, op.down.tiles, 1);
+    Matvec<1, SET> product(op.hidden, deal, room, blockIdx.x, op.down.tiles, 1);
     Chosen &chosen = find_picks(op, row);
     const Pick *picks = chosen.picks;
     auto runs = [&](uint32_t run) { return Run{chosen.records[run], op.down, run}; };
@@ -170,30 +170,33 @@ static Deal deal_tiles(Deal deal, const Packed &matrix, uint32_t blocks) {
     return deal;
 }
 
-template <auto lean, auto general>
+template <auto... kernels>
 static void launch_half(Gpu *gpu, const Experts *op, const Source &source, const Deal &deal, dim3 grid,
-                        Rows rows, uint32_t operand_rows, bool common) {
+                        Rows rows, uint32_t operand_rows, SetFinder set) {
     Room room = plan_room(gpu, &deal, 1, 1, operand_rows, source);
-    room.lean = common && room.local;
+
     if (room.staged)
         launch_stage_decode(gpu, &source, {rows.first * operand_rows, rows.count * operand_rows});
-    if (room.lean)
-        launch_matvec<lean>(gpu, grid, room, *op, deal, rows.first);
-    else
-        launch_matvec<general>(gpu, grid, room, *op, deal, rows.first);
+    launch_by_set<kernels...>(gpu, set, grid, room, *op, deal, rows.first);
 }
 
-void launch_experts_decode(Gpu *gpu, const Experts *op, Rows rows) {
+void launch_experts_up(Gpu *gpu, const Experts *op, Rows rows) {
     uint32_t picks = op->route.picks;
     mark_used(gpu, KERNEL_EXPERTS, op->up.format);
     Deal up =
         deal_tiles(deal_warps(gpu, op->gate.outputs ? 2 : 1, MAX(op->up.unit_bytes, op->gate.unit_bytes)),
                    op->up, gpu->processors / picks);
-    launch_half<experts_up<true>, experts_up<false>>(
-        gpu, op, op->source, up, dim3(up.blocks * picks, rows.count), rows, 1,
-        format_is_common(op->up.format) && format_is_common(op->gate.format));
+    SetFinder set;
+    set.add(op->up), set.add(op->gate);
+    launch_half<experts_up<COMMON>, experts_up<SHORT_BLOCKED>, experts_up<PACKED>>(
+        gpu, op, op->source, up, dim3(up.blocks * picks, rows.count), rows, 1, set);
+}
+
+void launch_experts_down(Gpu *gpu, const Experts *op, Rows rows) {
+    uint32_t picks = op->route.picks;
     Deal down = deal_tiles(deal_warps(gpu, picks, op->down.unit_bytes), op->down, gpu->processors);
-    launch_half<experts_down<true>, experts_down<false>>(gpu, op, op->hidden, down,
-                                                         dim3(down.blocks, rows.count), rows, picks,
-                                                         format_is_common(op->down.format));
+    SetFinder set;
+    set.add(op->down);
+    launch_half<experts_down<COMMON>, experts_down<SHORT_BLOCKED>, experts_down<PACKED>>(
+        gpu, op, op->hidden, down, dim3(down.blocks, rows.count), rows, picks, set);
 }

@@ -8,7 +8,7 @@
  *
  * A format gives:
  *   Block, WEIGHTS     the file's block, and the weights in it
- *   BITS, ZERO         a code's size (1 to 6, 8, or 16 for a half), and the code that means 0
+ *   BITS, ZERO         a code's size (1 to 6, 8, 16 for a half, or TRITS), and the code that means 0
  *   code, weight       weight i of a block, as a code and exactly
  *   HEADER_BYTES       the rest of a row's UNIT_WIDTH weights
  *   write_header       copies it there from the row's `count` blocks
@@ -19,8 +19,7 @@
 #pragma once
 
 #include "device/cuda/kernels/grid_formats.cuh"
-
-enum { SPAN_WIDTH = 128, GROUP_WIDTH = 32 };
+#include "device/cuda/kernels/layout.h"
 
 DEVICE float half_value(uint16_t bits) {
     return __half2float(__ushort_as_half(bits));
@@ -36,6 +35,8 @@ DEVICE uint32_t and_or(uint32_t value, uint32_t mask, uint32_t others) {
     asm("lop3.b32 %0, %1, %2, %3, 0xEA;" : "=r"(result) : "r"(value), "r"(mask), "r"(others));
     return result;
 }
+
+static const int TRITS = 0;
 
 /* Halves whose low ten bits count in ones, and whose bits 4 to 9 do. */
 static const uint32_t TWO_1024S = 0x64006400, TWO_64S = 0x54005400;
@@ -213,11 +214,11 @@ struct NVFP4 : FloatLevels {
     DEVICE half2 apply(half2 codes, half2 pair, int p) { return __hmul2(codes, of_pair(pair, p)); }
 };
 
-/* Each block of 32 has a scale and a base. Q4_1, which is rare, is packed as Q5_1. */
+/* Each block of 32 has a scale and a base. */
 template <typename Self, typename FileBlock> struct BasedFormat {
     typedef FileBlock Block;
     typedef uint32_t Side;
-    enum { WEIGHTS = 32, BITS = 5, ZERO = 0, HEADER_BYTES = 32, FOLDS = false };
+    enum { WEIGHTS = 32, ZERO = 0, HEADER_BYTES = 32, FOLDS = false };
 
     DEVICE float weight(const Block &block, int i) {
         return half_value(block.d) * (float)Self::code(block, i) + half_value(block.base);
@@ -236,10 +237,12 @@ template <typename Self, typename FileBlock> struct BasedFormat {
 };
 
 struct Q4_1 : BasedFormat<Q4_1, BlockQ4_1> {
+    enum { BITS = 4 };
     DEVICE uint32_t code(const Block &block, int i) { return nibble_of(block.q, i); }
 };
 
 struct Q5_1 : BasedFormat<Q5_1, BlockQ5_1> {
+    enum { BITS = 5 };
     DEVICE uint32_t code(const Block &block, int i) { return five_bits_of(block, i); }
 };
 
@@ -423,7 +426,7 @@ struct Q2_0 : TernaryFormat<Q2_0, BlockQ2_0, 64, 64> {
     DEVICE uint32_t code(const Block &block, int i) { return block.q[i / 4] >> i % 4 * 2 & 3; }
 };
 
-/* The next three are packed as this one. */
+/* The next is packed as this one. */
 struct PQ2_0 : TernaryFormat<PQ2_0, BlockPQ2_0, 128> {
     DEVICE uint32_t code(const Block &block, int i) { return block.q[i / 4] >> i % 4 * 2 & 3; }
 };
@@ -443,13 +446,67 @@ template <typename Block> DEVICE uint32_t trit_of(const Block &block, uint32_t i
     return (uint8_t)(bytes[i % count] * (POWERS_OF_3 >> i / count * 8)) * 3 >> 8;
 }
 
-struct TQ1_0 : TernaryFormat<TQ1_0, BlockTQ1_0, 256> {
-    DEVICE uint32_t code(const Block &block, int i) { return trit_of(block, i); }
+/* Five codes go into a byte, as the first digits in base 3 of a fraction of 256. A group has three pairs of
+ * such bytes, for its first 15 pairs of codes. For each span, the header has d and then each group's last
+ * pair. */
+template <typename Self, typename FileBlock, int BLOCK_WEIGHTS>
+struct TritFormat : TernaryFormat<Self, FileBlock, BLOCK_WEIGHTS> {
+    typedef uint32_t Side;
+    enum { BITS = TRITS, HEADER_BYTES = 8, DIGITS = 5, LAST_PAIR = 15 };
+
+    DEVICE uint32_t code(const FileBlock &block, int i) { return trit_of(block, i); }
+
+    /* Of a lane's three words, the last is shared by its two rows. */
+    DEVICE int place_of(int r, int pair_of_bytes) {
+        return pair_of_bytes < 2 ? 2 * r + pair_of_bytes : 4 + r;
+    }
+
+    DEVICE void pack_group(const FileBlock &block, int first, int r, uint32_t *words) {
+#pragma unroll
+        for (int byte = 0; byte < 6; byte++) {
+            uint32_t number = 0, place = 2 * place_of(r, byte / 2) + byte % 2;
+            for (int k = 0; k < DIGITS; k++)
+                number = 3 * number + code(block, first + 2 * (byte / 2 * DIGITS + k) + byte % 2);
+            words[place / 4] |= (number * 256 + 242) / 243 << place % 4 * 8;
+        }
+    }
+    DEVICE void write_header(const FileBlock *blocks, uint32_t count, uint8_t *headers, int row) {
+        for (uint32_t first = 0; first < count * BLOCK_WEIGHTS; first += SPAN_WIDTH) {
+            const FileBlock &block = blocks[first / BLOCK_WEIGHTS];
+            uint32_t side = block.d;
+            for (int i = 0; i < 8; i++)
+                side |= code(block, first % BLOCK_WEIGHTS + i / 2 * GROUP_WIDTH + 2 * LAST_PAIR + i % 2)
+                        << (16 + 2 * i);
+            ((Side *)headers)[2 * row + first / SPAN_WIDTH] = side;
+        }
+    }
+    DEVICE Side read_side(const uint8_t *headers, int row, int span, int) {
+        return ((const Side *)headers)[2 * row + span];
+    }
+    DEVICE half2 scales(Side side, int, int) {
+        return __low2half2(as_halves(side));
+    }
+
+    /* Tripling a fraction brings its next digit into the byte above. */
+    DEVICE half2 pair(const uint32_t *words, int r, Side side, int p) {
+        int place = place_of(r, p / DIGITS), digit = p % DIGITS;
+        uint32_t codes;
+        if (p == LAST_PAIR) {
+            uint32_t last = side >> (16 + lane_id() % 4 * 4);
+            codes = and_or((last & 15) * 0x4001, 0x00030003, TWO_1024S);
+        } else {
+            uint32_t fractions = __byte_perm(words[place / 2], 0, place % 2 ? 0x4342 : 0x4140);
+            fractions = fractions * (uint32_t)(0x511B090301 >> 8 * digit & 255) & 0x00FF00FF;
+            codes = __byte_perm(3 * fractions, TWO_1024S, 0x5351);
+        }
+        return __hsub2(as_halves(codes), __float2half2_rn(1024 + 1));
+    }
 };
 
-struct PTQ1_0 : TernaryFormat<PTQ1_0, BlockPTQ1_0, 128> {
-    DEVICE uint32_t code(const Block &block, int i) { return trit_of(block, i); }
-};
+struct PTQ1_0 : TritFormat<PTQ1_0, BlockPTQ1_0, 128> {};
+
+/* Packed as that one. */
+struct TQ1_0 : TritFormat<TQ1_0, BlockTQ1_0, 256> {};
 
 /* The same header, for weights of d (2 code - 1). */
 struct Q1_0 : TernaryFormat<Q1_0, BlockQ1_0, 128> {

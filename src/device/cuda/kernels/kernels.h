@@ -45,6 +45,7 @@ typedef enum Kernel {
     KERNEL_ATTENTION_PREFILL,
     KERNEL_ATTENTION_GENERAL,
     KERNEL_RELATIVE,
+    KERNEL_HELP,
     KERNEL_COUNT,
     FIRST_PLAIN_KERNEL = KERNEL_NORM
 } Kernel;
@@ -292,7 +293,9 @@ typedef struct Experts {
 } Experts;
 
 uint64_t expert_groups_bytes(uint32_t experts, uint64_t entries);
-void launch_experts_decode(Gpu *gpu, const Experts *experts, Rows rows);
+/* Decode has two halves: the hidden rows, and then the outputs. */
+void launch_experts_up(Gpu *gpu, const Experts *experts, Rows rows);
+void launch_experts_down(Gpu *gpu, const Experts *experts, Rows rows);
 void launch_experts_prefill(Gpu *gpu, const Experts *experts, Rows rows);
 
 /* ---- Ops with state ---- */

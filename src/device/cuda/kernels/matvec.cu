@@ -70,8 +70,8 @@ SHARED_WITH_HOST uint32_t rows_together(const Product &op) {
 }
 
 /* The grid is every segment's blocks by the tiles of rows. A segment with a gate matrix has two runs. */
-template <int STEPS, bool LEAN>
-static __global__ void __launch_bounds__(MATVEC_THREADS, LEAN ? 2 : 1)
+template <int STEPS, FormatSet SET>
+static __global__ void __launch_bounds__(MATVEC_THREADS, SET == PACKED ? 1 : 2)
     matvec(ARGUMENT Product op, ARGUMENT Deals deals, ARGUMENT Upcoming upcoming, Rows rows,
            ARGUMENT Room room) {
     if (idles(room)) return;
@@ -82,8 +82,8 @@ static __global__ void __launch_bounds__(MATVEC_THREADS, LEAN ? 2 : 1)
     const Sink &sink = segment.sink;
     uint32_t together = rows_together(op), first_row = rows.first + blockIdx.y * together;
     const uint8_t *weights = op.weights + (op.parts ? first_row % op.parts * op.part_bytes : 0);
-    Matvec<STEPS, LEAN> product(op.source, deals.of[which], room, block, segment.matrix.tiles,
-                                min(rows.count - blockIdx.y * together, together));
+    Matvec<STEPS, SET> product(op.source, deals.of[which], room, block, segment.matrix.tiles,
+                               min(rows.count - blockIdx.y * together, together));
     auto runs = [&](uint32_t run) { return Run{weights, run ? segment.gate : segment.matrix, 0}; };
     prefetch_source(op.source);
     product.start(runs);
@@ -160,24 +160,23 @@ void launch_product_decode(Gpu *gpu, const Product *op, Rows rows) {
     uint32_t most = MOST_GRID_ROWS / MAX(op->parts, 1);
     for (; rows.count > most; rows.first += most, rows.count -= most)
         launch_product_decode(gpu, op, {rows.first, most});
-    bool common = true;
+    SetFinder set;
     for (const Segment *s = op->segments; s < op->segments + op->segment_count; s++) {
         mark_used(gpu, KERNEL_MATVEC, s->matrix.format);
-        common = common && format_is_common(s->matrix.format) && format_is_common(s->gate.format);
+        set.add(s->matrix), set.add(s->gate);
     }
     Deals deals = {};
     if (op->parts) rows = {rows.first * op->parts, rows.count * op->parts};
     dim3 grid(deal_segments(gpu, op, &deals), parts_of(rows.count, rows_together(*op)));
     uint32_t tile_rows = MIN(rows.count, rows_together(*op));
     Room room = plan_room(gpu, deals.of, op->segment_count, tile_rows, tile_rows, op->source);
-    room.lean = common && room.local && tile_rows <= MMA_ROWS;
+
     room.hands_over = true;
     Upcoming upcoming = find_upcoming(gpu, grid.y == 1 ? gpu->next_product : NULL);
     if (room.staged) launch_stage_decode(gpu, &op->source, rows);
     if (tile_rows > MMA_ROWS)
-        launch_matvec<matvec<2, false>>(gpu, grid, room, *op, deals, upcoming, rows);
-    else if (room.lean)
-        launch_matvec<matvec<1, true>>(gpu, grid, room, *op, deals, upcoming, rows);
+        launch_matvec<matvec<2, PACKED>>(gpu, grid, room, *op, deals, upcoming, rows);
     else
-        launch_matvec<matvec<1, false>>(gpu, grid, room, *op, deals, upcoming, rows);
+        launch_by_set<matvec<1, COMMON>, matvec<1, SHORT_BLOCKED>, matvec<1, PACKED>>(
+            gpu, set, grid, room, *op, deals, upcoming, rows);
 }

@@ -88,6 +88,28 @@ static void launch_matvec(Gpu *gpu, dim3 grid, Room room, const Arguments &...ar
     if (holds) gpu->held_bytes = room.bytes + STATIC_BYTES;
 }
 
+/* Finds a set for a lean kernel. */
+struct SetFinder {
+    bool common = true, short_blocked = true;
+
+    void add(const Packed &matrix) {
+        common = common && set_has<COMMON>(matrix.format);
+        short_blocked = short_blocked && set_has<SHORT_BLOCKED>(matrix.format);
+    }
+};
+
+/* Launches whichever of three kernels, one for each set, suits. */
+template <auto common, auto short_blocked, auto general, typename... Arguments>
+static void launch_by_set(Gpu *gpu, SetFinder set, dim3 grid, Room room, const Arguments &...arguments) {
+    room.lean = room.local && (set.common || set.short_blocked);
+    if (!room.lean)
+        launch_matvec<general>(gpu, grid, room, arguments...);
+    else if (set.common)
+        launch_matvec<common>(gpu, grid, room, arguments...);
+    else
+        launch_matvec<short_blocked>(gpu, grid, room, arguments...);
+}
+
 /* A block without work keeps its place until the next kernel's blocks have theirs. */
 DEVICE bool idles(const Room &room) {
     enum { PLACING_CYCLES = 3000 };
@@ -148,11 +170,11 @@ struct Run {
     uint32_t operand_row;
 };
 
-/* One block's product, for STEPS * MMA_ROWS rows at most. A LEAN one has common formats and an operand in
- * shared memory, and so takes few enough registers to share its processor. Threads call, in this order:
- * start, await_inputs, load_operand, multiply, and then result as they need. `runs` is a function from a
- * run's number to its Run. */
-template <int STEPS, bool LEAN> struct Matvec {
+/* One block's product, for STEPS * MMA_ROWS rows at most. A lean one has a small SET of formats and an
+ * operand in shared memory, and so takes few enough registers to share its processor. Threads call, in this
+ * order: start, await_inputs, load_operand, multiply, and then result as they need. `runs` is a function from
+ * a run's number to its Run. */
+template <int STEPS, FormatSet SET> struct Matvec {
     const Source &source;
     const Deal &deal;
     const Room &room;
@@ -233,7 +255,7 @@ template <int STEPS, bool LEAN> struct Matvec {
         const uint8_t *staged = source.operand + first_row * source.stride;
         if (!room.staged) {
             stage_rows(first_row, row_count);
-        } else if (LEAN || room.local) {
+        } else if (SET != PACKED || room.local) {
 #pragma unroll 1
             for (uint32_t at = threadIdx.x * 16; at < row_count * source.stride; at += MATVEC_THREADS * 16)
                 copy_async(shared_address(local + at), staged + at);
@@ -315,7 +337,7 @@ template <int STEPS, bool LEAN> struct Matvec {
                 uint32_t unit = place < source.units ? place : place - source.units;
                 uint32_t units = min(count, source.units - unit);
                 place += units;
-                with_format<LEAN ? COMMON : PACKED>(r.matrix.format, [&](auto format) {
+                with_format<SET>(r.matrix.format, [&](auto format) {
                     multiply_units<decltype(format)>(r.operand_row, unit, units, sum);
                 });
             }

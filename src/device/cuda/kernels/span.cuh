@@ -9,34 +9,6 @@
 
 #include "device/cuda/kernels/format_table.cuh"
 
-/* `count` bits of a pair's codes, from their bit `first` on, lie in that word from bit `at` on. */
-struct Field {
-    int word, at, first, count;
-};
-
-/* A pair's two fields, the second of which may be empty, and whether it is brought to bit 4. */
-struct Fields {
-    Field of[2];
-    bool raised;
-};
-
-template <int BITS> DEVICE Fields fields_of(int p) {
-    if constexpr (BITS == 6) {
-        /* Three words hold six whole pairs, and two more in their low nibbles. */
-        int base = p / 8 * 3, own = p % 8;
-        if (own < 6) return {{{base + own / 2, own % 2 ? 10 : 4, 0, 6}}, true};
-        return {{{base + own - 6, 0, 0, 4}, {base + 2, (own - 6) * 2, 4, 2}}, false};
-    } else {
-        /* Odd pairs lie four bits above even ones, so one shift serves both. An odd top bit has its own word.
-         */
-        int low = BITS / 2 * 2, odd = p % 2 * 4;
-        Field top = {low, p / 2 % 4 + p / 8 * 8 + odd, low, BITS % 2};
-        if (low == 0) return {{top}, odd != 0};
-        if (low == 4) return {{{p / 4, p % 4 * 4, 0, 4}, top}, odd != 0};
-        return {{{p / 8, p / 2 % 2 * 2 + p / 4 % 2 * 8 + odd, 0, 2}, top}, odd != 0};
-    }
-}
-
 template <int BITS> DEVICE void put_code(uint32_t *words, int i, uint32_t code) {
     int p = i / 2, side = i % 2 * 16;
     if constexpr (BITS == 16) {
@@ -44,7 +16,7 @@ template <int BITS> DEVICE void put_code(uint32_t *words, int i, uint32_t code) 
     } else if constexpr (BITS == 8) {
         words[i / 4] |= code << (i % 4 * 8);
     } else {
-        for (Field field : fields_of<BITS>(p).of)
+        for (Field field : fields_of(BITS, p).of)
             if (field.count)
                 words[field.word] |= (code >> field.first & ((1 << field.count) - 1)) << (side + field.at);
     }
@@ -52,7 +24,7 @@ template <int BITS> DEVICE void put_code(uint32_t *words, int i, uint32_t code) 
 
 /* Lays pair p of narrow codes into the mantissas of two halves, which costs no conversion. */
 template <int BITS> DEVICE half2 lay_pair(const uint32_t *words, int p, uint32_t exponents) {
-    Fields fields = fields_of<BITS>(p);
+    Fields fields = fields_of(BITS, p);
     for (Field field : fields.of) {
         if (!field.count) continue;
         int to = field.first + 4 * fields.raised;
@@ -71,12 +43,14 @@ template <typename F> DEVICE half2 get_pair(const uint32_t *words, int p) {
     } else if constexpr (BITS == 8) {
         uint32_t bits = __byte_perm(words[p / 2], TWO_1024S, p % 2 ? 0x5352 : 0x5150);
         return __hsub2(as_halves(bits), __float2half2_rn(1024 + ZERO));
+    } else if constexpr (std::is_base_of_v<FloatLevels, F>) {
+        return twice_e2m1(words[p / 4], p % 4);
     } else if constexpr (ZERO >= 1 << BITS) { /* no code, so a level */
         uint32_t both =
             __byte_perm(F::levels(words[p / 4]), F::levels(words[p / 4] >> 16), 0x0400 + 0x0101 * (p % 4));
         return __hsub2(as_halves(and_or(both, 0x00FF00FF, TWO_1024S)), __float2half2_rn(1024 + ZERO));
     } else {
-        bool raised = fields_of<BITS>(p).raised;
+        bool raised = fields_of(BITS, p).raised;
         return __hsub2(lay_pair<BITS>(words, p, raised ? TWO_64S : TWO_1024S),
                        __float2half2_rn((raised ? 64 : 1024) + ZERO));
     }
@@ -85,11 +59,11 @@ template <typename F> DEVICE half2 get_pair(const uint32_t *words, int p) {
 template <typename F> constexpr bool ON_GRID = std::is_base_of_v<OnGrid, F>;
 
 /* One lane's share of a span: a group of row g, then one of row g + 8. In memory, the lanes' words are
- * interleaved four at a time, and two at a time for any that remain. A FOLDED span leaves out each row's
+ * interleaved four at a time, then two, then one. A FOLDED span leaves out each row's
  * `factor`. */
 template <typename F, bool FOLDED = false> struct Span {
     enum {
-        WORDS = 2 * F::BITS,
+        WORDS = F::BITS == TRITS ? 3 : 2 * F::BITS,
         BYTES = WORDS * 4 * WARP,
         UNIT_BYTES = 2 * BYTES + TILE_ROWS * F::HEADER_BYTES
     };
@@ -101,6 +75,7 @@ template <typename F, bool FOLDED = false> struct Span {
     DEVICE int first_word(int r) { return F::BITS == 16 ? r : r * F::BITS; }
 
     DEVICE uint32_t word_offset(int word, uint32_t lane) {
+        if (WORDS % 2 && word == WORDS - 1) return (word * WARP + lane) * 4;
         return word / 4 * 16 * WARP + lane * (word < WORDS / 4 * 4 ? 16 : 8) + word % 4 * 4;
     }
 
@@ -117,6 +92,8 @@ template <typename F, bool FOLDED = false> struct Span {
                 words[i] = two.x, words[i + 1] = two.y;
             }
         }
+        if (WORDS % 2)
+            words[WORDS - 1] = load_as<uint32_t>(unit + span * BYTES + word_offset(WORDS - 1, lane));
         for (int r = 0; r < 2; r++)
             sides[r] = F::read_side(unit + 2 * BYTES, lane / 4 + 8 * r, span, lane % 4);
     }
@@ -143,11 +120,13 @@ template <typename F, bool FOLDED = false> struct Span {
     METHOD uint32_t weights(int r, int p) const {
         const uint32_t *group = words + first_word(r);
         if constexpr (FOLDED) {
-            half2 scale = fields_of<F::BITS>(p).raised ? folds[r].raised_scale : folds[r].scale;
+            half2 scale = fields_of(F::BITS, p).raised ? folds[r].raised_scale : folds[r].scale;
             return as_bits(
                 __hfma2(lay_pair<F::BITS>(group, p, 0), of_pair(scale, p), of_pair(folds[r].offset, p)));
         } else if constexpr (ON_GRID<F>) {
             return as_bits(__hmul2(F::pair(group, sides[r].extra, p), of_pair(scales[r], p)));
+        } else if constexpr (F::BITS == TRITS) {
+            return as_bits(F::apply(F::pair(words, r, sides[r], p), scales[r], p));
         } else {
             return as_bits(F::apply(get_pair<F>(group, p), scales[r], p));
         }

@@ -3,9 +3,12 @@
 
 /* The group from input `first` on, of the row whose blocks these are. */
 template <typename F>
-DEVICE void pack_group(const typename F::Block *blocks, uint32_t first, uint32_t inputs, uint32_t *words,
-                       uint32_t *overflow) {
-    if constexpr (ON_GRID<F>) {
+DEVICE void pack_group(const typename F::Block *blocks, uint32_t first, uint32_t inputs, int r,
+                       uint32_t *words, uint32_t *overflow) {
+    words += Span<F>::first_word(r);
+    if constexpr (F::BITS == TRITS) {
+        if (first < inputs) F::pack_group(blocks[first / F::WEIGHTS], first % F::WEIGHTS, r, words);
+    } else if constexpr (ON_GRID<F>) {
         F::read_group(blocks[first / F::WEIGHTS], first % F::WEIGHTS / GROUP_WIDTH, words);
     } else {
 #pragma unroll
@@ -38,9 +41,7 @@ static __global__ void pack(const typename F::Block *blocks, uint32_t rows, uint
     for (int r = 0; r < 2; r++) {
         uint32_t row = first_row + lane / 4 + 8 * r;
         uint32_t group = first_input + span * SPAN_WIDTH + lane % 4 * GROUP_WIDTH;
-        if (row < rows)
-            pack_group<F>(blocks + (size_t)row * row_blocks, group, inputs, words + Span<F>::first_word(r),
-                          overflow);
+        if (row < rows) pack_group<F>(blocks + (size_t)row * row_blocks, group, inputs, r, words, overflow);
     }
 #pragma unroll
     for (int i = 0; i < Span<F>::WORDS; i++)
@@ -56,9 +57,7 @@ static __global__ void pack(const typename F::Block *blocks, uint32_t rows, uint
 }
 
 bool format_has_kernels(Format format) {
-    bool found = false;
-    with_format(format, [&](auto) { found = true; });
-    return found;
+    return set_has<IN_FILES>(format);
 }
 
 Packed packed_shape(const Matrix *matrix) {

@@ -3,7 +3,7 @@
 #include <time.h>
 
 #include "base/random.h"
-#include "device/cpu/team.h"
+#include "base/team.h"
 #include "support/check.h"
 
 enum { MOST_ITEMS = 300, MOST_THREADS = 9 };
