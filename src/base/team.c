@@ -38,7 +38,7 @@ struct Team {
     /* The loop's count in the high half, and its next item in the low. Whoever has claimed items may read
      * `job` and `context`, since the loop cannot end without it. */
     _Atomic uint64_t ticket;
-    atomic_uint grain;
+    atomic_uint grain, nudges;
     atomic_bool closing;
     TeamJob *job;
     void *context;
@@ -94,13 +94,14 @@ static bool is_done(Team *team) {
 }
 
 static void wait_at(Team *team, Gate *gate, bool (*ready)(Team *)) {
+    unsigned nudges = team->nudges;
     for (double start = 0, waited = 0; waited < SLEEP_AFTER_SECONDS;) {
         for (int i = 0; i < SPINS_PER_CLOCK_READING; i++) {
             if (ready(team)) return;
             relax();
         }
         double now = system_seconds();
-        if (start == 0) start = now;
+        if (start == 0 || nudges != team->nudges) start = now, nudges = team->nudges;
         waited = now - start;
         if (waited > YIELD_AFTER_SECONDS) sched_yield();
     }
@@ -184,6 +185,11 @@ void team_run(Team *team, uint32_t count, uint32_t grain, TeamJob *job, void *co
         while (!is_done(team)) wait_at(team, &team->done, is_done);
     }
     restore_subnormals(mode);
+}
+
+void team_keep_awake(Team *team) {
+    team->nudges++;
+    open_gate(team, &team->work);
 }
 
 Team *team_open(uint32_t threads, Error *error) {

@@ -15,6 +15,8 @@ typedef void TeamJob(void *context, uint32_t begin, uint32_t end, uint32_t worke
 
 Team *team_open(uint32_t threads, Error *error);
 void team_close(Team *team);
+/* Threads sleep soon after the last loop. Called more often than that, this keeps them ready. */
+void team_keep_awake(Team *team);
 /* Hands out items 0 to count - 1 in runs that shrink towards `grain`, and returns when all are done. A loop
  * of at most `grain` items stays on the calling thread. Jobs treat subnormal floats as zero where they are
  * slow. */

@@ -43,7 +43,7 @@ class Omni:
     def __init__(self, folder):
         self.folder, self.tokenizer = folder, sighted.tokenizer_with(MARKS)
         self.tokenizer.chat_template = sighted.template(image="<image>", audio="<so_embedding>")
-        self.text = tiny.make("nemotron-h-moe", **sighted.CHAT)
+        self.text = tiny.make("nemotron-h", **sighted.CHAT)
         self.eyes = tiny.randomise(transformers.RadioModel(transformers.RadioConfig(**SIGHT, **COLOURS)))
         for name, parameter in self.eyes.named_parameters():
             if "layer_scale" in name:

@@ -148,6 +148,7 @@ static void *lead(void *context) {
             while (!crew->awake && !crew->closing) pthread_cond_wait(&crew->woken, &crew->lock);
             pthread_mutex_unlock(&crew->lock);
         } else if (++spins % SPINS_PER_YIELD == 0) {
+            team_keep_awake(crew->team);
             sched_yield();
         }
     }

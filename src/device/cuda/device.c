@@ -16,7 +16,7 @@ enum {
 
 /* All that the launches of a whole step of decode rows depend on. */
 typedef struct Shape {
-    uint32_t kind, rows, sequences, selected, logged_rows, logged_row;
+    uint32_t kind, rows, sequences, selected, logged_rows, logged_row, helped;
 } Shape;
 
 typedef struct Graph {
@@ -142,9 +142,13 @@ static cudaError_t capture(Cuda *c, cudaGraphExec_t *executable) {
 /* A new shape replaces the one that has gone unused the longest. */
 static cudaError_t launch_graph(Cuda *c) {
     const Step *step = c->step;
-    Shape shape = {
-        step->kind,      step->rows, step->sequence_count, step->selected_count, c->batcher.batch.logged_rows,
-        step->logged_row};
+    Shape shape = {step->kind,
+                   step->rows,
+                   step->sequence_count,
+                   step->selected_count,
+                   c->batcher.batch.logged_rows,
+                   step->logged_row,
+                   c->pool.helped};
     Graph *graph = c->graphs;
     bool known = false;
     for (Graph *g = c->graphs; !known && g < c->graphs + GRAPH_COUNT; g++) {
@@ -174,6 +178,8 @@ static bool stage(Cuda *c, const Step *step, Error *error) {
     c->end = own.first + own.count;
     c->next = ok ? own.first : c->end;
     c->pool.pending = false;
+    c->pool.helped = c->pool.crew && step->kind != STEP_REPLAY && step->decode_rows == step->rows &&
+                     step->rows <= MOST_HELPED_ROWS;
     c->gpu.failure = cudaSuccess;
     return ok;
 }
@@ -194,7 +200,7 @@ static RunStatus run(Device *device, uint32_t end_layer, MissingExperts *missing
                  end_layer >= step_end_layer(c->program, c->step) && (replays || pool_runs_alone(&c->pool));
     RunStatus status = RUN_DONE;
     if (c->pool.watch < WATCH_PICKS) pool_send_table(&c->pool, &c->gpu);
-    if (!replays && rows.total <= MOST_HELPED_ROWS) crew_wake(c->pool.crew, &c->gpu);
+    if (c->pool.helped) crew_wake(c->pool.crew, &c->gpu);
     if (whole && !c->config.no_graph && rows.decode == rows.total && rows.total <= MOST_GRAPH_ROWS)
         gpu_note(&c->gpu, launch_graph(c));
     else

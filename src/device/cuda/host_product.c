@@ -2,6 +2,24 @@
  * and the headers are read as kernels/span.cuh and kernels/formats.cuh read them. */
 #include "device/cuda/host_product.h"
 
+#include <math.h>
+
+void host_spans_set(HostSpan *spans, uint32_t first, const float values[TILE_ROWS]) {
+    const float rounder = 0x1.8p23f; /* a sum with it has no fraction */
+    HostSpan *span = &spans[first / SPAN_WIDTH];
+    uint32_t group = first / GROUP_WIDTH % SPAN_GROUPS, half = first % GROUP_WIDTH / TILE_ROWS;
+    float largest = 0x1p-100f, all = 0;
+    for (uint32_t i = 0; i < TILE_ROWS; i++) largest = MAX(largest, fabsf(values[i])), all += values[i];
+    float factor = INT16_MAX / largest;
+    int32_t sum = 0;
+    for (uint32_t i = 0; i < TILE_ROWS; i++) {
+        int16_t level = isfinite(all) ? (int16_t)(values[i] * factor + rounder - rounder) : 0;
+        sum += span->pairs[(half * TILE_ROWS + i) / 2][group][i % 2] = level;
+    }
+    span->scales[half][group] = isfinite(all) ? largest / INT16_MAX : NAN;
+    span->sums[half][group] = (float)sum;
+}
+
 #ifdef __x86_64__
 #include <immintrin.h>
 
@@ -57,25 +75,33 @@ INLINE __m256i bits_at(__m256i x, int at, int count, int to) {
                                        : _mm256_and_si256(moved, _mm256_set1_epi32(((1 << count) - 1) << to));
 }
 
-INLINE __m256 look_up(__m256i code, __m256 low, __m256 high) {
-    return _mm256_blendv_ps(_mm256_permutevar8x32_ps(low, code), _mm256_permutevar8x32_ps(high, code),
-                            (__m256)_mm256_slli_epi32(code, 28));
+/* Each byte of `places` names a byte of the same lane, or with its top bit set a zero. */
+INLINE __m256i shuffle_bytes(__m256i x, uint32_t places) {
+    __m256i lanes =
+        _mm256_set_epi64x(0x0C0C0C0C08080808, 0x0404040400000000, 0x0C0C0C0C08080808, 0x0404040400000000);
+    return _mm256_shuffle_epi8(x, _mm256_add_epi8(lanes, _mm256_set1_epi32((int)places)));
 }
 
-/* Weight i of each lane's group, before its scale. */
-INLINE __m256 level_of(Layout layout, const __m256i *words, int i) {
-    if (layout.bits == 8) return _mm256_cvtepi32_ps(bits_at(words[i / 4], i % 4 * 8, 8, 0));
-    Fields fields = fields_of(layout.bits, i / 2);
-    __m256i code = {0};
+/* Pair p of each lane's group, as two half-words. Uneven levels have 128 added. */
+INLINE __m256i pair_of(Layout layout, const __m256i *words, int p) {
+    if (layout.bits == 8) return shuffle_bytes(words[p / 2], 0x80018000u + 0x00020002u * (uint32_t)(p % 2));
+    Fields fields = fields_of(layout.bits, p);
+    __m256i codes = {0};
     UNROLL for (int k = 0; k < 2; k++) {
         Field f = fields.of[k];
-        if (f.count) code |= bits_at(words[f.word], f.at + i % 2 * 16, f.count, f.first);
+        __m256i moved = f.at >= f.first ? _mm256_srli_epi16(words[f.word], f.at - f.first)
+                                        : _mm256_slli_epi16(words[f.word], f.first - f.at);
+        if (!f.count) continue;
+        codes |= f.at + f.count == 16 && !f.first
+                     ? moved
+                     : _mm256_and_si256(moved, _mm256_set1_epi16((short)(((1 << f.count) - 1) << f.first)));
     }
-    __m256 even = {0, 1, 2, 3, 4, 6, 8, 12};
-    if (layout.header == FLOAT_LEVELS) return look_up(code, even, -even);
-    if (layout.header != UNEVEN_LEVELS) return _mm256_cvtepi32_ps(code);
-    return look_up(code, (__m256){-127, -104, -83, -65, -49, -35, -22, -10},
-                   (__m256){1, 13, 25, 38, 53, 69, 89, 113});
+    if (layout.header != FLOAT_LEVELS && layout.header != UNEVEN_LEVELS) return codes;
+    static const uint32_t levels[2][4] = {{0x3F2D1801, 0x766A5D4F, 0xA6998D81, 0xF1D9C5B5},
+                                          {0x83828180, 0x8C888684, 0x7D7E7F80, 0x74787A7C}};
+    __m256i table =
+        _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)levels[layout.header == FLOAT_LEVELS]));
+    return _mm256_shuffle_epi8(table, codes | _mm256_set1_epi16(INT16_MIN));
 }
 
 /* Each lane's half-word, where a row has one for each of its eight groups. */
@@ -139,17 +165,20 @@ INLINE Scales read_scales(Layout layout, const uint8_t *headers, size_t row, siz
     return s;
 }
 
-INLINE __m256 both_rows(const float groups[SPAN_GROUPS]) {
-    return _mm256_broadcast_ps((const __m128 *)groups);
+INLINE __m256 both_rows(const void *groups) {
+    return _mm256_broadcast_ps(groups);
 }
 
 INLINE __m256 add_groups(Layout layout, const __m256i *words, Scales s, const HostSpan *x, __m256 sum) {
     UNROLL for (int half = 0; half < GROUP_HALVES; half++) {
-        __m256 dots[2] = {0};
-        UNROLL for (int i = half * TILE_ROWS; i < (half + 1) * TILE_ROWS; i++) {
-            dots[i % 2] = _mm256_fmadd_ps(level_of(layout, words, i), both_rows(x->inputs[i]), dots[i % 2]);
+        __m256i dot = {0};
+        UNROLL for (int p = half * TILE_ROWS / 2; p < (half + 1) * TILE_ROWS / 2; p++) {
+            dot = _mm256_add_epi32(
+                dot, _mm256_madd_epi16(pair_of(layout, words, p), (__m256i)both_rows(x->pairs[p])));
         }
-        sum += _mm256_fmadd_ps(dots[0] + dots[1], s.scale[half], both_rows(x->sums[half]) * s.offset[half]);
+        __m256 term = _mm256_fmadd_ps(_mm256_cvtepi32_ps(dot), s.scale[half],
+                                      both_rows(x->sums[half]) * s.offset[half]);
+        sum = _mm256_fmadd_ps(term, both_rows(x->scales[half]), sum);
     }
     return sum;
 }
@@ -182,7 +211,7 @@ INLINE void multiply(Layout layout, const uint8_t *unit, uint32_t units, const H
     X(Q8_0, 8, 128, SCALED, 16) X(Q4_0, 4, 8, SCALED, 16) X(Q5_0, 5, 16, SCALED, 16) \
     X(Q4_1, 4, 0, BASED, 32) X(Q5_1, 5, 0, BASED, 32) \
     X(Q4_K, 4, 0, AFFINE, 16) X(Q5_K, 5, 0, AFFINE, 16) X(Q6_K, 6, 32, SIGNED, 18) X(Q3_K, 3, 4, SIGNED, 18) \
-    X(Q2_K, 2, 0, NIBBLES, 20) X(IQ4_NL, 4, 0, UNEVEN_LEVELS, 16) X(MXFP4, 4, 0, FLOAT_LEVELS, 8)
+    X(Q2_K, 2, 0, NIBBLES, 20) X(IQ4_NL, 4, 128, UNEVEN_LEVELS, 16) X(MXFP4, 4, 128, FLOAT_LEVELS, 8)
 // clang-format on
 
 #define DEFINE_PRODUCT(NAME, ...)                                                                            \

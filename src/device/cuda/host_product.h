@@ -6,19 +6,14 @@
 
 enum { SPAN_GROUPS = SPAN_WIDTH / GROUP_WIDTH, GROUP_HALVES = GROUP_WIDTH / TILE_ROWS };
 
-/* A span of one row of inputs, with its groups side by side. */
+/* A span of one row of inputs, with its groups side by side. Each half of a group has a scale of its own. */
 typedef struct HostSpan {
-    float inputs[GROUP_WIDTH][SPAN_GROUPS], sums[GROUP_HALVES][SPAN_GROUPS];
+    int16_t pairs[GROUP_WIDTH / 2][SPAN_GROUPS][2];
+    float scales[GROUP_HALVES][SPAN_GROUPS], sums[GROUP_HALVES][SPAN_GROUPS];
 } HostSpan;
 
 /* Sets TILE_ROWS inputs, from `first` on. */
-static inline void host_spans_set(HostSpan *spans, uint32_t first, const float values[TILE_ROWS]) {
-    HostSpan *span = &spans[first / SPAN_WIDTH];
-    uint32_t group = first / GROUP_WIDTH % SPAN_GROUPS, start = first % GROUP_WIDTH;
-    float sum = 0;
-    for (uint32_t i = 0; i < TILE_ROWS; i++) sum += span->inputs[start + i][group] = values[i];
-    span->sums[start / TILE_ROWS][group] = sum;
-}
+void host_spans_set(HostSpan *spans, uint32_t first, const float values[TILE_ROWS]);
 
 /* One tile's outputs. `x` has both spans of each of its units. */
 typedef void HostProduct(const uint8_t *tile, uint32_t units, const HostSpan *x, float out[TILE_ROWS]);

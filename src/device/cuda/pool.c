@@ -74,7 +74,7 @@ void pool_close(Pool *pool) {
     cudaFree(staging->halves);
     cudaFree(pool->records);
     cudaFree(pool->gpu_table);
-    cudaFreeHost(pool->ram);
+    cuda_unmap_pinned(pool->ram, pool->ram_bytes);
     cudaFreeHost(pool->routes);
     arena_free(&pool->arena);
 }
@@ -99,7 +99,7 @@ static double time_link(const Pool *pool) {
 
 bool pool_extend(Pool *pool, uint64_t bytes, const DeviceConfig *config, Error *error) {
     if (bytes == 0) return true;
-    if (!cuda_allocate_pinned(&pool->ram, bytes, "the experts", error)) return false;
+    if (!(pool->ram = cuda_map_pinned(bytes, "the experts", error))) return false;
     pool->ram_bytes = bytes;
     Staging *staging = &pool->staging;
     cudaEvent_t *events[] = {&staging->filled, &staging->used[0], &staging->used[1]};

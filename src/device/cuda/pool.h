@@ -38,7 +38,8 @@ typedef struct Pool {
     uint64_t *table, *gpu_table;
     size_t stale_first, stale_end; /* entries that the GPU has yet to be sent */
     Staging staging;
-    Crew *crew; /* or NULL */
+    Crew *crew;  /* or NULL */
+    bool helped; /* the step is one that it takes part in */
 
     Watch watch;
     uint8_t *routes; /* pinned: a copy of REGION_ROUTES */

@@ -103,10 +103,7 @@ static bool can_gather(const Pool *pool, const Bank *bank, uint32_t rows) {
     return count <= MOST_GATHERED && count * bank->record.bytes <= 2 * pool->staging.half_bytes;
 }
 
-/* The crew is awake only for a step that is short as a whole. */
-static void launch_gathered(Pool *pool, const Instruction *instruction, Experts experts, RowSplit rows,
-                            Gpu *gpu) {
-    const Bank *bank = &pool->banks[instruction->bank];
+static void launch_gathered(Pool *pool, const Bank *bank, Experts experts, RowSplit rows, Gpu *gpu) {
     Gather gather = {experts.route.out,
                      rows.total * bank->picks,
                      pool->records,
@@ -115,7 +112,7 @@ static void launch_gathered(Pool *pool, const Instruction *instruction, Experts 
                      experts.table,
                      pool->staging.halves,
                      pool->gpu_table + pool->entries,
-                     crew_help(instruction->selected ? NULL : pool->crew, experts.op.bank, rows.total),
+                     crew_help(pool->helped ? pool->crew : NULL, experts.op.bank, rows.total),
                      experts.op.bank,
                      rows.total,
                      experts.source};
@@ -140,7 +137,7 @@ RunStatus pool_launch(Pool *pool, const Instruction *instruction, RowSplit rows,
                             route_ranks_apart(&experts.route.op);
     if (instruction->routes && !experts.routes_itself && !pool->pending)
         launch_route(gpu, &experts.route, rows.total);
-    if (gathers) return launch_gathered(pool, instruction, experts, rows, gpu), RUN_DONE;
+    if (gathers) return launch_gathered(pool, bank, experts, rows, gpu), RUN_DONE;
     if (alone) return launch_rows(&experts, rows, gpu), RUN_DONE;
 
     *missing = (MissingExperts){instruction->bank, 0, pool->missing};

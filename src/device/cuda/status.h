@@ -17,3 +17,6 @@ bool cuda_ok(cudaError_t status, const char *doing, Error *error);
 bool cuda_allocate(void *pointer_address, uint64_t bytes, const char *what, Error *error);
 /* The same in RAM that kernels can read, for cudaFreeHost. */
 bool cuda_allocate_pinned(void *pointer_address, uint64_t bytes, const char *what, Error *error);
+/* The same on huge pages, which the CPU reads faster. NULL on failure. */
+uint8_t *cuda_map_pinned(uint64_t bytes, const char *what, Error *error);
+void cuda_unmap_pinned(uint8_t *memory, uint64_t bytes);

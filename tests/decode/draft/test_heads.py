@@ -140,8 +140,8 @@ def test_mtp_from_their_converter(check, pair, tmp_path, name, alone):
 def test_assistant_from_their_converter(check, pair, tmp_path):
     drafter, folder, path = pair("gemma4-small", "mtp-assistant")
     copy = shutil.copytree(path, tmp_path / "copy")
-    text = json.loads((copy / "config.json").read_text())["text_config"]
-    tiny.edit_config(copy, dict(text_config=text | dict(per_layer_config=None, global_head_dim=24)))
+    words = dict(model=dict(vocab=[""] * 331), added_tokens=[])  # The converter counts them.
+    (copy / "tokenizer.json").write_text(json.dumps(words))
     subprocess.run([sys.executable, "-c", CONVERT, SOURCE, copy, tmp_path / "m.gguf", "False"], check=True)
     check(drafter, folder, tmp_path / "m.gguf")
 

@@ -41,3 +41,10 @@ def test_placement_changes_no_bit(weir, model, tmp_path, chunk):
         assert words in log and out.read_bytes() == resident, log
         hit_rate = float(re.findall(r"([\d.]+)% of expert reads hit", log)[0])
         assert hit_rate == 0 if "--cpu-moe" in options else hit_rate > 0 or options[0] == "--vram"
+
+
+def test_cpu_threads_share_the_misses_unless_bits_must_not_change(weir, model):
+    command = ("bench", model, *CUDA, "--cpu-moe", "--threads", 3, "--verbose", "--repeat", 1)
+    command += ("--prompt-tokens", 0, "--gen-tokens", 8)
+    assert "CPU threads computed" in weir(*command).stderr
+    assert "CPU threads computed" not in weir(*command, "--reproducible").stderr

@@ -7,12 +7,14 @@
 
 enum {
     MATRIX_ROWS = 16,
-    FEWEST_MATRIX_ROWS = 12, /* that repay the widening */
+    FEWEST_MATRIX_ROWS = 24, /* that repay the widening */
     ROW_TILES = BLOCK_ROWS / MATRIX_ROWS,
-    CHUNK_GROUPS = MAX_BLOCK_GROUPS,
-    WIDEN_AHEAD = 2,
-    RUN_PANELS = 32 /* that meet a chunk of activations, once it is widened */
+    CHUNK_GROUPS = 32,
+    WIDEN_AHEAD = 3,
+    RUN_PANELS = 16 /* that meet a chunk of activations, once it is widened */
 };
+
+_Static_assert(CHUNK_GROUPS % MAX_BLOCK_GROUPS == 0, "a chunk starts a block");
 
 /* A group of sixteen rows of activations, or of a panel's weights with each line holding two inputs. */
 typedef struct Operand {
@@ -55,16 +57,16 @@ SCHEME_INLINE void widen_group(const Scheme *scheme, const Group *group, Operand
 /* A panel that is being widened. */
 typedef struct Reader {
     const uint8_t *panel;
-    size_t first, group; /* in this chunk, and the next */
+    size_t group; /* the next */
     BlockHead head;
 } Reader;
 
 SCHEME_INLINE void widen_weights(const Scheme *scheme, Reader *reader, Operand *restrict out) {
     size_t groups = block_groups(scheme), bytes = head_bytes(scheme) + (size_t)codes_bytes(scheme) * LANES;
     const uint8_t *block = reader->panel + reader->group / groups * bytes;
-    size_t index = reader->group % groups;
+    size_t index = reader->group++ % groups;
     Group group;
-    if (reader->group++ == reader->first || index == 0) read_head(scheme, block, &reader->head);
+    if (index == 0) read_head(scheme, block, &reader->head);
     read_group(scheme, block, &reader->head, index, &group);
     widen_group(scheme, &group, out);
 }
@@ -133,7 +135,7 @@ static void multiply_run_of_panels(const Product *product, WidenWeights *widen, 
                     r < rows ? widen_activations(product->groups + (done + group) * rows + r) : vi_set(0);
         for (size_t p = first; p < end; p++) {
             Reader reader;
-            reader.panel = product->weights + p * product->panel_bytes, reader.first = reader.group = done;
+            reader.panel = product->weights + p * product->panel_bytes, reader.group = done;
             multiply_chunk(widen, &reader, x, count, tiles, sums[p - first]);
         }
     }

@@ -61,7 +61,8 @@ static __global__ void __launch_bounds__(GATHER_THREADS) gather(ARGUMENT Gather 
     if (live) sources[own] = misses && first == own ? (const uint4 *)(op.pool + entry) : NULL;
     uint32_t missed = __syncthreads_count(misses && first == own);
     for (uint32_t i = 0; misses && i < first; i++) earlier += sources[i] != NULL;
-    bool helped = misses && earlier < (missed * share + WHOLE_SHARE / 2) / WHOLE_SHARE;
+    /* The threads take it if they would be done with it no later than the bus would. */
+    bool helped = misses && (earlier + 1) * (WHOLE_SHARE - share) <= (missed - earlier) * share;
     __syncthreads();
     if (blockIdx.x == GATHER_BLOCKS) {
         uint64_t copy = (uint64_t)(op.copies + own * op.record_bytes - op.pool);
