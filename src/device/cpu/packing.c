@@ -1,6 +1,7 @@
 #include "device/cpu/packing.h"
 
 #include "base/size.h"
+#include "device/cpu/fetch.h"
 #include "quant/split.h"
 
 /* Writes one lane's fields, one after another. */
@@ -41,29 +42,59 @@ SCHEME_INLINE uint32_t code_word(const uint8_t *codes, size_t index) {
     return word;
 }
 
-/* `bits` bits of each of `count` code words, from bit `first` up, squeezed into one word. */
-SCHEME_INLINE uint32_t squeeze(const uint8_t *codes, size_t count, uint32_t first, uint32_t bits) {
-    uint32_t word = 0, mask = ((1u << bits) - 1) * 0x01010101;
-    for (size_t i = 0; i < count; i++) word |= (code_word(codes, i) >> first & mask) << i * bits;
-    return word;
+/* One word of each of four neighbouring lanes. */
+typedef uint32_t Quad __attribute__((vector_size(16), aligned(1), may_alias));
+
+enum { QUAD_LANES = sizeof(Quad) / sizeof(uint32_t) };
+
+/* The writer is the first lane's. */
+SCHEME_INLINE void put_quad(LaneWriter *writer, Quad words) {
+    ((Quad *)writer->at)[writer->lane / QUAD_LANES] = words;
+    writer->at += writer->lanes * sizeof(uint32_t);
+}
+
+/* Turns four code words of each lane's block, from byte `at` on, into four quads. */
+SCHEME_INLINE void transpose(const SplitBlock *blocks, size_t at, Quad *out) {
+    Quad pairs[QUAD_LANES];
+    for (size_t lane = 0; lane < QUAD_LANES; lane += 2) {
+        Quad a = *(const Quad *)(blocks[lane].codes + at), b = *(const Quad *)(blocks[lane + 1].codes + at);
+        pairs[lane] = (Quad){a[0], b[0], a[1], b[1]};
+        pairs[lane + 1] = (Quad){a[2], b[2], a[3], b[3]};
+    }
+    for (size_t half = 0; half < 2; half++) {
+        Quad a = pairs[half], b = pairs[half + 2];
+        out[2 * half] = (Quad){a[0], a[1], b[0], b[1]};
+        out[2 * half + 1] = (Quad){a[2], a[3], b[2], b[3]};
+    }
+}
+
+/* `count` code words of `bits` bits a byte, squeezed into one word. */
+SCHEME_INLINE Quad squeeze(const Quad *codes, size_t count, uint32_t bits) {
+    Quad words = {0};
+    for (size_t i = 0; i < count; i++) words |= codes[i] << i * bits;
+    return words;
 }
 
 /* Four words of six bits a byte, each made of 6 / bits code words. */
-SCHEME_INLINE void put_sixes(LaneWriter *writer, const uint8_t *codes, uint32_t bits) {
+SCHEME_INLINE void put_sixes(LaneWriter *writer, const Quad *codes, uint32_t bits) {
     size_t each = 6 / bits;
-    uint32_t last = squeeze(codes + 12 * each, each, 0, bits);
+    Quad last = squeeze(codes + 3 * each, each, bits);
     for (size_t j = 0; j < 3; j++)
-        put_word(writer, squeeze(codes + 4 * j * each, each, 0, bits) | (last << (6 - 2 * j) & 0xC0C0C0C0));
+        put_quad(writer, squeeze(codes + j * each, each, bits) | (last << (6 - 2 * j) & 0xC0C0C0C0));
 }
 
-SCHEME_INLINE void put_group(LaneWriter *writer, uint32_t bits, const uint8_t *codes) {
+SCHEME_INLINE void put_group(LaneWriter *writer, uint32_t bits, const SplitBlock *blocks, size_t group) {
+    Quad codes[GROUP_WORDS], tops[GROUP_WORDS];
+    for (size_t i = 0; i < GROUP_WORDS; i += 4) transpose(blocks, group * GROUP_WEIGHTS + 4 * i, codes + i);
     if (bits % 3 == 0) {
-        for (size_t i = 0; i < bits / 3; i++) put_sixes(writer, codes + 16 * i, bits);
+        for (size_t i = 0; i < bits / 3; i++) put_sixes(writer, codes + 4 * i, bits);
         return;
     }
     uint32_t low = bits == 5 ? 4 : bits, each = 8 / low;
-    for (size_t i = 0; i < GROUP_WORDS; i += each) put_word(writer, squeeze(codes + 4 * i, each, 0, low));
-    if (bits == 5) put_word(writer, squeeze(codes, GROUP_WORDS, 4, 1));
+    for (size_t i = 0; bits == 5 && i < GROUP_WORDS; i++)
+        tops[i] = codes[i] >> 4 & 0x01010101, codes[i] &= 0x0F0F0F0F;
+    for (size_t i = 0; i < GROUP_WORDS; i += each) put_quad(writer, squeeze(codes + i, each, low));
+    if (bits == 5) put_quad(writer, squeeze(tops, GROUP_WORDS, 1));
 }
 
 /* The least fraction of 256, in each byte, whose digits are the first `count` code words. */
@@ -78,7 +109,7 @@ SCHEME_INLINE void put_trits(LaneWriter *writer, const Scheme *scheme, const uin
     size_t words = scheme->weights / 4, i = 0;
     for (; i + 2 < words; i += TRITS_IN_BYTE) put_word(writer, trit_word(codes + 4 * i, words - i));
     if (i >= words) return;
-    uint32_t pairs = squeeze(codes + 4 * i, 2, 0, 2);
+    uint32_t pairs = code_word(codes, i) | code_word(codes, i + 1) << 2;
     uint16_t half = (uint16_t)(pairs | pairs >> 12);
     put(writer, &half, sizeof half);
 }
@@ -116,58 +147,83 @@ SCHEME_INLINE void put_grid(LaneWriter *writer, const Scheme *scheme, const Spli
     }
 }
 
-SCHEME_INLINE void put_bits_of_block(LaneWriter *writer, const Scheme *scheme, const SplitBlock *block) {
+SCHEME_INLINE void put_scales(LaneWriter *writer, const Scheme *scheme, const SplitBlock *block) {
     size_t scales = scheme->scale_bits ? scheme_spans(scheme) : 0, mins = scheme->has_mins ? scales : 0;
+#pragma GCC unroll 16
     for (size_t i = 0; i < scales; i++) put_bits(writer, block->scales[i], scheme->scale_bits);
+#pragma GCC unroll 16
     for (size_t i = 0; i < mins; i++) put_bits(writer, block->mins[i], scheme->scale_bits);
     end_stream(writer, scheme);
-    for (size_t group = 0; group < block_groups(scheme); group++)
-        put_group(writer, scheme->bits, block->codes + group * GROUP_WEIGHTS);
 }
 
-SCHEME_INLINE void put_block(LaneWriter *writer, const Scheme *scheme, const SplitBlock *block) {
-    if (scheme->scaling == SCALING_LINEAR) put(writer, &block->d, sizeof block->d);
-    if (scheme->has_mins) put(writer, &block->dmin, sizeof block->dmin);
-    switch (scheme->coding) {
-    case CODING_BITS: put_bits_of_block(writer, scheme, block); break;
-    case CODING_TRITS: put_trits(writer, scheme, block->codes); break;
-    case CODING_GRID: put_grid(writer, scheme, block); break;
+/* Writes a block of four lanes, from `lane` on, and returns its end. */
+SCHEME_INLINE uint8_t *put_blocks(uint8_t *at, size_t lane, size_t lanes, const Scheme *scheme,
+                                  const SplitBlock *blocks) {
+    LaneWriter writer;
+    for (size_t i = QUAD_LANES; i-- > 0;) {
+        const SplitBlock *block = &blocks[i];
+        writer = (LaneWriter){at, lane + i, lanes};
+        if (scheme->scaling == SCALING_LINEAR) put(&writer, &block->d, sizeof block->d);
+        if (scheme->has_mins) put(&writer, &block->dmin, sizeof block->dmin);
+        switch (scheme->coding) {
+        case CODING_BITS: put_scales(&writer, scheme, block); break;
+        case CODING_TRITS: put_trits(&writer, scheme, block->codes); break;
+        case CODING_GRID: put_grid(&writer, scheme, block); break;
+        }
+    }
+    for (size_t group = 0; scheme->coding == CODING_BITS && group < block_groups(scheme); group++)
+        put_group(&writer, scheme->bits, blocks, group);
+    return writer.at;
+}
+
+/* Panels are packed in order, from memory that a disk has just written to memory that is long out of use. */
+SCHEME_INLINE void fetch_next(const void *rows, const void *panel, size_t from, size_t bytes) {
+    for (size_t at = from; at < from + bytes; at += CACHE_LINE) {
+        fetch(rows, (ptrdiff_t)at);
+        fetch(panel, (ptrdiff_t)at);
     }
 }
 
-typedef void PackRow(const void *row, size_t blocks, uint8_t *panel, size_t lane, size_t lanes);
+typedef void Pack(const void *rows, size_t blocks, uint8_t *panel, size_t lanes);
 
 #define DEFINE_PACK(NAME, name, ...)                                                                         \
-    static void pack_##name(const void *row, size_t blocks, uint8_t *panel, size_t lane, size_t lanes) {     \
-        LaneWriter writer = {panel, lane, lanes};                                                            \
-        for (const Block##NAME *block = row; blocks--; block++) {                                            \
-            SplitBlock split;                                                                                \
-            split_##name(block, &split);                                                                     \
-            put_block(&writer, &scheme_##name, &split);                                                      \
+    static void pack_##name(const void *rows, size_t blocks, uint8_t *panel, size_t lanes) {                 \
+        const Block##NAME *from = rows;                                                                      \
+        size_t ahead = lanes * blocks * sizeof *from, part = QUAD_LANES * sizeof *from;                      \
+        for (size_t lane = 0; lane < lanes; lane += QUAD_LANES) {                                            \
+            uint8_t *at = panel;                                                                             \
+            for (size_t block = 0; block < blocks; block++, ahead += part) {                                 \
+                SplitBlock split[QUAD_LANES];                                                                \
+                fetch_next(rows, panel, ahead, part);                                                        \
+                for (size_t i = 0; i < QUAD_LANES; i++)                                                      \
+                    split_##name(&from[(lane + i) * blocks + block], &split[i]);                             \
+                at = put_blocks(at, lane, lanes, &scheme_##name, split);                                     \
+            }                                                                                                \
         }                                                                                                    \
     }
 QUANTISED_FORMATS(DEFINE_PACK)
 
-static void pack_halves(const void *row, size_t count, uint8_t *panel, size_t lane, size_t lanes) {
-    LaneWriter writer = {panel, lane, lanes};
-    for (size_t i = 0; i < count; i++) put(&writer, (const uint8_t *)row + 2 * i, 2);
+SCHEME_INLINE void interleave(const uint8_t *rows, size_t count, size_t size, uint8_t *panel, size_t lanes) {
+    for (size_t lane = 0; lane < lanes; lane++) {
+        LaneWriter writer = {panel, lane, lanes};
+        for (size_t i = 0; i < count; i++, rows += size) put(&writer, rows, size);
+    }
 }
 
-static void pack_floats(const void *row, size_t count, uint8_t *panel, size_t lane, size_t lanes) {
-    LaneWriter writer = {panel, lane, lanes};
-    for (size_t i = 0; i < count; i++) put(&writer, (const uint8_t *)row + 4 * i, 4);
+static void pack_halves(const void *rows, size_t count, uint8_t *panel, size_t lanes) {
+    interleave(rows, count, 2, panel, lanes);
+}
+
+static void pack_floats(const void *rows, size_t count, uint8_t *panel, size_t lanes) {
+    interleave(rows, count, 4, panel, lanes);
 }
 
 #define LIST_PACK(NAME, name, ...) [FORMAT_##NAME] = pack_##name,
-static PackRow *const pack_row[FORMAT_COUNT] = {[FORMAT_F32] = pack_floats,
-                                                [FORMAT_F16] = pack_halves,
-                                                [FORMAT_BF16] = pack_halves,
-                                                QUANTISED_FORMATS(LIST_PACK)};
+static Pack *const packs[FORMAT_COUNT] = {[FORMAT_F32] = pack_floats,
+                                          [FORMAT_F16] = pack_halves,
+                                          [FORMAT_BF16] = pack_halves,
+                                          QUANTISED_FORMATS(LIST_PACK)};
 
 void pack_panel(Format format, uint32_t inputs, uint32_t lanes, const void *rows, void *panel) {
-    const FormatTraits *traits = format_traits(format);
-    size_t blocks = inputs / traits->block_weights;
-    for (size_t lane = 0; lane < lanes; lane++)
-        pack_row[format]((const uint8_t *)rows + lane * blocks * traits->block_bytes, blocks, panel, lane,
-                         lanes);
+    packs[format](rows, inputs / format_traits(format)->block_weights, panel, lanes);
 }

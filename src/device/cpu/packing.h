@@ -4,16 +4,17 @@
  * nothing is summed across lanes. Float weights are [input][lane], in their own width.
  *
  * A quantised panel is a run of blocks, whose layout follows from the format's Scheme. Each half, word or
- * byte named below is stored [lane]. A block is: d, then dmin   halves, if the format has them the stream
- * small fields from the lowest bit up, in words and a last half or byte: the scales, then the mins; or for a
- * grid, each group's extras the groups     of 32 weights, which are eight words c[i] of four codes, one to a
- * byte
+ * byte named below is stored [lane]. A block is:
+ *     d, then dmin   halves, if the format has them
+ *     the stream     small fields from the lowest bit up, in words and a last half or byte: the scales, then
+ *                    the mins; or for a grid, each group's extras
+ *     the groups     of 32 weights, which are eight words c[i] of four codes, one to a byte
  *
  * With CODING_BITS a group is squeezed into `bits` words s[j], in every byte alike:
  *     1, 2, 4, 8 bits   each s[j] takes the next 8 / bits of the c[i], lowest first
  *     5 bits            four words for the low four bits, then one for the top bits
- *     6 bits            s[j] = c[j] for j < 3, with bits 2 j and 2 j + 1 of c[3] on top; then again for the
- * rest 3 bits            the same, of the four words c[2 j] | c[2 j + 1] << 3
+ *     6 bits            s[j] = c[j] for j < 3, with bits 2 j and 2 j + 1 of c[3] on top; then the rest alike
+ *     3 bits            the same, of the four words c[2 j] | c[2 j + 1] << 3
  *
  * With CODING_TRITS the block's code words go five to a stored word, each of whose bytes is a fraction of 256
  * with the codes as its first digits in base 3. If only two are left, they are squeezed to two bits each, and
@@ -91,5 +92,5 @@ SCHEME_INLINE uint32_t codes_bytes(const Scheme *scheme) {
     return (scheme->weights + TRITS_IN_BYTE - 1) / TRITS_IN_BYTE;
 }
 
-/* Interleaves `lanes` consecutive rows, each of `inputs` weights as the file has them. */
+/* Interleaves `lanes` consecutive rows, a multiple of four, each of `inputs` weights as the file has them. */
 void pack_panel(Format format, uint32_t inputs, uint32_t lanes, const void *rows, void *panel);

@@ -5,7 +5,8 @@
 #include "engine/placement/speed_trial.h"
 
 /* What a step adds to its products' time, as measured on whole models. */
-static const double CPU_OVERHEAD = 1.15, GPU_SECONDS_PER_OP = 1.2e-6, GPU_SECONDS_PER_STOP = 40e-6;
+static const double CPU_OVERHEAD = 1.15, GPU_SECONDS_PER_OP = 1.2e-6, GPU_SECONDS_PER_STOP = 40e-6,
+                    GPU_SECONDS_PER_ERRAND = 25e-6;
 
 static Speeds usual_speeds(uint32_t threads) {
     return (Speeds){MIN(8e9 * threads, 50e9), 500e9, 1e9 * threads, 20e9, 1.5e9};
@@ -60,11 +61,14 @@ static double cpu_seconds(const Plan *plan, const Speeds *v, const Traffic *t) {
     return MAX(dense + routed + t->file / v->packing, waiting + packing);
 }
 
+/* CPU threads share the missed experts with the bus, unless some are on disk. */
 static double gpu_seconds(const Program *program, const Plan *plan, const Speeds *v, const Traffic *t) {
+    bool stops = plan->bytes[TIER_DISK][PART_EXPERTS], helped = plan->config.cpu_helps && !stops;
     double linked = t->past_home + (double)plan->streamed_bytes;
-    double stops = plan->bytes[TIER_DISK][PART_EXPERTS] ? program->bank_count * GPU_SECONDS_PER_STOP : 0;
-    return (t->dense + t->routed - linked) / v->gpu + linked / v->link + t->disk / v->disk +
-           (t->file - t->disk) / v->packing + program->op_count * GPU_SECONDS_PER_OP + stops;
+    double each_bank = stops ? GPU_SECONDS_PER_STOP : helped ? GPU_SECONDS_PER_ERRAND : 0;
+    return (t->dense + t->routed - linked) / v->gpu + linked / (v->link + (helped ? v->cpu : 0)) +
+           t->disk / v->disk + (t->file - t->disk) / v->packing + program->op_count * GPU_SECONDS_PER_OP +
+           program->bank_count * each_bank;
 }
 
 Estimate estimate_route(const Survey *s, const Plan *plan, const Evidence *evidence) {
