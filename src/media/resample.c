@@ -28,7 +28,8 @@ static uint32_t common_divisor(uint32_t a, uint32_t b) {
 
 bool sound_resample(Sound from, uint32_t rate, Sound *to, Error *error) {
     double band = CUTOFF * fmin(1, (double)SOUND_RATE / rate);
-    size_t places = MIN(SOUND_RATE / common_divisor(rate, SOUND_RATE), MOST_PLACES);
+    size_t places = SOUND_RATE / common_divisor(rate, SOUND_RATE);
+    if (places < 1 || places > MOST_PLACES) places = MOST_PLACES;
     size_t reach = (size_t)ceil(CROSSINGS / band), taps = 2 * reach + 1;
     float *filters = mem_alloc(places * taps, sizeof *filters);
     to->count = ceil_div((uint64_t)from.count * SOUND_RATE, rate);
