@@ -73,7 +73,11 @@ def check_quantised(path, llama_logits, weir_logits, tmp_path):
 
 @pytest.mark.parametrize("name", BLOCKED)
 @pytest.mark.parametrize("quant", ["F16", "Q8_0", "Q4_0", "Q4_K_M"])
-def test_weir_quants(llama_tool, llama_logits, weir_logits, tiny_model, tiny_gguf, tmp_path, name, quant):
+def test_weir_quants(
+    request, llama_tool, llama_logits, weir_logits, tiny_model, tiny_gguf, tmp_path, name, quant
+):
+    if name != "llama-blocked":
+        request.getfixturevalue("unsanitized")
     path = tiny_gguf(name, quant)
     assert quant.removesuffix("_M") in {t.tensor_type.name for t in gguf.GGUFReader(path).tensors}
     llama_tool("llama-quantize", tiny_gguf(name), theirs := tmp_path / "theirs.gguf", quant)
@@ -85,7 +89,9 @@ def test_weir_quants(llama_tool, llama_logits, weir_logits, tiny_model, tiny_ggu
 
 
 @pytest.mark.parametrize("quant", ["BF16", "Q8_0", "Q4_0", "Q4_K_M", "Q5_K_M", "Q6_K"])
-def test_llama_cpp_quants(llama_tool, llama_logits, weir_logits, tiny_gguf, tmp_path, quant):
+def test_llama_cpp_quants(request, llama_tool, llama_logits, weir_logits, tiny_gguf, tmp_path, quant):
+    if quant != "Q5_K_M":
+        request.getfixturevalue("unsanitized")
     llama_tool("llama-quantize", tiny_gguf("qwen35moe-blocked"), path := tmp_path / "theirs.gguf", quant)
     check_quantised(path, llama_logits, weir_logits, tmp_path)
 
