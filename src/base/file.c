@@ -40,6 +40,10 @@ static bool disk_read(const File *file, uint64_t offset, void *out, size_t size,
     return read_units(file, ((const DiskFile *)file)->descriptor, 1, offset, out, size, error);
 }
 
+static void disk_expect(const File *file, uint64_t offset, size_t size) {
+    posix_fadvise(((const DiskFile *)file)->descriptor, (off_t)offset, (off_t)size, POSIX_FADV_WILLNEED);
+}
+
 static void disk_close(File *file) {
     DiskFile *disk = (DiskFile *)file;
     close(disk->descriptor);
@@ -77,7 +81,7 @@ File *file_open(const char *path, Error *error) {
     memcpy(disk->path, path, strlen(path) + 1);
     disk->descriptor = descriptor;
     disk->direct = open_direct(path, &status);
-    disk->file = (File){disk->path, (uint64_t)status.st_size, disk_read, disk_close};
+    disk->file = (File){disk->path, (uint64_t)status.st_size, disk_read, disk_close, disk_expect};
     return &disk->file;
 }
 
@@ -93,6 +97,10 @@ void *file_read_direct(const File *file, uint64_t offset, size_t size, void *buf
         return NULL;
     char *bytes = (char *)buffer + lead;
     return lead % 4 ? memmove(buffer, bytes, size) : bytes;
+}
+
+void file_expect(const File *file, uint64_t offset, size_t size) {
+    if (file->expect) file->expect(file, offset, size);
 }
 
 void file_expect_scattered_reads(const File *file) {

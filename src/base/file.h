@@ -10,6 +10,7 @@ struct File {
     uint64_t size;
     bool (*read)(const File *file, uint64_t offset, void *out, size_t size, Error *error);
     void (*close)(File *file);
+    void (*expect)(const File *file, uint64_t offset, size_t size); /* or NULL */
 };
 
 /* Where a checkpoint's files come from, if not from the file system. */
@@ -24,6 +25,9 @@ File *file_from_memory(const char *name, const void *bytes, size_t size, Error *
 void file_close(File *file);
 /* Reads exactly `size` bytes. Any number of threads may read at once. */
 bool file_read(const File *file, uint64_t offset, void *out, size_t size, Error *error);
+
+/* Starts to fetch bytes that will soon be read, if the store can. */
+void file_expect(const File *file, uint64_t offset, size_t size);
 
 enum { DIRECT_ALIGNMENT = 4096 };
 /* The same past the page cache, where the file system allows. `buffer` is aligned to DIRECT_ALIGNMENT, and

@@ -58,6 +58,10 @@ void gguf_put_i32s(GgufHeader *header, const char *key, const int32_t *values, s
     buffer_append(start_array(header, key, GGUF_I32, count), values, count * sizeof *values);
 }
 
+void gguf_put_u64s(GgufHeader *header, const char *key, const uint64_t *values, size_t count) {
+    buffer_append(start_array(header, key, GGUF_U64, count), values, count * sizeof *values);
+}
+
 void gguf_put_f32s(GgufHeader *header, const char *key, const float *values, size_t count) {
     buffer_append(start_array(header, key, GGUF_F32, count), values, count * sizeof *values);
 }

@@ -16,6 +16,7 @@ void gguf_put_u32(GgufHeader *header, const char *key, uint32_t value);
 void gguf_put_f32(GgufHeader *header, const char *key, float value);
 void gguf_put_string(GgufHeader *header, const char *key, Str value);
 void gguf_put_i32s(GgufHeader *header, const char *key, const int32_t *values, size_t count);
+void gguf_put_u64s(GgufHeader *header, const char *key, const uint64_t *values, size_t count);
 void gguf_put_f32s(GgufHeader *header, const char *key, const float *values, size_t count);
 void gguf_put_strings(GgufHeader *header, const char *key, const Str *values, size_t count);
 /* Copies a GGUF's setting number `index` byte for byte, which keeps its exact type. */

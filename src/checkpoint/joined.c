@@ -49,6 +49,17 @@ static bool make_fp4(const Joined *j, uint64_t first, size_t *count, Piece *piec
     return true;
 }
 
+/* They are floats, or else bare exponents. */
+static bool read_scales(const Tensor *scales, uint64_t first, size_t count, float *out, Error *error) {
+    float stored[PIECE_SCALES];
+    size_t size = scales->unsupported ? 1 : format_bytes(scales->format, 1);
+    if (!read_part(scales, first * size, stored, count * size, error)) return false;
+    if (!scales->unsupported) format_traits(scales->format)->decode(stored, out, count);
+    for (size_t i = 0; scales->unsupported && i < count; i++)
+        out[i] = ldexpf(1, ((const uint8_t *)stored)[i] - 127);
+    return true;
+}
+
 static float e4m3_to_float(uint8_t code) {
     return (code & 0x7F) == 0x7F ? NAN
                                  : 256 * f16_to_float((uint16_t)((code & 0x80) << 8 | (code & 0x7F) << 7));
@@ -64,12 +75,10 @@ static bool make_bf16(const Joined *j, uint64_t first, size_t *count, Piece *pie
     uint64_t first_scale = scale_row * ceil_div(dims[0], width) + column / width;
     size_t scale_count = (column + *count - 1) / width - column / width + 1;
     uint8_t codes[PIECE_CODES];
-    float stored[PIECE_SCALES], scales[PIECE_SCALES];
+    float scales[PIECE_SCALES];
     if (!read_part(&j->codes, first, codes, *count, error) ||
-        !read_part(&j->scales, format_bytes(j->scales.format, first_scale), stored,
-                   format_bytes(j->scales.format, scale_count), error))
+        !read_scales(&j->scales, first_scale, scale_count, scales, error))
         return false;
-    format_traits(j->scales.format)->decode(stored, scales, scale_count);
     for (size_t i = 0, run = 0; i < *count; run++)
         for (size_t end = MIN(*count, (run + 1) * width - column % width); i < end; i++)
             piece->bf16[i] = bf16_from_float(e4m3_to_float(codes[i]) * scales[run]);

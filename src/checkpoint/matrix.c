@@ -39,3 +39,9 @@ bool matrix_read_floats(const Matrix *matrix, uint32_t first, uint32_t count, fl
     }
     return true;
 }
+
+void matrix_expect_row(const Matrix *matrix, uint32_t row) {
+    uint64_t offset;
+    locate(matrix, row, 1, &offset);
+    file_expect(matrix->file, offset, matrix_row_bytes(matrix));
+}

@@ -37,3 +37,5 @@ static inline bool matrix_same(const Matrix *a, const Matrix *b) {
 bool matrix_read(const Matrix *matrix, uint32_t first, uint32_t count, void *out, Error *error);
 /* The same rows, decoded and scaled. Allocates nothing. */
 bool matrix_read_floats(const Matrix *matrix, uint32_t first, uint32_t count, float *out, Error *error);
+/* As file_expect. */
+void matrix_expect_row(const Matrix *matrix, uint32_t row);

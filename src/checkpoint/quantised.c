@@ -9,17 +9,24 @@
 /* What the names of a matrix's parts add to its own. */
 typedef struct Naming {
     const char *codes, *scales;
+    bool keeps_name; /* the codes have the matrix's whole name, and the scales another ending */
 } Naming;
 
 static const Naming namings[] = {
-    {"", "_scale_inv"},
-    {"", "_scale"},
-    {"_packed", "_scale"},
-    {"_blocks", "_scales"},
+    {"", "_scale_inv"},          {"", "_scale"}, {"_packed", "_scale"}, {"_blocks", "_scales"},
+    {".weight", ".scale", true},
 };
 
 static bool is_stored_as(const Tensor *tensor, const char *dtype) {
     return tensor->unsupported && strcmp(tensor->unsupported, dtype) == 0;
+}
+
+static bool is_nibbles(const Tensor *tensor) {
+    return is_stored_as(tensor, "U8") || is_stored_as(tensor, "I8");
+}
+
+static bool is_exponents(const Tensor *tensor) {
+    return is_stored_as(tensor, "U8") || is_stored_as(tensor, "F8_E8M0");
 }
 
 /* The product of its sizes from `axis` on, or UINT64_MAX. */
@@ -41,8 +48,8 @@ static bool shape_fp4(Joined *j, Tensor *matrix) {
     j->format = nv ? FORMAT_NVFP4 : FORMAT_MXFP4;
     memcpy(matrix->dims, j->scales.dims, sizeof matrix->dims);
     matrix->dims[0] *= run;
-    return (nv || is_stored_as(&j->scales, "U8") || is_stored_as(&j->scales, "F8_E8M0")) &&
-           is_whole(&j->scales) && j->codes.bytes == j->scales.bytes * run / 2 &&
+    return (nv || is_exponents(&j->scales)) && is_whole(&j->scales) &&
+           j->codes.bytes == j->scales.bytes * run / 2 &&
            (j->codes.dims[0] == matrix->dims[0] / 2 ||
             (j->codes.dims[0] == run / 2 && j->codes.dims[1] == j->scales.dims[0]));
 }
@@ -65,8 +72,8 @@ static bool shape_fp8(const Json *config, Joined *j, Tensor *matrix) {
         blocks[1] = blocks[0], blocks[0] = 1;
     j->block_inputs = block_size(config, 0, matrix->dims[0], blocks[0]);
     j->block_outputs = block_size(config, 1, matrix->dims[1], blocks[1]);
-    return !j->scales.unsupported && j->block_inputs && j->block_outputs &&
-           count_from(&j->scales, 2) == count_from(matrix, 2);
+    return (!j->scales.unsupported || (is_exponents(&j->scales) && is_whole(&j->scales))) &&
+           j->block_inputs && j->block_outputs && count_from(&j->scales, 2) == count_from(matrix, 2);
 }
 
 /* Makes `matrix`, which is a copy of the codes' tensor, the joined one. */
@@ -75,8 +82,7 @@ static bool join(Checkpoint *checkpoint, const Tensor *scales, Tensor *matrix, E
     if (!j) return fail_memory(error);
     *j = (Joined){.codes = *matrix, .scales = *scales};
     const Json *config = json_get(checkpoint->settings, "quantization_config");
-    if (!is_whole(matrix) ||
-        !(is_stored_as(matrix, "U8") ? shape_fp4(j, matrix) : shape_fp8(config, j, matrix)))
+    if (!is_whole(matrix) || !(is_nibbles(matrix) ? shape_fp4(j, matrix) : shape_fp8(config, j, matrix)))
         return fail(error, ERROR_BAD_MODEL, "%s: %.*s does not suit the weights that it scales",
                     checkpoint->path, STR_ARG(scales->name));
     if (matrix->dims[0] % format_traits(j->format)->block_weights)
@@ -93,13 +99,14 @@ static bool join(Checkpoint *checkpoint, const Tensor *scales, Tensor *matrix, E
 
 /* Gives the scales of `codes`, if it has any, and the length of the matrix's own name. */
 static const Tensor *find_scales(const Checkpoint *checkpoint, const Tensor *codes, size_t *stem) {
-    if (!is_stored_as(codes, "U8") && !is_stored_as(codes, "F8_E4M3")) return NULL;
+    if (!is_nibbles(codes) && !is_stored_as(codes, "F8_E4M3")) return NULL;
     for (const Naming *naming = namings; naming < namings + COUNT_OF(namings); naming++) {
         if (!str_ends(codes->name, str_from(naming->codes))) continue;
         char name[256];
         *stem = codes->name.size - strlen(naming->codes);
         snprintf(name, sizeof name, "%.*s%s", (int)*stem, codes->name.data, naming->scales);
         const Tensor *scales = checkpoint_find(checkpoint, name);
+        if (naming->keeps_name) *stem = codes->name.size;
         if (scales && scales != codes) return scales;
     }
     return NULL;

@@ -39,10 +39,18 @@ static bool read_stacked(const File *file, uint64_t offset, void *out, size_t si
     return true;
 }
 
+/* It is only asked about single rows. */
+static void expect_stacked(const File *file, uint64_t offset, size_t size) {
+    const Matrix *part = ((const View *)file)->parts;
+    uint64_t row = offset / size;
+    for (; row >= part->outputs; part++) row -= part->outputs;
+    matrix_expect_row(part, (uint32_t)row);
+}
+
 Matrix view_stacked(Arena *arena, const Matrix *parts, uint32_t count) {
     Matrix shape = parts[0];
     for (uint32_t i = 1; i < count; i++) shape.outputs += parts[i].outputs;
-    return open_view(arena, (View){{.read = read_stacked}, parts}, shape);
+    return open_view(arena, (View){{.read = read_stacked, .expect = expect_stacked}, parts}, shape);
 }
 
 /* `rows` of the view's rows from `row`, and `columns` of each from `column`. It takes a read for each column.

@@ -96,7 +96,8 @@ static bool run(weir_model *m, Sequence *seat, uint32_t index, uint32_t rows, Pi
                  .decode_rows = rows <= DECODE_TILE || m->plan.decode_always ? rows : 0,
                  .tokens = seat->tokens + index,
                  .positions = m->batch.positions,
-                 .sequences = &(StepSequence){0, rows, index, seat->slot, seat->pages},
+                 .sequences =
+                     &(StepSequence){0, rows, index, seat->slot, seat->pages, .words = seat->tokens + index},
                  .sequence_count = 1,
                  .selected = &last,
                  .selected_count = 1};

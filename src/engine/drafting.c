@@ -195,7 +195,8 @@ void drafting_note(weir_session *s, uint32_t row, uint32_t accepted, uint32_t dr
     weir_model *m = s->model;
     const Sequence *sequence = &s->sequence;
     Error ignored;
-    if (s->hidden && m->device->api->read(m->device, m->model.hidden, row, 1, s->hidden, &ignored))
+    if (s->hidden &&
+        m->device->api->read(m->device, model_chain_source(&m->model), row, 1, s->hidden, &ignored))
         s->hidden_at = sequence->count - 1;
     s->progress.drafted_tokens += drafted;
     s->progress.accepted_tokens += accepted;

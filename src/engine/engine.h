@@ -17,6 +17,7 @@ typedef struct Batch {
     Step step;
     int32_t *tokens;
     float *embeddings; /* if the model can see */
+    int32_t *words;    /* if the program reads them: each sequence's, after LONGEST_NGRAM earlier ones */
     Position *positions;
     StepSequence *sequences;
     weir_session **owners; /* of the sequences; NULL for one whose row in flight is of no use */

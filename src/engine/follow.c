@@ -20,7 +20,7 @@ static bool can_go_on(weir_session *s, uint32_t decoders, Draw *draw) {
 static bool plan(weir_model *m, Draw *draws) {
     const Batch *b = &m->batch;
     uint32_t count = b->step.sequence_count, running = 0;
-    if (!pager_can_follow(m->pager) || m->steps < m->following.from || count > DECODE_TILE ||
+    if (!pager_can_follow(m->pager) || b->words || m->steps < m->following.from || count > DECODE_TILE ||
         b->step.rows != count || b->step.decode_rows != count || admission_spare_pages(m) < count)
         return false;
     for (uint32_t i = 0; i < m->session_count; i++) running += session_wants_rows(m->sessions[i]);

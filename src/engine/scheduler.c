@@ -20,6 +20,9 @@ bool scheduler_open(weir_model *m, Error *error) {
     m->logits = ARENA_NEW(&m->arena, float, m->model.vocabulary);
     size_t embeddings = m->info.has_vision || m->info.has_audio ? c->max_rows : 0;
     b->embeddings = ARENA_NEW(&m->arena, float, embeddings *model_input_width(&m->model));
+    if (program_reads_words(&m->model.program) &&
+        !(b->words = ARENA_NEW(&m->arena, int32_t, c->max_rows + (size_t)c->max_sequences * LONGEST_NGRAM)))
+        return fail_memory(error);
     return (b->tokens && b->embeddings && b->positions && b->sequences && b->owners && b->selected &&
             m->sessions && m->slot_taken && m->logits) ||
            fail_memory(error);
@@ -33,12 +36,23 @@ static void batch_clear(Batch *b) {
                      .selected = b->selected};
 }
 
+/* For the rows that are about to be added. */
+static const int32_t *write_words(Batch *b, const weir_session *owner, uint32_t rows) {
+    const Sequence *s = &owner->sequence;
+    if (!b->words) return NULL;
+    int32_t *own = b->words + b->step.rows + (size_t)(b->step.sequence_count + 1) * LONGEST_NGRAM;
+    for (int64_t index = s->computed - MIN(s->computed, LONGEST_NGRAM); index < s->computed + rows; index++)
+        own[index - s->computed] = s->tokens[index] < 0 ? owner->scene.cells[index].token : s->tokens[index];
+    return own;
+}
+
 /* Adds the session's next `rows` tokens, selecting those whose index is `first_wanted` or more. */
 static bool batch_add(Batch *b, weir_session *owner, uint32_t rows, uint32_t first_wanted, Error *error) {
     Sequence *sequence = &owner->sequence;
     Step *step = &b->step;
     if (!sequence_reserve(sequence, rows, error)) return false;
     bool block = pictures_block_rows(owner);
+    const int32_t *words = write_words(b, owner, rows);
     b->owners[step->sequence_count] = owner;
     b->sequences[step->sequence_count++] =
         (StepSequence){step->rows,
@@ -47,7 +61,8 @@ static bool batch_add(Batch *b, weir_session *owner, uint32_t rows, uint32_t fir
                        sequence->slot,
                        sequence->pages,
                        .tentative = !block && sequence->computed + rows > sequence->count,
-                       block};
+                       block,
+                       words};
     for (uint32_t index = sequence->computed; index < sequence->computed + rows; index++, step->rows++) {
         b->tokens[step->rows] = sequence->tokens[index];
         b->positions[step->rows] = scene_position(&owner->scene, index);

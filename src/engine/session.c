@@ -32,7 +32,8 @@ static weir_session *session_new(weir_model *m, Error *error) {
     s->model = m;
     if (sequence_open(&s->sequence, &m->cache, m->info.max_context, slot, error) &&
         (!drafter_is_chained(m->model.drafter.kind) ||
-         (s->hidden = mem_alloc(m->model.width, sizeof *s->hidden)) || fail_memory(error)))
+         (s->hidden = mem_alloc((size_t)m->model.width * m->model.streams, sizeof *s->hidden)) ||
+         fail_memory(error)))
         return s;
     weir_session_close(s);
     return NULL;

@@ -6,13 +6,18 @@
 // clang-format off
 #define FAMILIES(X) \
     X(bailingmoe2) \
+    X(bailingmoe3) \
     X(bert) \
     X(cohere2moe) \
     X(deepseek2) \
+    X(deepseek4) \
     X(ernie) \
     X(ernie_moe) \
     X(flint) \
     X(gemma4) \
+    X(glm5_next) \
+    X(glm5next) \
+    X(glm_dsa) \
     X(gpt_oss) \
     X(granite) \
     X(granite_hybrid) \
@@ -33,7 +38,8 @@
     X(qwen3moe) \
     X(qwen3next) \
     X(qwen3vl) \
-    X(qwen3vlmoe)
+    X(qwen3vlmoe) \
+    X(qwen4exp)
 // clang-format on
 
 #define DECLARE_FAMILY(name) extern const Family name##_family;

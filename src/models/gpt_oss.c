@@ -10,7 +10,8 @@ static ValueId experts(const Trunk *trunk, const Mixture *m, ValueId x) {
     ValueId picks = op_route(b, mixture_scores(trunk, m, x), m->picks, m->route);
     ExpertBank bank =
         load_interleaved_experts(trunk->loader, (ExpertShape){m->experts, trunk->width, m->inner});
-    return op_experts(b, x, picks, bank, (ExpertsOp){.activation = ACTIVATION_GELU_SIGMOID, .limit = LIMIT});
+    return op_experts(b, x, picks, bank,
+                      (ExpertsOp){.activation = ACTIVATION_GELU_SIGMOID, .limits = {LIMIT, LIMIT, 1}});
 }
 
 static void build(Loader *loader, Model *model) {

@@ -36,6 +36,7 @@ struct Loader {
     bool lengthened;           /* some RoPE has taken it */
     const Checkpoint *drafter; /* as in Reading, as is: */
     bool short_head;
+    const Checkpoint *ngram_volume;
     bool is_guest; /* it reads a drafter's own checkpoint, which the model's rotations do not cover */
     Linear embedding, head; /* once they are read, for a drafter to share */
 };
@@ -83,6 +84,7 @@ void export_flag(Loader *loader, const char *key, bool value);
 void export_float(Loader *loader, const char *key, float value);
 void export_size(Loader *loader, const char *key, uint32_t value);
 void export_string(Loader *loader, const char *key, const char *value);
+void export_integers(Loader *loader, const char *key, const int64_t *values, size_t count);
 void export_list(Loader *loader, const char *key, const int32_t *values, size_t count);
 /* Fails if a folder is being converted: "Weir cannot write <what> as GGUF". */
 void export_refuse(Loader *loader, const char *what);
@@ -96,7 +98,8 @@ typedef enum HfForm {
     HF_LOG_NEGATIVE /* log(-value) */
 } HfForm;
 
-/* Names come without the layer's prefix. A matrix's names also come without ".weight". */
+/* Names come without the layer's prefix. A matrix's names also come without ".weight". A folder's may list
+ * alternatives. */
 typedef struct Weight {
     const char *gguf, *hf;
     WeightRole role;
@@ -110,6 +113,9 @@ typedef struct Weight {
 bool loader_enter_layer(Loader *loader, uint32_t layer);
 void loader_leave_layers(Loader *loader);
 
+/* A loader for another checkpoint, which goes on with the same program. The caller takes its builder back. */
+Loader loader_visit(Loader *loader, const Checkpoint *other);
+
 /* Leaves unread, without complaint, any tensors whose names hold `part`. */
 void loader_pass_over(Loader *loader, const char *part);
 
@@ -121,6 +127,11 @@ Linear linear_part(Loader *loader, Linear whole, uint32_t first, uint32_t output
                    uint32_t stride);
 /* The same for rows that lie back to back. */
 Linear linear_rows(Loader *loader, Linear whole, uint32_t first, uint32_t outputs);
+/* For a matrix whose name in a folder does not end in ".weight". */
+Linear load_bare_linear(Loader *loader, Weight weight, uint32_t inputs, uint32_t outputs);
+/* Two matrices with the same input, which a GGUF may hold as one called `merged`. */
+void load_linear_pair(Loader *loader, const char *merged, const Weight weights[2], uint32_t inputs,
+                      const uint32_t outputs[2], Linear pair[2]);
 /* `count` matrices that GGUF stacks along a third dimension, as the rows of one. */
 Matrix load_stack(Loader *loader, Weight weight, const char *suffix, uint32_t inputs, uint32_t outputs,
                   uint32_t count);
@@ -139,6 +150,8 @@ const float *load_stacked_vectors(Loader *loader, Weight weight, uint32_t width,
 /* NULL if the checkpoint lacks it. */
 const float *load_optional_vector(Loader *loader, Weight weight, uint32_t width, uint32_t count);
 bool has_vector(Loader *loader, Weight weight);
+/* `count` integers, or zeros in an outline. They are not exported. */
+int64_t *load_integers(Loader *loader, Weight weight, size_t count);
 /* `count` of `value`. */
 float *constant_vector(Loader *loader, float value, uint32_t count);
 /* Exports a vector that a folder does not store. */

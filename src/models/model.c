@@ -44,7 +44,9 @@ static const char *find_hf_prefix(const Checkpoint *checkpoint) {
     for (size_t i = 0; i < COUNT_OF(prefixes); i++)
         for (size_t j = 0; j < checkpoint->tensor_count; j++)
             if (str_starts(checkpoint->tensors[j].name, str_from(prefixes[i]))) return prefixes[i];
-    return checkpoint_find(checkpoint, "embed_tokens.weight") ? "" : "model.";
+    return checkpoint_find(checkpoint, "embed_tokens.weight") || checkpoint_find(checkpoint, "embed.weight")
+               ? ""
+               : "model.";
 }
 
 /* A draft head may be numbered among the layers, after the last. */
@@ -128,10 +130,16 @@ bool model_build(const Checkpoint *checkpoint, Reading reading, Model *model, Er
                      .export = reading.export,
                      .yarn_factor = reading.yarn_factor,
                      .drafter = reading.drafter,
-                     .short_head = reading.short_head};
-    *model = (Model){0};
+                     .short_head = reading.short_head,
+                     .ngram_volume = reading.ngram_volume};
+    *model = (Model){.streams = 1};
     if (!build(&loader, model, error)) return fail_context(error, "%s", checkpoint->path);
     for (uint32_t i = 0; i < model->program.state_count; i++) {
+        if (reading.key_format && model->program.states[i].ratio) {
+            model_free(model);
+            error_set(error, ERROR_UNSUPPORTED, "sparse attention keeps its keys and values in 16 bits");
+            return fail_remedy(error, "Leave out --kv-dtype.");
+        }
         model->program.states[i].key_format = reading.key_format;
         model->program.states[i].value_format = reading.value_format;
     }

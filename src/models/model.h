@@ -35,6 +35,7 @@ struct Model {
     const Family *family;
     Program program; /* reads from the checkpoint, which must outlive it */
     uint32_t width, layers, vocabulary;
+    uint32_t streams;   /* residual ones, each of that width */
     float epsilon;      /* of its norms */
     uint32_t additions; /* an embedding from a tower goes on with one to add after each of so many layers */
     bool sees_blocks;   /* an image's rows see each other, so a step must hold all of them */
@@ -55,6 +56,10 @@ static inline uint32_t model_input_width(const Model *model) {
     return model->width * (1 + model->additions);
 }
 
+static inline ValueId model_chain_source(const Model *model) {
+    return model->drafter.source ? model->drafter.source : model->hidden;
+}
+
 /* What a caller may ask beyond the model as it is. */
 typedef struct Reading {
     Export *export; /* is told how a folder's settings and tensors are written as GGUF */
@@ -62,9 +67,10 @@ typedef struct Reading {
                    */
     float yarn_factor; /* if above 1, YaRN makes the context this much longer */
     KvFormat key_format, value_format;
-    const Checkpoint *drafter; /* the model's own or another, which must outlive it too; or NULL */
-    bool short_head;           /* the drafter scores only the commonest tokens */
-    uint32_t context;          /* the longest that it will be given, if that is known */
+    const Checkpoint *drafter;      /* the model's own or another, which must outlive it too; or NULL */
+    bool short_head;                /* the drafter scores only the commonest tokens */
+    uint32_t context;               /* the longest that it will be given, if that is known */
+    const Checkpoint *ngram_volume; /* holds its n-gram table, and must outlive it; or NULL */
 } Reading;
 
 /* Checks every setting and tensor shape, and reads the small vectors but no matrix. */

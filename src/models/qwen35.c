@@ -3,34 +3,10 @@
 
 static const Spelling spellings[] = {{"ffn_norm", "post_attention_norm"}, {0}};
 
-/* A flag for each layer: 1 if it is recurrent. A list in the checkpoint wins over the interval. */
-static const int32_t *read_layer_kinds(const Trunk *trunk) {
-    Loader *loader = trunk->loader;
-    Key list_key = {"attention.recurrent_layers", "layer_types"};
-    const Json *list = setting(loader, list_key);
-    uint32_t interval = setting_size(loader, (Key){"full_attention_interval", "full_attention_interval"}, 4);
-    int32_t *recurrent = builder_alloc(&loader->builder, trunk->layers, sizeof *recurrent);
-    bool irregular = false;
-    for (uint32_t i = 0; recurrent && i < trunk->layers; i++) {
-        bool by_interval = (i + 1) % interval != 0;
-        const Json *entry = json_at(list, i);
-        Str name = json_str(entry);
-        if (list &&
-            (!entry || (name.data && !str_is(name, "linear_attention") && !str_is(name, "full_attention"))))
-            builder_fail(&loader->builder, ERROR_BAD_MODEL, "%s gives no known kind for layer %u",
-                         loader->gguf ? list_key.gguf : list_key.hf, i);
-        recurrent[i] = !list ? by_interval
-                             : str_is(name, "linear_attention") || json_bool(entry, json_int(entry, 0) != 0);
-        irregular |= recurrent[i] != by_interval;
-    }
-    if (irregular) export_list(loader, list_key.gguf, recurrent, trunk->layers);
-    return recurrent;
-}
-
 static void build(Loader *loader, Model *model, bool next, const MixtureStyle *mixture) {
     Builder *b = &loader->builder;
     Trunk trunk = trunk_read(loader, model, (TrunkStyle){.norm_form = HF_MINUS_ONE});
-    const int32_t *recurrent = read_layer_kinds(&trunk);
+    const int32_t *recurrent = delta_layers_read(&trunk);
     Attention attention =
         attention_read(&trunk, (AttentionStyle){.rope = {.share = 0.25f, .three_axes = !next},
                                                 .head_width = 256,
@@ -49,7 +25,7 @@ static void build(Loader *loader, Model *model, bool next, const MixtureStyle *m
         x = op_add(b, x, networks_block(&trunk, &networks, trunk_network_norm(&trunk, x)));
     }
     trunk_head(&trunk, x, model);
-    mtp_build(&trunk, &attention, &networks, model);
+    mtp_build(&trunk, (MtpLayer){&attention, .networks = &networks}, model);
 }
 
 static void build_dense(Loader *loader, Model *model) {

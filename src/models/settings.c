@@ -219,6 +219,11 @@ void export_list(Loader *loader, const char *key, const int32_t *values, size_t 
     if (header) gguf_put_i32s(header, gguf_key(loader, key).text, values, count);
 }
 
+void export_integers(Loader *loader, const char *key, const int64_t *values, size_t count) {
+    GgufHeader *header = values ? header_lacking(loader, key) : NULL;
+    if (header) gguf_put_u64s(header, gguf_key(loader, key).text, (const uint64_t *)values, count);
+}
+
 void export_refuse(Loader *loader, const char *what) {
     if (!loader->export || loader->gguf || loader->builder.failed) return;
     builder_fail(&loader->builder, ERROR_UNSUPPORTED, "Weir cannot write %s as GGUF", what);

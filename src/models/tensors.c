@@ -18,6 +18,17 @@ void loader_leave_layers(Loader *loader) {
     loader->builder.layer = loader->blocks;
 }
 
+Loader loader_visit(Loader *loader, const Checkpoint *other) {
+    Loader own = *loader;
+    if (other == loader->checkpoint) return own;
+    own.checkpoint = other;
+    own.is_guest = true;
+    own.gguf = other->kind == CHECKPOINT_GGUF;
+    own.used = builder_alloc(&own.builder, other->tensor_count, sizeof *own.used);
+    if (!own.used) own.checkpoint = loader->checkpoint, own.used = loader->used;
+    return own;
+}
+
 void loader_pass_over(Loader *loader, const char *part) {
     for (size_t i = 0; i < loader->checkpoint->tensor_count; i++)
         loader->used[i] |= strstr(loader->checkpoint->tensors[i].name.data, part) != NULL;
@@ -45,7 +56,13 @@ static Name stored_name(const Loader *loader, Weight weight, const char *suffix)
     /* The head stands outside the model proper. */
     if (weight.role == ROLE_HEAD)
         prefix = str_starts(str_from(prefix), STR("language_model.")) ? "language_model." : "";
-    return full_name(loader, prefix, loader->hf_layers, weight.hf, suffix);
+    for (const char *at = weight.hf ? weight.hf : "";;) {
+        Name stem;
+        snprintf(stem.text, sizeof stem.text, "%.*s", (int)strcspn(at, "|"), at);
+        Name name = full_name(loader, prefix, loader->hf_layers, stem.text, suffix);
+        at += strlen(stem.text);
+        if (!*at++ || checkpoint_find(loader->checkpoint, name.text)) return name;
+    }
 }
 
 static const Tensor *find(const Loader *loader, Weight weight, const char *suffix) {
@@ -162,6 +179,25 @@ const float *load_optional_vector(Loader *loader, Weight weight, uint32_t width,
     return has_vector(loader, weight) ? load_vector(loader, weight, width, count) : NULL;
 }
 
+int64_t *load_integers(Loader *loader, Weight weight, size_t count) {
+    Builder *b = &loader->builder;
+    const Tensor *t = claim_tensor(loader, weight, "");
+    if (!t) return NULL;
+    Str type = str_from(t->unsupported ? t->unsupported : "");
+    size_t size = str_is(type, "I64") ? 8 : str_is(type, "I32") ? 4 : 0;
+    if (!size || t->dims[0] * t->dims[1] != count || t->dims[2] != 1)
+        builder_fail(b, ERROR_BAD_MODEL, "the tensor %s is not %zu integers", t->name.data, count);
+    int64_t *values = builder_alloc(b, count, sizeof *values);
+    if (!values || loader->outline) return values;
+    b->failed = !file_read(t->file, t->offset, values, count * size, b->error);
+    for (size_t i = count; size == 4 && i-- > 0;) {
+        int32_t narrow;
+        memcpy(&narrow, (char *)values + i * size, size);
+        values[i] = narrow;
+    }
+    return values;
+}
+
 float *constant_vector(Loader *loader, float value, uint32_t count) {
     float *values = builder_alloc(&loader->builder, count, sizeof *values);
     for (uint32_t i = 0; values && i < count; i++) values[i] = value;
@@ -199,6 +235,21 @@ Linear load_linear(Loader *loader, Weight weight, uint32_t inputs, uint32_t outp
     if (find(loader, weight, ".bias")) linear.bias = load_floats(loader, weight, ".bias", outputs, 1);
     linear.rotated = rotation_of(loader, &linear.matrix, weight.inputs);
     return linear;
+}
+
+Linear load_bare_linear(Loader *loader, Weight weight, uint32_t inputs, uint32_t outputs) {
+    return export_linear(loader, weight,
+                         (Linear){claim(loader, weight, loader->gguf ? ".weight" : "", inputs, outputs, 1)});
+}
+
+void load_linear_pair(Loader *loader, const char *merged, const Weight weights[2], uint32_t inputs,
+                      const uint32_t outputs[2], Linear pair[2]) {
+    bool is_merged = loader->gguf && matrix_outputs(loader, (Weight){merged});
+    Linear both =
+        is_merged ? load_linear(loader, (Weight){merged}, inputs, outputs[0] + outputs[1]) : (Linear){0};
+    for (uint32_t i = 0; i < 2; i++)
+        pair[i] = is_merged ? linear_rows(loader, both, i * outputs[0], outputs[i])
+                            : load_linear(loader, weights[i], inputs, outputs[i]);
 }
 
 Matrix load_stack(Loader *loader, Weight weight, const char *suffix, uint32_t inputs, uint32_t outputs,

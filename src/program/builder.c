@@ -66,7 +66,7 @@ static bool require(Builder *builder, OpKind kind, bool shapes_agree) {
 static bool takes_selected_rows(OpKind kind) {
     return kind == OP_NORM || kind == OP_PROJECT || kind == OP_ADD || kind == OP_GATE || kind == OP_TOP ||
            kind == OP_SCALE || kind == OP_HADAMARD || kind == OP_ACTIVATE || kind == OP_SLICE ||
-           kind == OP_JOIN || kind == OP_CLAMP;
+           kind == OP_JOIN || kind == OP_CLAMP || kind == OP_MIX;
 }
 
 static ValueId emit(Builder *builder, Op op, uint32_t out_width) {
@@ -76,16 +76,16 @@ static ValueId emit(Builder *builder, Op op, uint32_t out_width) {
     for (int i = 0; i < OP_MAX_INPUTS && op.in[i]; i++) {
         Value *in = &p->values[op.in[i]];
         agree = agree && in->selected == selected &&
-                (in->type == VALUE_PICKS) == (op.kind == OP_EXPERTS && i == 1);
+                (in->type == VALUE_PICKS) == ((op.kind == OP_EXPERTS || op.kind == OP_SPARSE) && i == 1);
         in->readers++;
     }
     if (!require(builder, op.kind, agree && (!selected || takes_selected_rows(op.kind)))) return 0;
     op.layer = builder->drafts ? p->layers : builder->layer;
-    op.out = add_value(builder,
-                       (Value){.type = op.kind == OP_ROUTE || op.kind == OP_TOP ? VALUE_PICKS : VALUE_FLOATS,
-                               .width = out_width,
-                               .selected = selected || op.kind == OP_SELECT,
-                               .producer = p->op_count});
+    bool picks = op.kind == OP_ROUTE || op.kind == OP_TOP || op.kind == OP_INDEX;
+    op.out = add_value(builder, (Value){.type = picks ? VALUE_PICKS : VALUE_FLOATS,
+                                        .width = out_width,
+                                        .selected = selected || op.kind == OP_SELECT,
+                                        .producer = p->op_count});
     p->ops[p->op_count++] = op;
     if (!builder->drafts) p->layers = op.layer + 1;
     return op.out;
@@ -115,6 +115,20 @@ ValueId op_input(Builder *builder, uint32_t width) {
 ValueId op_lookup(Builder *builder, Matrix table, uint32_t axis) {
     require(builder, OP_LOOKUP, axis < 3);
     return emit(builder, (Op){.kind = OP_LOOKUP, .lookup = {table, axis}}, table.inputs);
+}
+
+ValueId op_ngrams(Builder *builder, NgramOp ngrams) {
+    uint64_t rows = (uint64_t)(ngrams.longest - 1) * ngrams.heads;
+    require(builder, OP_NGRAMS, ngrams.longest <= LONGEST_NGRAM && rows <= MOST_NGRAM_ROWS);
+    for (size_t i = 0; !builder->failed && i < rows; i++)
+        require(builder, OP_NGRAMS,
+                ngrams.offsets[i] >= 0 && ngrams.sizes[i] > 0 &&
+                    ngrams.sizes[i] <= ngrams.table.outputs - ngrams.offsets[i]);
+    return emit(builder, (Op){.kind = OP_NGRAMS, .ngrams = ngrams}, (uint32_t)rows * ngrams.table.inputs);
+}
+
+ValueId op_position(Builder *builder) {
+    return emit(builder, (Op){.kind = OP_POSITION}, 3);
 }
 
 ValueId op_scale(Builder *builder, ValueId x, ScaleOp scale) {
@@ -169,16 +183,41 @@ ValueId op_add(Builder *builder, ValueId a, ValueId b) {
     return emit(builder, (Op){.kind = OP_ADD, .in = {a, b}}, width(builder, a));
 }
 
+ValueId op_mix(Builder *builder, ValueId x, ValueId weights, MixOp mix) {
+    if (!require(builder, OP_MIX,
+                 divides(mix.from, width(builder, x)) && mix.from <= MOST_STREAMS && mix.to <= MOST_STREAMS &&
+                     (!weights || width(builder, weights) == mix.from * mix.to)))
+        return 0;
+    return emit(builder, (Op){.kind = OP_MIX, .in = {x, weights}, .mix = mix},
+                width(builder, x) / mix.from * mix.to);
+}
+
+ValueId op_sinkhorn(Builder *builder, ValueId x, SinkhornOp sinkhorn) {
+    require(builder, OP_SINKHORN,
+            sinkhorn.size <= MOST_STREAMS && width(builder, x) == sinkhorn.size * sinkhorn.size);
+    return emit(builder, (Op){.kind = OP_SINKHORN, .in = {x}, .sinkhorn = sinkhorn}, width(builder, x));
+}
+
+ValueId op_likeness(Builder *builder, ValueId a, ValueId b, uint32_t runs) {
+    require(builder, OP_LIKENESS, width(builder, a) == width(builder, b) && divides(runs, width(builder, a)));
+    return emit(builder, (Op){.kind = OP_LIKENESS, .in = {a, b}}, runs);
+}
+
 ValueId op_gate(Builder *builder, ValueId x, ValueId gate, Activation activation) {
-    require(builder, OP_GATE, width(builder, gate) == width(builder, x) || width(builder, gate) == 1);
+    require(builder, OP_GATE, divides(width(builder, gate), width(builder, x)));
     return emit(builder, (Op){.kind = OP_GATE, .in = {x, gate}, .gate = {activation}}, width(builder, x));
 }
 
-ValueId op_rope(Builder *builder, ValueId x, RopeOp rope) {
+ValueId op_rope_at(Builder *builder, ValueId x, ValueId position, RopeOp rope) {
     require(builder, OP_ROPE,
             divides(rope.head_width, width(builder, x)) && rope.pairs > 0 &&
-                rope.pairs <= rope.head_width / 2);
-    return emit(builder, (Op){.kind = OP_ROPE, .in = {x}, .rope = rope}, width(builder, x));
+                rope.first + 2 * (uint64_t)rope.pairs <= rope.head_width &&
+                (!position || width(builder, position) == 3));
+    return emit(builder, (Op){.kind = OP_ROPE, .in = {x, position}, .rope = rope}, width(builder, x));
+}
+
+ValueId op_rope(Builder *builder, ValueId x, RopeOp rope) {
+    return op_rope_at(builder, x, 0, rope);
 }
 
 static bool heads_fit(const Builder *builder, ValueId q, ValueId k, ValueId v, uint32_t heads,
@@ -229,6 +268,42 @@ ValueId op_shared_attention(Builder *builder, ValueId q, AttentionOp attention) 
     return op_resumed_attention(builder, q, 0, 0, attention);
 }
 
+uint32_t op_keep(Builder *builder, ValueId entry, uint32_t ratio) {
+    require(builder, OP_KEEP, ratio > 0);
+    uint32_t state = add_state(builder, (State){STATE_PAGED, 1, width(builder, entry), .ratio = ratio});
+    emit(builder, (Op){.kind = OP_KEEP, .in = {entry}, .keep = {state}}, 1);
+    return state;
+}
+
+/* 0 unless it is a listed state. */
+static uint32_t entry_width(const Builder *builder, uint32_t state) {
+    const Program *p = &builder->program;
+    return state < p->state_count && p->states[state].ratio ? p->states[state].key_width : 0;
+}
+
+ValueId op_index(Builder *builder, ValueId q, ValueId weights, uint32_t state, uint32_t picks) {
+    uint32_t each = entry_width(builder, state);
+    require(builder, OP_INDEX,
+            divides(each, width(builder, q)) &&
+                (!weights || width(builder, weights) == width(builder, q) / each));
+    return emit(builder, (Op){.kind = OP_INDEX, .in = {q, weights}, .index = {state}}, picks);
+}
+
+ValueId op_sparse(Builder *builder, ValueId q, ValueId picks, SparseOp s) {
+    if (!require(builder, OP_SPARSE, divides(s.kv_heads, s.heads) && divides(s.heads, width(builder, q))))
+        return 0;
+    uint64_t keys = width(builder, q) / (s.heads / s.kv_heads),
+             end = s.values_at + (uint64_t)s.kv_heads * s.value_width;
+    uint64_t least = keys > end ? keys : end;
+    require(builder, OP_SPARSE,
+            s.far == NO_STATE ? !picks && s.near != NO_STATE
+                              : entry_width(builder, s.far) >= least && (!picks || s.span > 0));
+    require(builder, OP_SPARSE,
+            s.near == NO_STATE || (entry_width(builder, s.near) >= least &&
+                                   builder->program.states[s.near].ratio == 1 && s.window > 0));
+    return emit(builder, (Op){.kind = OP_SPARSE, .in = {q, picks}, .sparse = s}, s.heads * s.value_width);
+}
+
 ValueId op_blend(Builder *builder, ValueId x, ValueId changes, BlendOp blend) {
     require(builder, OP_BLEND,
             !changes || (divides(blend.taps, width(builder, changes)) &&
@@ -239,6 +314,14 @@ ValueId op_blend(Builder *builder, ValueId x, ValueId changes, BlendOp blend) {
 static uint32_t add_recurrent_state(Builder *builder, OpKind kind, uint64_t floats) {
     require(builder, kind, floats <= INT32_MAX);
     return add_state(builder, (State){.kind = STATE_RECURRENT, .floats = (uint32_t)floats});
+}
+
+ValueId op_pool(Builder *builder, ValueId x, ValueId gates, PoolOp pool) {
+    uint32_t in = width(builder, x), halves = 1 + pool.overlaps;
+    require(builder, OP_POOL,
+            pool.ratio > 0 && in % halves == 0 && (gates ? width(builder, gates) == in : !pool.bias));
+    pool.state = add_recurrent_state(builder, OP_POOL, 3 * (uint64_t)in);
+    return emit(builder, (Op){.kind = OP_POOL, .in = {x, gates}, .pool = pool}, in / halves);
 }
 
 ValueId op_conv(Builder *builder, ValueId x, ConvOp conv) {
@@ -252,7 +335,8 @@ ValueId op_delta(Builder *builder, ValueId qkv, ValueId a, ValueId b, DeltaOp de
              values = (uint64_t)delta.v_heads * delta.value_width;
     require(builder, OP_DELTA,
             keys > 0 && divides(delta.k_heads, delta.v_heads) && width(builder, qkv) == 2 * keys + values &&
-                width(builder, a) == delta.v_heads && width(builder, b) == delta.v_heads);
+                width(builder, a) == (uint64_t)delta.v_heads * (delta.by_channel ? delta.key_width : 1) &&
+                width(builder, b) == delta.v_heads);
     delta.state = add_recurrent_state(builder, OP_DELTA, values * delta.key_width);
     return emit(builder, (Op){.kind = OP_DELTA, .in = {qkv, a, b}, .delta = delta}, (uint32_t)values);
 }
@@ -270,7 +354,10 @@ ValueId op_mamba(Builder *builder, ValueId xbc, ValueId steps, MambaOp mamba) {
 ValueId op_route(Builder *builder, ValueId scores, uint32_t picks, RouteOp route) {
     uint32_t experts = width(builder, scores);
     require(builder, OP_ROUTE, picks <= MAX_PICKS && picks <= experts);
-    require(builder, OP_ROUTE, experts <= MAX_RANKED || !(route.bias || route.groups));
+    require(builder, OP_ROUTE,
+            experts <= MAX_RANKED || !(route.bias || route.groups || route.root_softplus || route.by_token));
+    for (size_t i = 0; !builder->failed && i < (size_t)route.words * picks; i++)
+        require(builder, OP_ROUTE, (uint32_t)route.by_token[i] < experts);
     if (route.groups)
         require(builder, OP_ROUTE,
                 divides(route.groups, experts) && experts / route.groups >= 2 && route.groups <= MAX_PICKS &&
@@ -292,7 +379,7 @@ ValueId op_experts(Builder *builder, ValueId x, ValueId picks, ExpertBank bank, 
     uint32_t outer = width(builder, x), inner = bank.up->outputs;
     require(builder, OP_EXPERTS,
             width(builder, value_producer(p, picks)->in[0]) == bank.count &&
-                (bank.gate ? all_alike(bank.gate, bank.count, outer, inner) : experts.limit == 0) &&
+                (bank.gate ? all_alike(bank.gate, bank.count, outer, inner) : experts.limits.up == 0) &&
                 all_alike(bank.up, bank.count, outer, inner) &&
                 all_alike(bank.down, bank.count, inner, outer));
     if (!make_room(builder, &p->banks, &builder->bank_capacity, p->bank_count, sizeof bank)) return 0;

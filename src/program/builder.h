@@ -30,6 +30,8 @@ ValueId op_embed_tokens(Builder *builder, Matrix table, uint32_t shift);
 ValueId op_embedding_part(Builder *builder, uint32_t width, uint32_t part);
 ValueId op_input(Builder *builder, uint32_t width);
 ValueId op_lookup(Builder *builder, Matrix table, uint32_t axis);
+ValueId op_ngrams(Builder *builder, NgramOp ngrams);
+ValueId op_position(Builder *builder);
 ValueId op_norm(Builder *builder, ValueId x, NormOp norm);
 ValueId op_scale(Builder *builder, ValueId x, ScaleOp scale);
 ValueId op_clamp(Builder *builder, ValueId x, float low, float high);
@@ -38,10 +40,14 @@ ValueId op_project_parts(Builder *builder, ValueId x, Matrix matrix, uint32_t pa
 ValueId op_slice(Builder *builder, ValueId x, uint32_t first, uint32_t count);
 ValueId op_join(Builder *builder, ValueId a, ValueId b, uint32_t parts);
 ValueId op_add(Builder *builder, ValueId a, ValueId b);
+ValueId op_mix(Builder *builder, ValueId x, ValueId weights, MixOp mix);
+ValueId op_sinkhorn(Builder *builder, ValueId x, SinkhornOp sinkhorn);
+ValueId op_likeness(Builder *builder, ValueId a, ValueId b, uint32_t runs);
 ValueId op_gate(Builder *builder, ValueId x, ValueId gate, Activation activation);
 ValueId op_hadamard(Builder *builder, ValueId x, HadamardOp hadamard);
 ValueId op_activate(Builder *builder, ValueId x, Activation activation);
 ValueId op_rope(Builder *builder, ValueId x, RopeOp rope);
+ValueId op_rope_at(Builder *builder, ValueId x, ValueId position, RopeOp rope);
 ValueId op_bidirectional(Builder *builder, ValueId q, ValueId k, ValueId v, BidirectionalOp attention);
 ValueId op_relative(Builder *builder, ValueId q, ValueId kv, ValueId distances, RelativeOp attention);
 ValueId op_blend(Builder *builder, ValueId x, ValueId changes, BlendOp blend);
@@ -49,10 +55,15 @@ ValueId op_blend(Builder *builder, ValueId x, ValueId changes, BlendOp blend);
 ValueId op_resumed_attention(Builder *builder, ValueId q, ValueId k, ValueId v, AttentionOp attention);
 /* Reads the state that `attention` names, which an earlier op fills. */
 ValueId op_shared_attention(Builder *builder, ValueId q, AttentionOp attention);
-/* These four add the op's state, and fill in its index. */
+/* Adds a listed state, and returns its index. */
+uint32_t op_keep(Builder *builder, ValueId entry, uint32_t ratio);
+ValueId op_index(Builder *builder, ValueId q, ValueId weights, uint32_t state, uint32_t picks);
+ValueId op_sparse(Builder *builder, ValueId q, ValueId picks, SparseOp sparse);
+/* These five add the op's state, and fill in its index. */
 ValueId op_attention(Builder *builder, ValueId q, ValueId k, ValueId v, uint32_t kv_heads,
                      AttentionOp attention);
 ValueId op_mamba(Builder *builder, ValueId xbc, ValueId steps, MambaOp mamba);
+ValueId op_pool(Builder *builder, ValueId x, ValueId gates, PoolOp pool);
 ValueId op_conv(Builder *builder, ValueId x, ConvOp conv);
 ValueId op_delta(Builder *builder, ValueId qkv, ValueId a, ValueId b, DeltaOp delta);
 ValueId op_route(Builder *builder, ValueId scores, uint32_t picks, RouteOp route);

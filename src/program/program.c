@@ -15,6 +15,15 @@ const char *op_name(OpKind kind) {
     static const char *const names[OP_KIND_COUNT] = {
         [OP_EMBED] = "embed",
         [OP_NORM] = "norm",
+        [OP_NGRAMS] = "n-gram rows",
+        [OP_POSITION] = "positions as values",
+        [OP_MIX] = "mixing of streams",
+        [OP_SINKHORN] = "Sinkhorn balancing",
+        [OP_LIKENESS] = "likeness",
+        [OP_POOL] = "pool",
+        [OP_KEEP] = "listed cache",
+        [OP_INDEX] = "indexer",
+        [OP_SPARSE] = "sparse attention",
         [OP_PROJECT] = "project",
         [OP_ADD] = "add",
         [OP_GATE] = "gate",
@@ -64,6 +73,15 @@ float attention_scale(const AttentionOp *op, uint32_t index) {
     return periods ? op->scale * (1 + op->growth * log1pf((float)periods)) : op->scale;
 }
 
+uint32_t recurrent_state_of(const Op *op) {
+    switch (op->kind) {
+    case OP_CONV: return op->conv.state;
+    case OP_DELTA: return op->delta.state;
+    case OP_MAMBA: return op->mamba.state;
+    default: return op->pool.state;
+    }
+}
+
 uint32_t expert_parts(const ExpertBank *bank, uint32_t expert, const Matrix *parts[MOST_EXPERT_PARTS]) {
     uint32_t count = 0;
     if (bank->gate) parts[count++] = &bank->gate[expert];
@@ -105,6 +123,7 @@ ProgramSizes program_sizes(const Program *program) {
         if (op->kind == OP_EMBED && !op->embed.part && !drafts && !is_projected(program, &op->embed.table))
             sizes.table_bytes += matrix_bytes(&op->embed.table);
         if (op->kind == OP_LOOKUP) sizes.table_bytes += matrix_bytes(&op->lookup.table);
+        if (op->kind == OP_NGRAMS) sizes.table_bytes += matrix_bytes(&op->ngrams.table);
         if (op->kind == OP_EXPERTS) {
             const ExpertBank *bank = &program->banks[op->experts.bank];
             uint64_t one = expert_size(bank, matrix_bytes);
@@ -117,6 +136,12 @@ ProgramSizes program_sizes(const Program *program) {
         sizes.recurrent_floats += state->floats;
     }
     return sizes;
+}
+
+bool program_reads_words(const Program *program) {
+    for (const Op *op = program->ops; op < program->ops + program->op_count; op++)
+        if (op->kind == OP_NGRAMS || (op->kind == OP_ROUTE && op->route.by_token)) return true;
+    return false;
 }
 
 const Op *program_top(const Program *program) {

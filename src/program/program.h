@@ -49,6 +49,19 @@ typedef struct LookupOp {
     uint32_t axis;
 } LookupOp;
 
+enum { LONGEST_NGRAM = 8, MOST_NGRAM_ROWS = 64 };
+
+/* Word 0 is the row's own and word s the one s places before it, or `boundary` if the sequence's start or a
+ * nearer boundary lies between. The hash of n words is the XOR of word s * multipliers[s] for s < n. out =
+ * for each n from 2 to `longest`, `heads` rows of the table: the jth is row offsets[j] + hash % sizes[j]. */
+typedef struct NgramOp {
+    Matrix table;
+    uint32_t longest, heads;
+    int32_t boundary;
+    const int64_t *multipliers;     /* [longest] */
+    const int64_t *offsets, *sizes; /* [(longest - 1) * heads], all within the table */
+} NgramOp;
+
 /* For each run of `group` values of in[0]: out = x / sqrt(mean(x^2) + epsilon) * weight + bias. */
 typedef struct NormOp {
     uint32_t group; /* the whole width, or one head's */
@@ -95,6 +108,20 @@ typedef struct JoinOp {
     uint32_t parts;
 } JoinOp;
 
+/* in[0] is `from` runs, and out `to` runs as wide. Run j of out = factor times the sum over i of run i of
+ * in[0] times in[1][i][j], or times 1 without in[1]. */
+typedef struct MixOp {
+    uint32_t from, to;
+    float factor;
+} MixOp;
+
+/* in[0] is a square matrix, each of whose rows becomes its softmax plus epsilon. Then the columns are divided
+ * by their sums plus epsilon, and rounds - 1 more times the rows and then the columns. */
+typedef struct SinkhornOp {
+    uint32_t size, rounds;
+    float epsilon;
+} SinkhornOp;
+
 typedef enum Activation {
     ACTIVATION_SILU,
     ACTIVATION_SIGMOID,
@@ -107,20 +134,22 @@ typedef enum Activation {
     ACTIVATION_COUNT
 } Activation;
 
-/* out = in[0] * activation(in[1]). in[1] is as wide as in[0], or one value that gates the whole row. */
+/* out = in[0] * activation(in[1]). in[1] is as wide as in[0], or has one value for each of its equal runs. */
 typedef struct GateOp {
     Activation activation;
 } GateOp;
 
 /* In each head of in[0], turns pair i < pairs by the float product position[axis[i]] * frequency[i]:
  * (a, b) becomes magnitude * (a cos - b sin, a sin + b cos). Values from 2 * pairs on pass through.
- * Layers that rotate alike share the two arrays, so a device can tell by the pointers. */
+ * The position is the row's own, or else the three values of in[1]. Layers that rotate alike share the two
+ * arrays, so a device can tell by the pointers. */
 typedef struct RopeOp {
     uint32_t head_width, pairs;
     bool adjacent; /* pair i is (2 i, 2 i + 1) rather than (i, i + pairs) */
     float magnitude;
     const float *frequency; /* [pairs] */
     const uint8_t *axis;    /* [pairs], each below 3 */
+    uint32_t first;         /* the values of a head before this pass through too, and pairs count from here */
 } RopeOp;
 
 /* Stores each row's keys in[1] and values in[2] at its cache index. Then each head h of the queries in[0]
@@ -141,6 +170,43 @@ typedef struct AttentionOp {
     bool skips_first; /* no other row sees index 0 */
     bool sees_blocks; /* a row also sees all the later rows of a StepSequence that is a block */
 } AttentionOp;
+
+/* A sequence is cut into blocks of `ratio` rows. In each channel, out = the mean of in[0] over the row's
+ * block so far, weighted by the softmax of in[1] plus the bias, or evenly without in[1]. If it `overlaps`,
+ * the inputs are twice as wide as out, and the mean is over their second halves in this block and their first
+ * in the last. */
+typedef struct PoolOp {
+    uint32_t state, ratio;
+    bool overlaps;
+    const float *bias; /* [ratio][in[0]'s width], or NULL */
+} PoolOp;
+
+/* Each row that ends one of a listed state's blocks stores in[0] as that block's entry. Nothing reads out. */
+typedef struct KeepOp {
+    uint32_t state;
+} KeepOp;
+
+/* Scores each entry of a listed state whose block ends at the row or before: the sum, over the heads h of
+ * in[0], of max(q . entry, 0) times in[1][h], or times 1 without in[1]. out = picks of the best, the earlier
+ * first among equals, in the entries' order. Any places left over have the id -1. No pick has a weight. */
+typedef struct IndexOp {
+    uint32_t state;
+} IndexOp;
+
+#define NO_STATE UINT32_MAX
+
+/* Attention over entries of listed states, one of which may be NO_STATE. In `near`, a row sees the last
+ * `window` tokens, its own included. In `far` it sees each entry whose block has ended; or, with the picks
+ * in[1], the run of `span` entries that each names, and the entries after the last whole run. Head h of in[0]
+ * takes KV head h / (heads / kv_heads). An entry starts with their keys, and has their values from
+ * `values_at` on. */
+typedef struct SparseOp {
+    uint32_t heads, kv_heads, value_width, values_at;
+    float scale;
+    uint32_t far, span;
+    uint32_t near, window;
+    const float *sinks; /* as in AttentionOp */
+} SparseOp;
 
 /* Each head h of the queries in[0] takes softmax(scale q . k) v over all the rows that its sequence has in
  * the step, from KV head h / (heads / kv_heads) of the keys in[1] and values in[2]. Nothing is remembered, so
@@ -191,6 +257,8 @@ typedef struct DeltaOp {
     bool tiled; /* V head j pairs with K head j % k_heads rather than j / (v_heads / k_heads) */
     float epsilon;
     const float *rate, *bias; /* [v_heads] */
+    bool by_channel; /* a and the bias have a value for each column of each S, which decays by itself */
+    float floor;     /* if set, S *= exp(floor * sigmoid(-rate * (a + bias))) instead */
 } DeltaOp;
 
 /* Mamba-2's scan. in[0] is every x, every B, then every C; in[1] is one value a for each head. Head h takes
@@ -213,15 +281,24 @@ typedef struct RouteOp {
     /* If set, experts form equal runs. Picks come from the `kept_groups` whose best two have the highest sum.
      */
     uint32_t groups, kept_groups;
+    bool root_softplus; /* a share is sqrt(softplus(value)) instead */
+    const int32_t
+        *by_token; /* [words][picks], or NULL: the row's word names its picks, which need not differ */
+    uint32_t words;
 } RouteOp;
+
+/* If `up` is set, a gate is capped at `gate`, and an up value is clamped to `up` either way and then raised
+ * by `lift`. */
+typedef struct GateLimits {
+    float gate, up, lift;
+} GateLimits;
 
 /* out = the sum, in the order of the picks in[1], of weight * down(activation(gate in[0]) * up in[0]), or of
  * weight * down(activation(up in[0])) if the bank has no gates. */
 typedef struct ExpertsOp {
     uint32_t bank;
     Activation activation;
-    float
-        limit; /* if set, a gate is capped at it, and `up` is clamped to it either way and then raised by 1 */
+    GateLimits limits;
 } ExpertsOp;
 
 /* out = the step's selected rows of in[0]. Ops that need a position or a sequence cannot read those. */
@@ -233,6 +310,8 @@ typedef enum OpKind {
     OP_EMBED,
     OP_INPUT, /* out = the step's `embeddings`, which has one for each row. Tokens are not read */
     OP_LOOKUP,
+    OP_NGRAMS,
+    OP_POSITION, /* out = the three axes of the row's position */
     OP_NORM,
     OP_SCALE,
     OP_CLAMP,
@@ -241,10 +320,18 @@ typedef enum OpKind {
     OP_SLICE,
     OP_JOIN,
     OP_ADD, /* out = in[0] + in[1] */
+    OP_MIX,
+    OP_SINKHORN,
+    OP_LIKENESS, /* out[i] = sigmoid(sign(d) sqrt |d|), for d = the dot product of the inputs' runs i /
+                    sqrt(run) */
     OP_GATE,
     OP_ACTIVATE, /* out = activation(in[0]) */
     OP_ROPE,
     OP_ATTENTION,
+    OP_POOL,
+    OP_KEEP,
+    OP_INDEX,
+    OP_SPARSE,
     OP_BIDIRECTIONAL,
     OP_RELATIVE,
     OP_CONV,
@@ -258,7 +345,12 @@ typedef enum OpKind {
     OP_KIND_COUNT
 } OpKind;
 
-enum { OP_MAX_INPUTS = 3, MAX_PICKS = 64, MAX_RANKED = 1024 /* experts, with a bias or groups */ };
+enum {
+    OP_MAX_INPUTS = 3,
+    MOST_STREAMS = 8 /* in a mix */,
+    MAX_PICKS = 64,
+    MAX_RANKED = 1024 /* experts, with a bias or groups */
+};
 
 typedef struct Op {
     OpKind kind;
@@ -267,6 +359,13 @@ typedef struct Op {
     union {
         EmbedOp embed;
         LookupOp lookup;
+        NgramOp ngrams;
+        MixOp mix;
+        SinkhornOp sinkhorn;
+        PoolOp pool;
+        KeepOp keep;
+        IndexOp index;
+        SparseOp sparse;
         NormOp norm;
         ScaleOp scale;
         ClampOp clamp;
@@ -328,6 +427,9 @@ typedef struct State {
     uint32_t floats;
     KvFormat key_format, value_format;
     uint32_t window; /* if set, a device need only keep so many entries: see window.h */
+    /* If set, it is listed: it has one entry of `key_width` for each block of so many tokens. See listed.h.
+     */
+    uint32_t ratio;
 } State;
 
 typedef struct Program {
@@ -374,8 +476,10 @@ static inline bool op_starts_cache(const Program *program, const Op *op) {
 }
 
 static inline bool op_is_recurrent(OpKind kind) {
-    return kind == OP_CONV || kind == OP_DELTA || kind == OP_MAMBA;
+    return kind == OP_CONV || kind == OP_DELTA || kind == OP_MAMBA || kind == OP_POOL;
 }
+
+uint32_t recurrent_state_of(const Op *op);
 
 /* For a drafter's projection: one in the model's last layer whose first rows are the same weights, or NULL. A
  * device need not hold them twice. */
@@ -410,6 +514,9 @@ typedef struct ProgramSizes {
 } ProgramSizes;
 
 ProgramSizes program_sizes(const Program *program);
+
+/* Whether its steps must give each sequence's `words`. */
+bool program_reads_words(const Program *program);
 
 /* The op that finds the model's own highest logits, or NULL. */
 const Op *program_top(const Program *program);

@@ -19,6 +19,9 @@ typedef struct StepSequence {
      * would do to it. They are decode rows, and among the step's first DECODE_TILE. */
     bool tentative;
     bool block; /* its rows are the rest of an image */
+    /* Its rows' tokens, with a placeholder for each embedding. Up to LONGEST_NGRAM earlier ones lie before.
+     */
+    const int32_t *words;
 } StepSequence;
 
 typedef struct Position {

@@ -8,6 +8,8 @@ enum { RINGS_IN_USE = 3 }; /* at the least: a sequence's own, and two snapshots 
 static uint32_t widest_window(const Program *program, uint32_t state) {
     uint32_t widest = 0;
     for (const Op *op = program->ops; op < program->ops + program->op_count; op++) {
+        if (op->kind == OP_SPARSE && op->sparse.near == state) widest = MAX(widest, op->sparse.window);
+        if (op->kind == OP_SPARSE && op->sparse.far == state) return 0;
         if (op->kind != OP_ATTENTION || op->attention.state != state) continue;
         if (!op->attention.window || op->attention.sees_ahead || (op->in[1] && op_drafts(program, op)))
             return 0;

@@ -299,7 +299,7 @@ static void other_experts_case(Fixture *f, Format format, const uint32_t *sizes)
     experts.gate_bias = random_vector(f, sizes[2] * sizes[1], -1, 1);
     experts.up_bias = random_vector(f, sizes[2] * sizes[1], -1, 1);
     experts.down_bias = random_vector(f, sizes[2] * sizes[0], -1, 1);
-    tap(f, op_experts(b, x, picks, experts, (ExpertsOp){0, ACTIVATION_GELU_SIGMOID, 1.2f}));
+    tap(f, op_experts(b, x, picks, experts, (ExpertsOp){0, ACTIVATION_GELU_SIGMOID, {1.2f, 0.9f, 0.7f}}));
 }
 
 /* width, taps */

@@ -10,12 +10,16 @@ from support import scripted, tiny
 # A case for each family in the registry.
 CASES = {
     "bailingmoe2": ["bailingmoe2"],
+    "bailingmoe3": ["bailingmoe3-moe"],
     "cohere2moe": ["cohere2moe"],
     "deepseek2": ["glm-moe"],
+    "deepseek4": ["deepseek4-moe"],
     "ernie": ["ernie"],
     "ernie_moe": ["ernie-moe"],
     "flint": ["flint-moe"],
     "gemma4": ["gemma4-small", "gemma4-moe"],
+    "glm5_next": ["glm5next-moe"],
+    "glm_dsa": ["glm-dsa-moe"],
     "gpt_oss": ["gpt-oss-moe"],
     "granite": ["granite"],
     "granite_hybrid": ["granite-h-moe"],
@@ -37,12 +41,13 @@ CASES = {
     "qwen3next": ["qwen3next-moe"],
     "qwen3vl": ["qwen3vl"],
     "qwen3vlmoe": ["qwen3vlmoe"],
+    "qwen4exp": ["qwen4exp-moe"],
 }
 
 
 def test_no_family_is_left_out():
     registry = (Path(__file__).parents[2] / "src/models/families.h").read_text()
-    assert set(re.findall(r"X\((\w+)\)", registry)) - {"bert"} == CASES.keys()
+    assert set(re.findall(r"X\((\w+)\)", registry)) - {"bert", "glm5next"} == CASES.keys()
 
 
 def deepened(settings):
@@ -55,6 +60,8 @@ def deepened(settings):
 
 @pytest.mark.parametrize("name", [name for names in CASES.values() for name in names])
 def test_paging_cache_drafts_and_batch(build, device, tmp_path, name):
+    if device == "cuda" and name in tiny.GIANTS:
+        pytest.skip("it has no CUDA kernels")
     tiny.save(tiny.make(name, **deepened(tiny.MODELS[name][1])), tmp_path)
     scripted.byte_tokenizer().save(str(tmp_path / "tokenizer.json"))
     done = subprocess.run(

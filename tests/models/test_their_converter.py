@@ -8,10 +8,10 @@ import sys
 import gguf
 import numpy as np
 import pytest
-from support import tiny
+from support import giants, tiny
 
 SOURCE = os.environ.get("LLAMA_CPP_SOURCE")
-pytestmark = pytest.mark.skipif(not SOURCE, reason="LLAMA_CPP_SOURCE is not set")
+
 
 # The tiny checkpoints have no tokenizer. It runs apart, since it brings its own gguf package.
 CONVERT = """
@@ -50,6 +50,7 @@ AS_PUBLISHED = {
     "granite-h": GRANITE,
     "granite-h-moe": GRANITE,
     "glm-moe": dict(mlp_layer_types=None, first_k_dense_replace=1),
+    "glm-dsa-moe": dict(mlp_layer_types=None, num_nextn_predict_layers=0),
     "mistral3": dict(architectures=["Ministral3ForCausalLM"]),
 }
 NAMES = [
@@ -64,12 +65,15 @@ NAMES = [
     "qwen35moe",
 ]
 NAMES += ["qwen3next-moe", "qwen3vl", "qwen3vlmoe", "ernie"]
+NAMES += ["glm-dsa-moe", "bailingmoe3-moe"]
 NAMES += [name for name in tiny.UNUSUAL if name != "flint-moe"]  # The converter of August 2026 lacks it.
 
 
 @pytest.fixture(scope="module")
 def theirs(tiny_model, tmp_path_factory):
     """By name, the folder that was converted and the file."""
+    if not SOURCE:
+        pytest.skip("LLAMA_CPP_SOURCE is not set")
     root = tmp_path_factory.mktemp("theirs")
     for name in NAMES:
         tiny.edit_config(shutil.copytree(tiny_model(name)[0], root / name), AS_PUBLISHED.get(name, {}))
@@ -87,6 +91,21 @@ def theirs(tiny_model, tmp_path_factory):
 def test_converted_file_matches_transformers(weir_logits, tiny_model, theirs, name):
     for model in theirs(name):
         assert tiny.row_errors(weir_logits(model, "--lossless"), tiny_model(name)[1]).max() < 1e-4
+
+
+def test_deepseek4_as_published(weir_logits, tmp_path):
+    model = tiny.make("deepseek4-moe")
+    folder = tiny.save(model, tmp_path / "model")
+    giants.publish_deepseek4(model, folder)
+    saved = dict.fromkeys(["layer_types", "mlp_layer_types", "compress_rates", "rope_parameters"])
+    quantised = dict(quantization_config=dict(quant_method="fp8", weight_block_size=[128, 128]))
+    tiny.edit_config(folder, saved | tiny.DEEPSEEK4 | quantised)
+    models = [folder]
+    if SOURCE:
+        subprocess.run([sys.executable, "-c", CONVERT, SOURCE, folder], check=True)
+        models.append(folder.with_suffix(".gguf"))
+    for each in models:
+        assert tiny.row_errors(weir_logits(each, "--lossless"), tiny.logits(model)).max() < 1e-4
 
 
 def tensors_of(path):

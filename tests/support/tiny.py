@@ -7,6 +7,7 @@ import numpy as np
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
+from support import giants
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
@@ -178,68 +179,119 @@ UNUSUAL = {
         | dict(num_experts_per_tok=3, moe_intermediate_size=19, routed_scaling_factor=2.5),
     ),
 }
+# Few enough picks that the indexers drop most tokens, and enough heads that their scores seldom tie at zero.
+INDEXER = dict(index_n_heads=16, index_head_dim=12, index_topk=24)
+CLAMPED = dict(swiglu_limit=0.8, hc_mult=3, hc_sinkhorn_iters=3, hc_eps=1e-2)
+FLASH_NEXT = (
+    ODD | HYBRID | EXPERTS | kinds("llfl") | dict(hc_count=3, hc_lowrank=11, output_gate_type="sigmoid")
+)
+FLASH_NEXT |= dict(indexer_n_heads=16, indexer_kv_heads=1, indexer_head_dim=20)
+FLASH_NEXT |= dict(indexer_budget=24, indexer_compress_ratio=4)
+FLASH_NEXT |= dict(ple_layer_ids=[2], ple_embed_dim=30, heads_per_ngram=3, ngram_vocab_size_base=50)
+FLASH_NEXT |= dict(make_ngram_vocab_size_divisible_by=8, split_ngram_parts=4)
+FLASH_NEXT |= dict(eos_token_id=99)  # It is among TOKENS, and cuts n-grams short.
+DEEPSEEK4 = dict(hidden_size=64, num_attention_heads=6, head_dim=24, q_lora_rank=26, qk_rope_head_dim=8)
+DEEPSEEK4 |= dict(o_groups=2, o_lora_rank=13, sliding_window=19, compress_rope_theta=3e3, rope_theta=700.0)
+DEEPSEEK4 |= dict(n_routed_experts=7, num_experts_per_tok=3, moe_intermediate_size=32, num_hash_layers=1)
+DEEPSEEK4 |= dict(num_hidden_layers=4, compress_ratios=[0, 4, 128, 4], num_nextn_predict_layers=0)
+DEEPSEEK4 |= dict(rope_scaling=dict(type="yarn", beta_fast=32.0, beta_slow=1.0, **YARN))
+GLM_NEXT = (
+    LATENT | INDEXER | CLAMPED | kinds("lflf") | dict(q_lora_rank=26, qk_rope_head_dim=0, index_kpool=4)
+)
+GLM_NEXT |= dict(n_routed_experts=7, mlp_layer_types=["dense"] + ["sparse"] * 3, pad_token_id=None)
+GLM_NEXT |= dict(linear_num_heads=6, linear_head_dim=10, linear_lower_bound=-2.0)
+LING = LATENT | GROUPED | dict(q_lora_rank=26, num_hidden_layers=4, layer_group_size=3, rms_norm_eps=1e-6)
+LING |= dict(kda_lower_bound=-2.0, short_conv_kernel_size=3)
+# name: (model type, settings). These attend sparsely, or have several residual streams.
+GIANTS = {
+    "qwen4exp-moe": ("qwen4_exp_text", FLASH_NEXT),
+    "glm-dsa-moe": (
+        "glm_moe_dsa",
+        LATENT
+        | INDEXER
+        | dict(q_lora_rank=26, n_routed_experts=7, first_k_dense_replace=1)
+        | dict(indexer_types=["full", "shared", "full"]),
+    ),
+    "glm5next-moe": ("glm5_next_text", GLM_NEXT),
+    # transformers lacks Ling 3.0. `make` builds it of DeepSeek V3's layers and GLM-5.3-Flash's.
+    "bailingmoe3-moe": ("deepseek_v3", LING),
+    "deepseek4-moe": ("deepseek_v4", DEEPSEEK4 | INDEXER | CLAMPED | dict(index_topk=9, hc_mult=4)),
+}
 # name: (model type, settings)
-MODELS = {
-    "llama": ("llama", LLAMA | dict(attention_bias=True, mlp_bias=True)),
-    "llama-tied-linear": ("llama", LLAMA | dict(tie_word_embeddings=True) | rope("linear", factor=3.0)),
-    "llama3": (
-        "llama",
-        LLAMA
-        | rope(
-            "llama3",
-            factor=8.0,
-            low_freq_factor=1.0,
-            high_freq_factor=4.0,
-            original_max_position_embeddings=64,
+MODELS = (
+    {
+        "llama": ("llama", LLAMA | dict(attention_bias=True, mlp_bias=True)),
+        "llama-tied-linear": ("llama", LLAMA | dict(tie_word_embeddings=True) | rope("linear", factor=3.0)),
+        "llama3": (
+            "llama",
+            LLAMA
+            | rope(
+                "llama3",
+                factor=8.0,
+                low_freq_factor=1.0,
+                high_freq_factor=4.0,
+                original_max_position_embeddings=64,
+            ),
         ),
-    ),
-    "qwen3": ("qwen3", QWEN3 | dict(tie_word_embeddings=True)),
-    "qwen3-yarn": ("qwen3", QWEN3 | rope("yarn", factor=4.0, original_max_position_embeddings=128)),
-    "qwen2": ("qwen2", ODD | dict(hidden_size=60, intermediate_size=75)),
-    "qwen3moe": ("qwen3_moe", QWEN3 | ROUTED | dict(norm_topk_prob=True)),
-    # llama.cpp's converter takes this epsilon, and the next model's base and context, for granted.
-    "olmoe": (
-        "olmoe",
-        ODD
-        | dict(hidden_size=60, num_key_value_heads=6, intermediate_size=19, rms_norm_eps=1e-5)
-        | dict(num_experts=7, num_experts_per_tok=3),
-    ),
-    "hunyuan-dense": (
-        "hunyuan_v1_dense",
-        QWEN3
-        | dict(tie_word_embeddings=True, max_position_embeddings=32768)
-        | dict(rope_parameters=dict(rope_type="dynamic", rope_theta=1e4, alpha=30.0, factor=1.0)),
-    ),
-    "qwen35": ("qwen3_5_text", ODD | HYBRID | dict(intermediate_size=61, tie_word_embeddings=True)),
-    "qwen35-irregular": (
-        "qwen3_5_text",
-        ODD
-        | HYBRID
-        | dict(
-            intermediate_size=61, linear_key_head_dim=10, linear_value_head_dim=14, linear_conv_kernel_dim=3
-        )
-        | dict(attention_bias=True, layer_types=["full_attention", "linear_attention"] * 2),
-    ),
-    "qwen35moe": ("qwen3_5_moe_text", ODD | HYBRID | EXPERTS),
-    "qwen3next-moe": (
-        "qwen3_next",
-        ODD | HYBRID | EXPERTS | rope("default", partial_rotary_factor=0.5),
-    ),
-    "qwen3vl": ("qwen3_vl_text", QWEN3 | rope("default", mrope_section=[4, 3, 3])),
-    "qwen3vlmoe": ("qwen3_vl_moe_text", QWEN3 | ROUTED | rope("default", mrope_section=[4, 3, 3])),
-    "ernie": ("ernie4_5", QWEN3),
-    "llama-blocked": ("llama", BLOCKED | dict(intermediate_size=512)),
-    "qwen3-blocked": ("qwen3", BLOCKED | dict(intermediate_size=256, tie_word_embeddings=True)),
-    "qwen35-blocked": ("qwen3_5_text", BLOCKED_HYBRID | dict(intermediate_size=256)),
-    "qwen35moe-blocked": (
-        "qwen3_5_moe_text",
-        BLOCKED_HYBRID
-        | EXPERTS
-        | dict(num_experts=4, moe_intermediate_size=256, shared_expert_intermediate_size=256),
-    ),
-} | UNUSUAL
+        "qwen3": ("qwen3", QWEN3 | dict(tie_word_embeddings=True)),
+        "qwen3-yarn": ("qwen3", QWEN3 | rope("yarn", factor=4.0, original_max_position_embeddings=128)),
+        "qwen2": ("qwen2", ODD | dict(hidden_size=60, intermediate_size=75)),
+        "qwen3moe": ("qwen3_moe", QWEN3 | ROUTED | dict(norm_topk_prob=True)),
+        # llama.cpp's converter takes this epsilon, and the next model's base and context, for granted.
+        "olmoe": (
+            "olmoe",
+            ODD
+            | dict(hidden_size=60, num_key_value_heads=6, intermediate_size=19, rms_norm_eps=1e-5)
+            | dict(num_experts=7, num_experts_per_tok=3),
+        ),
+        "hunyuan-dense": (
+            "hunyuan_v1_dense",
+            QWEN3
+            | dict(tie_word_embeddings=True, max_position_embeddings=32768)
+            | dict(rope_parameters=dict(rope_type="dynamic", rope_theta=1e4, alpha=30.0, factor=1.0)),
+        ),
+        "qwen35": ("qwen3_5_text", ODD | HYBRID | dict(intermediate_size=61, tie_word_embeddings=True)),
+        "qwen35-irregular": (
+            "qwen3_5_text",
+            ODD
+            | HYBRID
+            | dict(
+                intermediate_size=61,
+                linear_key_head_dim=10,
+                linear_value_head_dim=14,
+                linear_conv_kernel_dim=3,
+            )
+            | dict(attention_bias=True, layer_types=["full_attention", "linear_attention"] * 2),
+        ),
+        "qwen35moe": ("qwen3_5_moe_text", ODD | HYBRID | EXPERTS),
+        "qwen3next-moe": (
+            "qwen3_next",
+            ODD | HYBRID | EXPERTS | rope("default", partial_rotary_factor=0.5),
+        ),
+        "qwen3vl": ("qwen3_vl_text", QWEN3 | rope("default", mrope_section=[4, 3, 3])),
+        "qwen3vlmoe": ("qwen3_vl_moe_text", QWEN3 | ROUTED | rope("default", mrope_section=[4, 3, 3])),
+        "ernie": ("ernie4_5", QWEN3),
+        "llama-blocked": ("llama", BLOCKED | dict(intermediate_size=512)),
+        "qwen3-blocked": ("qwen3", BLOCKED | dict(intermediate_size=256, tie_word_embeddings=True)),
+        "qwen35-blocked": ("qwen3_5_text", BLOCKED_HYBRID | dict(intermediate_size=256)),
+        "qwen35moe-blocked": (
+            "qwen3_5_moe_text",
+            BLOCKED_HYBRID
+            | EXPERTS
+            | dict(num_experts=4, moe_intermediate_size=256, shared_expert_intermediate_size=256),
+        ),
+    }
+    | UNUSUAL
+    | GIANTS
+)
 # `weir convert` refuses these folders.
-NOT_CONVERTED = ["qwen3vlmoe", "gpt-oss-moe", "glm-moe", "deepseek-moe"]
+NOT_CONVERTED = [
+    "qwen3vlmoe",
+    "gpt-oss-moe",
+    "glm-moe",
+    "deepseek-moe",
+    *(name for name in GIANTS if name != "qwen4exp-moe"),
+]
 PLAIN = dict(attn_implementation="eager", experts_implementation="eager")
 TOKENS = np.random.default_rng(7).integers(0, COMMON["vocab_size"], 150)  # More than two KV pages.
 
@@ -261,6 +313,8 @@ def randomise(model, seed=0):
     for name, buffer in model.named_buffers():
         if name.endswith(("expert_bias", "e_score_correction_bias")):
             buffer.copy_(0.1 * torch.randn_like(buffer))
+        elif name.endswith("tid2eid"):
+            buffer.copy_(torch.rand(len(buffer), model.config.n_routed_experts).topk(buffer.shape[1]).indices)
         elif name.endswith("layer_scalar"):
             buffer.copy_(0.5 + torch.rand_like(buffer))
     return model.eval()
@@ -276,6 +330,9 @@ WHOLES = {
         vision_config=TOWER | dict(num_hidden_layers=1, num_attention_heads=2),
         projector_hidden_size=8,
         out_hidden_size=64,
+    ),
+    "glm5_next_text": dict(
+        vision_config=TOWER | dict(depth=1, num_heads=2, out_hidden_size=42, projection_intermediate_size=16)
     ),
     "qwen3_vl_text": QWEN_TOWER,
     "qwen3_vl_moe_text": QWEN_TOWER,
@@ -315,6 +372,8 @@ def make(name, **changes):
         return randomise(transformers.AutoModelForImageTextToText.from_config(config, **PLAIN))
     config = transformers.AutoConfig.for_model(model_type, **settings)
     model = transformers.AutoModelForCausalLM.from_config(config, **PLAIN)
+    if "layer_group_size" in settings:
+        return randomise(giants.as_ling(model))
     return randomise(attending_as_flint(model) if "no_rope_layer_indices" in settings else model)
 
 
@@ -365,6 +424,8 @@ def save(model, folder):
         (rename_as_flint if hasattr(model.config, "no_rope_layer_indices") else rename_as_ling)(
             folder, model.config
         )
+    if hasattr(model.config, "layer_group_size"):
+        edit_config(folder, giants.rename_as_ling(folder, model.config))
     if model.config.model_type == "qwen3_vl_moe":  # As published, whichever way transformers saves them.
         experts = {
             k: v.transpose(1, 2).contiguous() for k, v in model.state_dict().items() if ".experts." in k
@@ -375,7 +436,7 @@ def save(model, folder):
 
 def logits(model, tokens=TOKENS):
     with torch.no_grad():
-        return model(torch.tensor(np.array([tokens]))).logits[0].float().numpy()
+        return model(torch.tensor(np.array([tokens])), use_cache=False).logits[0].float().numpy()
 
 
 def row_errors(got, want):

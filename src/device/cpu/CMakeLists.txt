@@ -1,5 +1,6 @@
-weir_layer(cpu SOURCES attention.c bidirectional.c costs.c device.c experts.c hoist.c kv_coarse.c kv_codes.c lookahead.c packing.c
-                       plan.c products.c recurrent.c relative.c routing.c rows.c state.c weights.c isa/detect.c isa/generic.c
+weir_layer(cpu SOURCES attention.c bidirectional.c costs.c device.c experts.c hoist.c kv_coarse.c kv_codes.c listed.c lookahead.c
+                       packing.c plan.c pooling.c products.c recurrent.c relative.c routing.c rows.c state.c streams.c weights.c
+                       isa/detect.c isa/generic.c
                USES weir_program Threads::Threads m)
 
 # Only these files may use the wider instructions: isa/detect.c chooses among them at run time.

@@ -8,6 +8,7 @@
 
 #include "device/cpu/cpu.h"
 #include "device/cpu/kv_coarse.h"
+#include "program/listed.h"
 
 enum {
     PREFILL_QUERIES = 48, /* query heads of all a job's tokens */
@@ -19,8 +20,8 @@ typedef struct Attention {
     Cpu *cpu;
     const Op *op;
     const State *state;
-    CodedPage layout;         /* if it is compact */
-    size_t page_bytes;        /* for one KV head */
+    CodedPage layout; /* if it is compact */
+
     uint32_t group;           /* query heads for each KV head */
     uint32_t first_row, rows; /* those in hand */
     uint32_t spans;           /* the most that any of them has */
@@ -40,12 +41,7 @@ typedef struct Workspace {
 
 static Attention attention_of(const Cpu *cpu, const Op *op) {
     const State *state = &cpu->program.states[op->attention.state];
-    return (Attention){(Cpu *)cpu,
-                       op,
-                       state,
-                       coded_page(state),
-                       head_page_bytes(state),
-                       op->attention.heads / state->kv_heads};
+    return (Attention){(Cpu *)cpu, op, state, coded_page(state), op->attention.heads / state->kv_heads};
 }
 
 size_t page_halves(const State *shape) {
@@ -57,6 +53,7 @@ static size_t coded_bytes(CodedPage layout) {
 }
 
 size_t head_page_bytes(const State *state) {
+    if (state->ratio) return page_entries(state) * padded_width(state->key_width) * sizeof(uint16_t);
     if (is_coarse(state->key_format)) return coarse_page_bytes(state);
     return state->key_format ? coded_bytes(coded_page(state)) : page_halves(state) * sizeof(uint16_t);
 }
@@ -110,14 +107,16 @@ void fold_spills(Cpu *cpu) {
         team_run(cpu->team, cpu->program.state_count, 1, fold_job, cpu);
 }
 
-/* The sequence's page number `page`. */
-static void *page_at(const Attention *a, const StepSequence *s, uint32_t kv_head, uint32_t page) {
-    const Cpu *cpu = a->cpu;
-    uint32_t state = a->op->attention.state;
-    if (a->state->window)
-        return window_page(cpu, state, s, spill_of(s->index, s->rows), page) + kv_head * a->page_bytes;
+void *cache_page(const Cpu *cpu, uint32_t state, const StepSequence *s, uint32_t kv_head, uint32_t page) {
+    const State *shape = &cpu->program.states[state];
+    size_t bytes = head_page_bytes(shape);
+    if (shape->window) return window_page(cpu, state, s, spill_of(s->index, s->rows), page) + kv_head * bytes;
     return cpu->pages.base + cpu->state_offsets[state] +
-           ((size_t)kv_head * cpu->config.pages + s->pages[page]) * a->page_bytes;
+           ((size_t)kv_head * cpu->config.pages + s->pages[page]) * bytes;
+}
+
+static void *page_at(const Attention *a, const StepSequence *s, uint32_t kv_head, uint32_t page) {
+    return cache_page(a->cpu, a->op->attention.state, s, kv_head, page);
 }
 
 static const StepSequence *sequence_of(const Attention *a, uint32_t row) {

@@ -53,6 +53,21 @@ static OpCost attention_cost(const StageRun *run, const Op *op) {
     return cost;
 }
 
+static OpCost listed_cost(const StageRun *run, const Op *op) {
+    const Cpu *cpu = run->cpu;
+    bool scores = op->kind == OP_INDEX;
+    OpCost cost = scores ? (OpCost){"indexer"} : (OpCost){"sparse attention"};
+    uint32_t state = scores ? op->index.state : op->sparse.far != NO_STATE ? op->sparse.far : op->sparse.near;
+    uint64_t width =
+        value_width(&cpu->program, op->in[0]) + (scores ? 0 : value_width(&cpu->program, op->out));
+    for (uint32_t row = 0; row < run->rows; row++) {
+        uint64_t entries = (scores ? entries_scored : entries_attended)(cpu, op, row);
+        cost.multiply_adds += entries * width;
+        cost.bytes += entries * cpu->program.states[state].key_width * sizeof(uint16_t);
+    }
+    return cost;
+}
+
 /* The state is read and written. */
 static OpCost recurrent_cost(const StageRun *run, const Op *op) {
     const Cpu *cpu = run->cpu;
@@ -75,6 +90,9 @@ static OpCost stage_cost(const StageRun *run) {
     case STAGE_SCAN: return recurrent_cost(run, op);
     case STAGE_BIDIRECTIONAL: return (OpCost){"bidirectional"};
     case STAGE_RELATIVE: return (OpCost){"relative"};
+    case STAGE_INDEX:
+    case STAGE_SPARSE: return listed_cost(run, op);
+    case STAGE_POOL: return (OpCost){"pool"};
     case STAGE_BLEND: return (OpCost){"blend"};
     case STAGE_SOURCE: return (OpCost){"embed"};
     case STAGE_ROWS: break;

@@ -130,6 +130,10 @@ static inline uint32_t step_row(const Cpu *cpu, ValueId value, uint32_t row) {
     return cpu->program.values[value].selected ? cpu->step->selected[row] : row;
 }
 
+static inline float *state_of(const Cpu *cpu, uint32_t state, const StepSequence *sequence) {
+    return (float *)(cpu->slots.base + sequence->slot * cpu->slot_bytes + cpu->state_offsets[state]);
+}
+
 /* weights.c */
 uint64_t packed_bytes(const Matrix *matrix);
 Weights packed_weights(const Matrix *matrix, const uint8_t *panels);
@@ -151,9 +155,13 @@ void compute_rotations(Cpu *cpu);
 bool run_source(StageRun *run, Error *error);
 void run_rows(StageRun *run);
 
+/* streams.c */
+void mix_streams(Cpu *cpu, const MixOp *op, const float *x, const float *weights, size_t run, float *out);
+void balance_streams(const SinkhornOp *op, const float *x, float *out);
+void liken_streams(const float *a, const float *b, size_t run, size_t runs, float *out);
+
 /* routing.c. `scores` has room for whole vectors. */
-void choose_experts(Cpu *cpu, const RouteOp *op, const float *scores, uint32_t width, uint32_t count,
-                    Pick *picks);
+void choose_experts(Cpu *cpu, const Op *route, uint32_t row, const float *scores, Pick *picks);
 
 /* attention.c */
 /* A page of one KV head, as PageAttention takes it. */
@@ -161,6 +169,8 @@ size_t page_halves(const State *shape);
 void store_entry(Cpu *cpu, const State *shape, uint16_t *page, size_t entry, const float *key,
                  const float *value);
 size_t head_page_bytes(const State *state);
+/* The sequence's page number `page`. */
+void *cache_page(const Cpu *cpu, uint32_t state, const StepSequence *s, uint32_t kv_head, uint32_t page);
 size_t paged_state_bytes(const Cpu *cpu, const State *state);
 size_t ring_bytes(const State *state); /* in a slot */
 size_t spill_bytes(const Cpu *cpu, const State *state);
@@ -169,6 +179,19 @@ void fold_spills(Cpu *cpu);
 void attention_room(const Cpu *cpu, const Op *op, Room *room);
 void store_kv(Cpu *cpu, const Op *op, uint32_t row, const float *keys, const float *values, uint32_t worker);
 void run_attention(StageRun *run);
+
+/* listed.c */
+void listed_room(const Cpu *cpu, const Op *op, Room *room);
+void keep_entry(Cpu *cpu, const Op *op, uint32_t row, const float *x);
+void run_index(StageRun *run);
+void run_sparse(StageRun *run);
+/* How many entries a row of those two reads. */
+uint32_t entries_scored(const Cpu *cpu, const Op *op, uint32_t row);
+uint32_t entries_attended(const Cpu *cpu, const Op *op, uint32_t row);
+
+/* pooling.c */
+size_t pool_state_bytes(const Cpu *cpu, const Op *op);
+void run_pool(StageRun *run);
 
 /* bidirectional.c */
 void bidirectional_room(const Cpu *cpu, const Op *op, Room *room);
@@ -183,6 +206,8 @@ size_t recurrent_state_bytes(const Cpu *cpu, const Op *op);
 bool prepare_conv(Cpu *cpu, const Op *op);
 void scan_room(const Op *op, Room *room);
 void add_log(Cpu *cpu, const Op *op);
+/* Copies tentative rows' inputs to the log, or in a replay back from it. */
+void use_log(const Cpu *cpu, const Op *op);
 void run_blend(StageRun *run);
 void run_conv(StageRun *run);
 void run_scan(StageRun *run);

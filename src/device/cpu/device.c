@@ -6,6 +6,7 @@
 #include "device/cpu/hoist.h"
 #include "device/cpu/products.h"
 #include "device/cpu/state.h"
+#include "program/sources.h"
 
 static bool cpu_probe(DeviceInfo *info, Error *error) {
     (void)error;
@@ -87,7 +88,10 @@ static void add_cache(Cpu *cpu, uint32_t state) {
 
 /* Counts the op's state and scratch, and makes its tables. Fails only for want of memory. */
 static bool prepare_op(Cpu *cpu, const Op *op) {
-    if (op_is_recurrent(op->kind)) add_log(cpu, op);
+    if (op_is_recurrent(op->kind)) {
+        add_log(cpu, op);
+        add_state(cpu, recurrent_state_of(op), recurrent_state_bytes(cpu, op), &cpu->slot_bytes);
+    }
     switch (op->kind) {
     case OP_PROJECT: loading_room(cpu, &op->project.matrix, &cpu->room); return true;
     case OP_ROPE: return prepare_rotation(cpu, op);
@@ -97,17 +101,12 @@ static bool prepare_op(Cpu *cpu, const Op *op) {
         return true;
     case OP_BIDIRECTIONAL: bidirectional_room(cpu, op, &cpu->room); return true;
     case OP_RELATIVE: relative_room(cpu, op, &cpu->room); return true;
-    case OP_CONV:
-        add_state(cpu, op->conv.state, recurrent_state_bytes(cpu, op), &cpu->slot_bytes);
-        return prepare_conv(cpu, op);
+    case OP_KEEP: add_cache(cpu, op->keep.state); return true;
+    case OP_INDEX:
+    case OP_SPARSE: listed_room(cpu, op, &cpu->room); return true;
+    case OP_CONV: return prepare_conv(cpu, op);
     case OP_DELTA:
-        add_state(cpu, op->delta.state, recurrent_state_bytes(cpu, op), &cpu->slot_bytes);
-        scan_room(op, &cpu->room);
-        return true;
-    case OP_MAMBA:
-        add_state(cpu, op->mamba.state, recurrent_state_bytes(cpu, op), &cpu->slot_bytes);
-        scan_room(op, &cpu->room);
-        return true;
+    case OP_MAMBA: scan_room(op, &cpu->room); return true;
     case OP_EXPERTS: return prepare_bank(cpu, op);
     default: return true;
     }
@@ -240,6 +239,7 @@ static bool cpu_begin(Device *device, const Step *step, Error *error) {
         for (uint32_t row = 0; row < step->sequences[i].rows; row++)
             cpu->row_sequences[step->sequences[i].first_row + row] = i;
     while (cpu->plan.stages[cpu->next_stage].layer < step_first_layer(&cpu->program, step)) cpu->next_stage++;
+    if (step->kind == STEP_MODEL) sources_read_ahead(&cpu->program, step);
     if (step->kind != STEP_REPLAY) compute_rotations(cpu);
     return true;
 }
@@ -256,6 +256,9 @@ static RunStatus run_stage(StageRun *run, MissingExperts *missing, Error *error)
     case STAGE_ATTENTION: run_attention(run); break;
     case STAGE_BIDIRECTIONAL: run_bidirectional(run); break;
     case STAGE_RELATIVE: run_relative(run); break;
+    case STAGE_POOL: run_pool(run); break;
+    case STAGE_INDEX: run_index(run); break;
+    case STAGE_SPARSE: run_sparse(run); break;
     case STAGE_CONV: run_conv(run); break;
     case STAGE_BLEND: run_blend(run); break;
     case STAGE_SCAN: run_scan(run); break;
@@ -269,7 +272,7 @@ static RunStatus cpu_run(Device *device, uint32_t end_layer, MissingExperts *mis
         const Stage *stage = &cpu->plan.stages[cpu->next_stage];
         if (stage->layer >= end_layer) break;
         StageRun run = {cpu, stage, stage->selected ? cpu->step->selected_count : cpu->step->rows};
-        bool recurrent = stage->kind == STAGE_CONV || stage->kind == STAGE_SCAN;
+        bool recurrent = stage->kind == STAGE_CONV || stage->kind == STAGE_SCAN || stage->kind == STAGE_POOL;
         if (run.rows == 0 || (cpu->step->kind == STEP_REPLAY && !recurrent)) continue;
         double start = cpu->profile ? system_seconds() : 0;
         RunStatus status = run_stage(&run, missing, error);

@@ -151,7 +151,7 @@ static void up_job(void *context, uint32_t begin, uint32_t end, uint32_t worker)
     for (Strips strips; begin < end;) {
         Batch batch = next_batch(e, e->inner, &begin, end, &strips);
         Gated gated = {weights_of(e, batch, EXPERT_UP), weights_of(e, batch, EXPERT_GATE),
-                       e->op->experts.activation, e->op->experts.limit};
+                       e->op->experts.activation, e->op->experts.limits};
         project_gated(e->cpu, &gated, gather(e, batch, work.x), strips, hidden_of(e, batch), work.gated);
     }
 }

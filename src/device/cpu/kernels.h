@@ -77,6 +77,26 @@ typedef struct PageAttention {
     float *sums;          /* [tokens * group][row_stride(value_width)]: values times exp(score - largest) */
 } PageAttention;
 
+/* Up to PAGE_TOKENS listed entries, which are halves, and some query heads that read the same part of them.
+ */
+typedef struct Listing {
+    const uint16_t *entries[PAGE_TOKENS];
+    uint32_t count, heads;
+    uint32_t keys_at, key_width;
+    const float *queries; /* [heads][row_stride(key_width)], scaled, and padded with zeros */
+    float *scores;        /* room for [heads][PAGE_TOKENS] */
+    /* For attention, as in PageAttention, but each head's sums take listed_stride(value_width). */
+    uint32_t values_at, value_width;
+    Softmax *softmax;
+    float *sums;
+} Listing;
+
+enum { LISTED_HEADS = 4 /* in a tile */ };
+
+static inline size_t listed_stride(size_t width) {
+    return row_stride(round_up(width, (size_t)2 * MAX_LANES));
+}
+
 /* Some channels of one sequence. Every pointer is to the first of them. */
 typedef struct Convolution {
     uint32_t channels, rows, taps;
@@ -97,6 +117,8 @@ typedef struct DeltaRow {
     float *out;
     float decay, beta;
     float skip; /* Mamba-2 adds this much of v to the output */
+    /* If each key channel decays by itself: those decays, and k times them. `decay` is then 1. */
+    const float *decays, *decayed_k;
 } DeltaRow;
 
 /* The delta rule for one V head. Its state is [value_width / DELTA_COLUMNS][key_width][DELTA_COLUMNS].
@@ -121,8 +143,12 @@ typedef enum Slot {
     SLOT_NARROW,
     SLOT_ATTENTION,
     SLOT_CODED_ATTENTION,
+    SLOT_INDEX,
+    SLOT_SPARSE,
+    SLOT_MIX,
     SLOT_CONV,
     SLOT_DELTA,
+    SLOT_CHANNEL_DELTA,
     SLOT_MAMBA,
     SLOT_TOP,
     SLOT_ROUTE,
@@ -157,8 +183,14 @@ typedef struct Kernels {
     void (*narrow)(const float *x, size_t count, uint16_t *out, size_t stride);
     void (*attention)(const PageAttention *attention);
     void (*coded_attention)(const PageAttention *attention, const CodedPage *layout);
+    /* Writes OP_INDEX's scores to `out`, which has room for PAGE_TOKENS. `weights` may be NULL. */
+    void (*index)(const Listing *listing, const float *weights, float *out);
+    void (*sparse)(const Listing *listing);
+    /* out = the sum of each of `runs` runs of x times its weight. Exactly `count` values. */
+    void (*mix)(const float *x, size_t count, const float *weights, size_t runs, float *out);
     void (*conv)(const Convolution *conv);
     void (*delta)(const DeltaScan *scan);
+    void (*channel_delta)(const DeltaScan *scan);
     void (*mamba)(const DeltaScan *scan);
     /* The `count` largest of x, best first, with their values. NaN ranks as minus infinity. */
     void (*top)(const float *x, uint32_t width, uint32_t count, Pick *picks);

@@ -44,7 +44,7 @@ static void guess_picks(const StageRun *run, ValueId x, const Op *experts) {
     Lookahead *ahead = &cpu->lookahead;
     const Weights *router = &prepared_of(cpu, experts_router(&cpu->program, experts))->weights;
     uint32_t picks = value_width(&cpu->program, experts->in[1]);
-    const RouteOp *route = &value_producer(&cpu->program, experts->in[1])->route;
+    const Op *route = value_producer(&cpu->program, experts->in[1]);
     Guess guess = {cpu,
                    router,
                    value_block(cpu, x, 0, run->rows),
@@ -52,7 +52,7 @@ static void guess_picks(const StageRun *run, ValueId x, const Op *experts) {
     team_run(cpu->team, matrix_strips(cpu, router->outputs), strip_grain(cpu, router->inputs, run->rows),
              score_job, &guess);
     for (size_t row = 0; row < run->rows; row++)
-        choose_experts(cpu, route, ahead->scores + row * guess.scores.stride, router->outputs, picks,
+        choose_experts(cpu, route, step_row(cpu, x, (uint32_t)row), ahead->scores + row * guess.scores.stride,
                        ahead->picks + row * picks);
     ahead->bank = experts->experts.bank;
 }

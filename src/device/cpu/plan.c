@@ -99,6 +99,9 @@ static StageKind stage_for(OpKind kind) {
     case OP_RELATIVE: return STAGE_RELATIVE;
     case OP_PROJECT: return STAGE_PRODUCTS;
     case OP_ATTENTION: return STAGE_ATTENTION;
+    case OP_POOL: return STAGE_POOL;
+    case OP_INDEX: return STAGE_INDEX;
+    case OP_SPARSE: return STAGE_SPARSE;
     case OP_CONV: return STAGE_CONV;
     case OP_BLEND: return STAGE_BLEND;
     case OP_DELTA:

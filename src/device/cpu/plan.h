@@ -10,6 +10,9 @@ typedef enum StageKind {
     STAGE_ROWS,     /* a chain of ops that each row goes through by itself, while it is in the cache */
     STAGE_PRODUCTS, /* projections of one input */
     STAGE_ATTENTION,
+    STAGE_POOL,
+    STAGE_INDEX,
+    STAGE_SPARSE,
     STAGE_BIDIRECTIONAL,
     STAGE_RELATIVE,
     STAGE_CONV,

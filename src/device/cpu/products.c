@@ -94,9 +94,10 @@ float *carve_gated_scratch(Region *region) {
 }
 
 static void apply_gate(Cpu *cpu, const Gated *gated, float *values, float *gates, size_t count, float *out) {
-    if (gated->limit > 0) {
-        use_slot(cpu, SLOT_CLAMP)->clamp(gates, count, -INFINITY, gated->limit, 0);
-        use_slot(cpu, SLOT_CLAMP)->clamp(values, count, -gated->limit, gated->limit, 1);
+    if (gated->limits.up > 0) {
+        use_slot(cpu, SLOT_CLAMP)->clamp(gates, count, -INFINITY, gated->limits.gate, 0);
+        use_slot(cpu, SLOT_CLAMP)
+            ->clamp(values, count, -gated->limits.up, gated->limits.up, gated->limits.lift);
     }
     if (gated->gate.panels)
         use_slot(cpu, SLOT_GATE)->gate(values, gates, false, gated->activation, count, out);

@@ -30,7 +30,7 @@ void project_strips(Cpu *cpu, const Weights *weights, Block x, Strips strips, Bl
 typedef struct Gated {
     Weights value, gate; /* without a gate's panels, the activation is the value's own */
     Activation activation;
-    float limit; /* as in ExpertsOp */
+    GateLimits limits;
 } Gated;
 
 /* Writes (value x) activation(gate x) in each form that `out` has, using the start of `scratch`. */

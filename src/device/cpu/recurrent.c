@@ -24,12 +24,9 @@ static size_t head_floats(ScanShape shape) {
 }
 
 size_t recurrent_state_bytes(const Cpu *cpu, const Op *op) {
+    if (op->kind == OP_POOL) return pool_state_bytes(cpu, op);
     if (op->kind != OP_CONV) return scan_shape(op).heads * head_floats(scan_shape(op)) * sizeof(float);
     return (op->conv.taps - 1) * cpu->plan.values[op->out].stride * sizeof(float);
-}
-
-static float *state_of(const Cpu *cpu, uint32_t state, const StepSequence *sequence) {
-    return (float *)(cpu->slots.base + sequence->slot * cpu->slot_bytes + cpu->state_offsets[state]);
 }
 
 void add_log(Cpu *cpu, const Op *op) {
@@ -38,8 +35,7 @@ void add_log(Cpu *cpu, const Op *op) {
         carve(&cpu->logs, DECODE_TILE * cpu->plan.values[op->in[i]].stride, sizeof(float));
 }
 
-/* Copies tentative rows' inputs to the log, or in a replay back from it. */
-static void use_log(const Cpu *cpu, const Op *op) {
+void use_log(const Cpu *cpu, const Op *op) {
     const Step *step = cpu->step;
     Region region = {cpu->logs.base, cpu->log_offsets[op - cpu->program.ops]};
     for (int i = 0; i < OP_MAX_INPUTS && op->in[i]; i++) {
@@ -131,9 +127,13 @@ void run_blend(StageRun *run) {
     team_run(run->cpu->team, run->rows, 1, blend_job, run);
 }
 
-/* Normalised queries and keys, [DELTA_ROWS][2][key_width]. */
+/* Of a row: its normalised query and key, and by channel its decays and the key times them. */
+static size_t key_floats(const DeltaOp *delta) {
+    return (size_t)(delta->by_channel ? 4 : 2) * delta->key_width;
+}
+
 static float *carve_keys(const DeltaOp *delta, Region *region) {
-    return carve(region, (size_t)DELTA_ROWS * 2 * delta->key_width, sizeof(float));
+    return carve(region, DELTA_ROWS * key_floats(delta), sizeof(float));
 }
 
 /* A tentative sequence works on a copy of each head. */
@@ -148,7 +148,11 @@ static float softplus(float x) {
     return x > 20 ? x : log1pf(expf(x));
 }
 
-/* Normalises one row's q and k into `keys`. */
+static float decay_of(const DeltaOp *d, size_t head, float x) {
+    return expf(d->floor != 0 ? d->floor / (1 + expf(d->rate[head] * x)) : d->rate[head] * softplus(x));
+}
+
+/* Fills in the row's key_floats. */
 static DeltaRow delta_row(Cpu *cpu, const Op *op, uint32_t row, uint32_t head, float *keys) {
     const DeltaOp *d = &op->delta;
     size_t width = d->key_width, k_head = d->tiled ? head % d->k_heads : head / (d->v_heads / d->k_heads);
@@ -160,12 +164,19 @@ static DeltaRow delta_row(Cpu *cpu, const Op *op, uint32_t row, uint32_t head, f
     /* Multiplying by key_width under the root divides q by its square root. */
     kernels->norm(q, width, 1 / (float)width, d->epsilon * (float)width, NULL, keys);
     kernels->norm(k, width, 1, d->epsilon, NULL, keys + width);
-    float a = value_row(cpu, op->in[1], row)[head], b = value_row(cpu, op->in[2], row)[head];
+    const float *a = value_row(cpu, op->in[1], row);
+    float b = value_row(cpu, op->in[2], row)[head], *decays = keys + 2 * width;
+    for (size_t i = 0, at = head * width; d->by_channel && i < width; i++, at++) {
+        decays[i] = decay_of(d, head, a[at] + d->bias[at]);
+        decays[width + i] = decays[i] * keys[width + i];
+    }
     return (DeltaRow){.q = keys,
                       .k = keys + width,
                       .v = qkv + 2 * width * d->k_heads + (size_t)head * d->value_width,
                       .out = value_row(cpu, op->out, row) + (size_t)head * d->value_width,
-                      .decay = expf(d->rate[head] * softplus(a + d->bias[head])),
+                      .decay = d->by_channel ? 1 : decay_of(d, head, a[head] + d->bias[head]),
+                      .decays = decays,
+                      .decayed_k = d->by_channel ? decays + width : NULL,
                       .beta = 1 / (1 + expf(-b))};
 }
 
@@ -198,9 +209,14 @@ static void scan_head(Cpu *cpu, const Op *op, const StepSequence *sequence, uint
     for (uint32_t first = 0; first < sequence->rows; first += DELTA_ROWS) {
         scan.count = MIN(sequence->rows - first, DELTA_ROWS);
         for (uint32_t i = 0, row = sequence->first_row + first; i < scan.count; i++, row++)
-            rows[i] = keys ? delta_row(cpu, op, row, head, keys + (size_t)i * 2 * shape.key_width)
+            rows[i] = keys ? delta_row(cpu, op, row, head, keys + i * key_floats(&op->delta))
                            : mamba_row(cpu, op, row, head);
-        (keys ? use_slot(cpu, SLOT_DELTA)->delta : use_slot(cpu, SLOT_MAMBA)->mamba)(&scan);
+        if (!keys)
+            use_slot(cpu, SLOT_MAMBA)->mamba(&scan);
+        else if (op->delta.by_channel)
+            use_slot(cpu, SLOT_CHANNEL_DELTA)->channel_delta(&scan);
+        else
+            use_slot(cpu, SLOT_DELTA)->delta(&scan);
     }
 }
 

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "device/cpu/cpu.h"
+#include "program/sources.h"
 
 static void keep_best_groups(const Kernels *kernels, const RouteOp *op, float *ranks, uint32_t width) {
     uint32_t size = width / op->groups;
@@ -20,10 +21,13 @@ static void keep_best_groups(const Kernels *kernels, const RouteOp *op, float *r
 
 /* With a bias or groups, every expert's share is needed before any can be picked. */
 static void pick_by_rank(Cpu *cpu, const RouteOp *op, const float *scores, uint32_t width, uint32_t count,
-                         Pick *picks) {
+                         const int32_t *named, Pick *picks) {
     const Kernels *kernels = use_slot(cpu, SLOT_TOP);
     float shares[MAX_RANKED], ranks[MAX_RANKED];
-    if (op->sigmoid) {
+    if (op->root_softplus) {
+        for (uint32_t i = 0; i < width; i++)
+            shares[i] = sqrtf(fmaxf(scores[i], 0) + log1pf(expf(-fabsf(scores[i]))));
+    } else if (op->sigmoid) {
         kernels->activate(scores, ACTIVATION_SIGMOID, width, shares);
     } else {
         kernels->top(scores, width, 1, picks);
@@ -33,6 +37,7 @@ static void pick_by_rank(Cpu *cpu, const RouteOp *op, const float *scores, uint3
     kernels->scale(shares, width, &(ScaleOp){1, .bias = op->bias}, ranks);
     if (op->groups) keep_best_groups(kernels, op, ranks, width);
     kernels->top(ranks, width, count, picks);
+    for (uint32_t i = 0; named && i < count; i++) picks[i].id = named[i];
     for (uint32_t i = 0; i < count; i++) picks[i].weight = shares[picks[i].id];
 }
 
@@ -46,9 +51,14 @@ static void pick_by_score(Cpu *cpu, const RouteOp *op, const float *scores, uint
         pick->weight = op->sigmoid ? 1 / (1 + expf(-pick->weight)) : expf(pick->weight - largest) / total;
 }
 
-void choose_experts(Cpu *cpu, const RouteOp *op, const float *scores, uint32_t width, uint32_t count,
-                    Pick *picks) {
-    (op->bias || op->groups ? pick_by_rank : pick_by_score)(cpu, op, scores, width, count, picks);
+void choose_experts(Cpu *cpu, const Op *route, uint32_t row, const float *scores, Pick *picks) {
+    const RouteOp *op = &route->route;
+    uint32_t width = value_width(&cpu->program, route->in[0]), count = value_width(&cpu->program, route->out);
+    const int32_t *named = named_picks(&cpu->program, route, cpu->step, row);
+    if (op->bias || op->groups || op->root_softplus || named)
+        pick_by_rank(cpu, op, scores, width, count, named, picks);
+    else
+        pick_by_score(cpu, op, scores, width, count, picks);
     float total = op->rescale ? FLT_MIN : 1;
     for (uint32_t i = 0; op->rescale && i < count; i++) total += picks[i].weight;
     for (Pick *pick = picks; pick < picks + count; pick++)

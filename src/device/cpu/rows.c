@@ -22,6 +22,11 @@ static bool rotate_alike(const RopeOp *a, const RopeOp *b) {
 }
 
 bool prepare_rotation(Cpu *cpu, const Op *op) {
+    if (op->in[1]) {
+        room_fit(&cpu->room, (Region){0},
+                 (Region){.bytes = round_up(sizeof(float) * 2 * op->rope.pairs, 64)});
+        return true;
+    }
     Rotation *rotation = cpu->rotations;
     while (rotation && !rotate_alike(rotation->rope, &op->rope)) rotation = rotation->next;
     if (!rotation) {
@@ -35,16 +40,20 @@ bool prepare_rotation(Cpu *cpu, const Op *op) {
     return true;
 }
 
+static void compute_turns(const RopeOp *rope, const float position[3], float *turns) {
+    for (size_t i = 0; i < rope->pairs; i++) {
+        float angle = position[rope->axis[i]] * rope->frequency[i];
+        turns[i] = rope->magnitude * cosf(angle);
+        turns[rope->pairs + i] = rope->magnitude * sinf(angle);
+    }
+}
+
 void compute_rotations(Cpu *cpu) {
     for (const Rotation *rotation = cpu->rotations; rotation; rotation = rotation->next) {
-        const RopeOp *rope = rotation->rope;
         for (size_t row = 0; row < cpu->step->rows; row++) {
-            float *turns = rotation->turns + row * 2 * rope->pairs;
-            for (size_t i = 0; i < rope->pairs; i++) {
-                float angle = (float)cpu->step->positions[row].axis[rope->axis[i]] * rope->frequency[i];
-                turns[i] = rope->magnitude * cosf(angle);
-                turns[rope->pairs + i] = rope->magnitude * sinf(angle);
-            }
+            const int32_t *axis = cpu->step->positions[row].axis;
+            compute_turns(rotation->rope, (float[]){(float)axis[0], (float)axis[1], (float)axis[2]},
+                          rotation->turns + row * 2 * rotation->rope->pairs);
         }
     }
 }
@@ -61,7 +70,7 @@ static inline void turn_pairs(const float *restrict x, const float *turns, size_
 
 static void rotate(const RopeOp *rope, const float *turns, const float *x, size_t width, float *out) {
     memcpy(out, x, width * sizeof *x);
-    for (size_t head = 0; head < width; head += rope->head_width) {
+    for (size_t head = rope->first; head < width; head += rope->head_width) {
         if (rope->adjacent)
             turn_pairs(x + head, turns, rope->pairs, 2, 1, out + head);
         else
@@ -109,6 +118,26 @@ static void select_row(Row row, const Op *op) {
         memcpy((char *)row_of(row, op->out) + i * bytes, row_of(from, op->in[0]), bytes);
 }
 
+static const float *turns_of(Row row, const Op *op) {
+    if (!op->in[1])
+        return prepared_of(row.cpu, op)->rotation->turns +
+               (size_t)step_row(row.cpu, op->out, row.number) * 2 * op->rope.pairs;
+    float *turns = (float *)worker_scratch(row.cpu, row.worker).base;
+    compute_turns(&op->rope, row_of(row, op->in[1]), turns);
+    return turns;
+}
+
+static void gate(Cpu *cpu, Activation activation, const float *x, size_t width, const float *gates,
+                 size_t runs, float *out) {
+    if (runs == width || runs == 1) {
+        use_slot(cpu, SLOT_GATE)->gate(x, gates, runs == 1, activation, width, out);
+        return;
+    }
+    for (size_t i = 0, run = width / runs; i < runs; i++)
+        use_slot(cpu, SLOT_SCALE)
+            ->scale(x + i * run, run, &(ScaleOp){(float)activation_of(activation, gates[i])}, out + i * run);
+}
+
 static void run_op(Row row, const Op *op) {
     Cpu *cpu = row.cpu;
     uint32_t width = value_width(&cpu->program, op->in[0]), out_width = value_width(&cpu->program, op->out);
@@ -128,18 +157,18 @@ static void run_op(Row row, const Op *op) {
     case OP_SLICE: memcpy(out, x + op->slice.first, out_width * sizeof *x); break;
     case OP_JOIN: join(op->join.parts, x, width, row_of(row, op->in[1]), out_width - width, out); break;
     case OP_ADD: use_slot(cpu, SLOT_ADD)->add(x, row_of(row, op->in[1]), 1, width, out); break;
-    case OP_GATE: {
-        bool single = value_width(&cpu->program, op->in[1]) == 1;
-        use_slot(cpu, SLOT_GATE)->gate(x, row_of(row, op->in[1]), single, op->gate.activation, width, out);
+    case OP_MIX:
+        mix_streams(cpu, &op->mix, x, op->in[1] ? row_of(row, op->in[1]) : NULL, width / op->mix.from, out);
         break;
-    }
-    case OP_ROPE:
-        rotate(&op->rope,
-               prepared_of(cpu, op)->rotation->turns +
-                   (size_t)step_row(cpu, op->out, row.number) * 2 * op->rope.pairs,
-               x, width, out);
+    case OP_SINKHORN: balance_streams(&op->sinkhorn, x, out); break;
+    case OP_LIKENESS: liken_streams(x, row_of(row, op->in[1]), width / out_width, out_width, out); break;
+    case OP_GATE:
+        gate(cpu, op->gate.activation, x, width, row_of(row, op->in[1]),
+             value_width(&cpu->program, op->in[1]), out);
         break;
-    case OP_ROUTE: choose_experts(cpu, &op->route, x, width, out_width, (Pick *)out); break;
+    case OP_ROPE: rotate(&op->rope, turns_of(row, op), x, width, out); break;
+    case OP_KEEP: keep_entry(cpu, op, row.number, x); break;
+    case OP_ROUTE: choose_experts(cpu, op, step_row(cpu, op->out, row.number), x, (Pick *)out); break;
     case OP_TOP: use_slot(cpu, SLOT_TOP)->top(x, width, out_width, (Pick *)out); break;
     default: select_row(row, op);
     }

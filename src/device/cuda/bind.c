@@ -155,7 +155,7 @@ static ExpertTerms bind_terms(Binder *b, const Matrix *matrices, const float *bi
 }
 
 static bool sink_finishes_hidden(const ExpertsOp *op, const ExpertBank *bank) {
-    return bank->gate && sink_takes_activation(op->activation) && op->limit == 0 && !bank->gate_bias &&
+    return bank->gate && sink_takes_activation(op->activation) && op->limits.up == 0 && !bank->gate_bias &&
            !bank->up_bias && !has_scales(bank->gate, bank->count) && !has_scales(bank->up, bank->count);
 }
 

@@ -65,7 +65,8 @@ static float hidden_value(const ExpertBank *bank, ExpertsOp op, uint32_t expert,
         gate = up, up = 1;
     else
         gate = with_terms(bank->gate, bank->gate_bias, expert, column, gate);
-    if (op.limit > 0) gate = fminf(gate, op.limit), up = fmaxf(-op.limit, fminf(op.limit, up)) + 1;
+    GateLimits most = op.limits;
+    if (most.up > 0) gate = fminf(gate, most.gate), up = fmaxf(-most.up, fminf(most.up, up)) + most.lift;
     return up * (float)activation_of(op.activation, gate);
 }
 

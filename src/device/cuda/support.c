@@ -25,11 +25,15 @@ static const char *lacked(const Program *program, const Op *op) {
         JUDGED(HadamardOp, op->hadamard.block, op->hadamard.signs, op->hadamard.order);
         return op->hadamard.block > WIDEST_HADAMARD ? "so wide a Hadamard transform" : NULL;
     case OP_PROJECT: JUDGED(ProjectOp, op->project.matrix, op->project.bias, op->project.parts); break;
-    case OP_GATE: JUDGED(GateOp, op->gate.activation); break;
+    case OP_GATE: {
+        uint32_t gates = value_width(program, op->in[1]);
+        JUDGED(GateOp, op->gate.activation);
+        return gates > 1 && gates < value_width(program, op->out) ? "a gate for each head" : NULL;
+    }
     case OP_ROPE: {
         RopeOp r = op->rope;
-        JUDGED(RopeOp, r.head_width, r.pairs, r.adjacent, r.magnitude, r.frequency, r.axis);
-        break;
+        JUDGED(RopeOp, r.head_width, r.pairs, r.adjacent, r.magnitude, r.frequency, r.axis, r.first);
+        return r.first || op->in[1] ? "RoPE on the end of a head or at a given position" : NULL;
     }
     case OP_ATTENTION: {
         AttentionOp a = op->attention;
@@ -53,8 +57,8 @@ static const char *lacked(const Program *program, const Op *op) {
     case OP_DELTA: {
         DeltaOp d = op->delta;
         JUDGED(DeltaOp, d.state, d.k_heads, d.v_heads, d.key_width, d.value_width, d.tiled, d.epsilon, d.rate,
-               d.bias);
-        break;
+               d.bias, d.by_channel, d.floor);
+        return d.by_channel || d.floor != 0 ? "a delta rule that decays by channel" : NULL;
     }
     case OP_MAMBA: {
         MambaOp m = op->mamba;
@@ -63,12 +67,13 @@ static const char *lacked(const Program *program, const Op *op) {
     }
     case OP_ROUTE: {
         RouteOp r = op->route;
-        JUDGED(RouteOp, r.rescale, r.sigmoid, r.bias, r.scales, r.groups, r.kept_groups);
-        break;
+        JUDGED(RouteOp, r.rescale, r.sigmoid, r.bias, r.scales, r.groups, r.kept_groups, r.root_softplus,
+               r.by_token, r.words);
+        return r.root_softplus || r.by_token ? "routing by token or by the root of a softplus" : NULL;
     }
     case OP_EXPERTS: {
         ExpertBank b = program->banks[op->experts.bank];
-        JUDGED(ExpertsOp, op->experts.bank, op->experts.activation, op->experts.limit);
+        JUDGED(ExpertsOp, op->experts.bank, op->experts.activation, op->experts.limits);
         JUDGED(ExpertBank, b.count, b.gate, b.up, b.down, b.gate_bias, b.up_bias, b.down_bias);
         break;
     }

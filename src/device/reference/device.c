@@ -4,6 +4,7 @@
 #include "base/system.h"
 #include "device/reference/ops.h"
 #include "device/reference/reference.h"
+#include "program/listed.h"
 #include "program/sources.h"
 
 typedef struct Product {
@@ -51,9 +52,9 @@ static void run_expert(Reference *r, const ExpertsOp *op, size_t expert, const f
     run_part(r, &bank->up[expert], bank->up_bias, expert, &record, x, r->up);
     for (uint32_t i = 0; i < bank->up->outputs; i++) {
         double gate = bank->gate ? r->gate[i] : r->up[i], up = bank->gate ? r->up[i] : 1;
-        if (op->limit > 0) {
-            gate = MIN(op->limit, gate);
-            up = MAX(-op->limit, MIN(op->limit, up)) + 1;
+        if (op->limits.up > 0) {
+            gate = MIN(op->limits.gate, gate);
+            up = MAX(-op->limits.up, MIN(op->limits.up, up)) + op->limits.lift;
         }
         r->up[i] = (float)(up * activation_of(op->activation, gate));
     }
@@ -103,6 +104,8 @@ static bool run_plain_row(Reference *r, const Op *op, uint32_t row, Error *error
     switch (op->kind) {
     case OP_EMBED:
     case OP_INPUT:
+    case OP_NGRAMS:
+    case OP_POSITION:
     case OP_LOOKUP: return source_read(r->program, op, step, row, out, error);
     case OP_SCALE: reference_scale(&op->scale, x, width, out); break;
     case OP_CLAMP:
@@ -122,8 +125,18 @@ static bool run_plain_row(Reference *r, const Op *op, uint32_t row, Error *error
     case OP_GATE:
         reference_gate(op->gate.activation, x, y, value_width(r->program, op->in[1]), width, out);
         break;
-    case OP_ROPE: reference_rope(&op->rope, step->positions[row], x, width, out); break;
-    case OP_ROUTE: reference_route(&op->route, x, in_width, out, width); break;
+    case OP_MIX: reference_mix(&op->mix, x, op->in[1] ? y : NULL, width / op->mix.to, out); break;
+    case OP_SINKHORN: reference_sinkhorn(&op->sinkhorn, x, out); break;
+    case OP_LIKENESS: reference_likeness(x, y, in_width, width, out); break;
+    case OP_ROPE:
+        reference_rope(&op->rope,
+                       op->in[1] ? (Position){{(int32_t)y[0], (int32_t)y[1], (int32_t)y[2]}}
+                                 : step->positions[row],
+                       x, width, out);
+        break;
+    case OP_ROUTE:
+        reference_route(&op->route, x, in_width, named_picks(r->program, op, step, row), out, width);
+        break;
     case OP_TOP: reference_top(x, in_width, out, width); break;
     case OP_SELECT: memcpy(out, x, width * sizeof(float)); break;
     default: break;
@@ -150,7 +163,11 @@ static RunStatus run_op(Reference *r, const Op *op, MissingExperts *missing, Err
     case OP_CONV:
     case OP_BLEND:
     case OP_DELTA:
+    case OP_POOL:
     case OP_MAMBA: run_sequences(r, op); return RUN_DONE;
+    case OP_KEEP:
+    case OP_INDEX:
+    case OP_SPARSE: run_listed(r, op); return RUN_DONE;
     default:
         for (uint32_t row = 0; row < rows; row++)
             if (!run_plain_row(r, op, row, error)) return RUN_FAILED;
@@ -255,7 +272,7 @@ static bool allocate_states(Reference *r) {
     if (!(r->states = ARENA_NEW(&r->arena, Region, r->program->state_count))) return false;
     for (uint32_t i = 0; i < r->program->state_count; i++) {
         const State *s = &r->program->states[i];
-        uint64_t page = (uint64_t)PAGE_TOKENS * s->kv_heads * (s->key_width + s->value_width);
+        uint64_t page = (uint64_t)page_entries(s) * s->kv_heads * (s->key_width + s->value_width);
         uint64_t floats = page * r->config.pages + (uint64_t)s->floats * r->config.slots;
         if (!region_map(&r->states[i], floats * sizeof(float))) return false;
     }
@@ -265,9 +282,11 @@ static bool allocate_states(Reference *r) {
 static bool allocate_scratch(Reference *r) {
     const Program *p = r->program;
     uint64_t most_experts = 0, pick_floats = 0;
+    size_t listed = 0; /* a row may see a token both near and far */
     if (!(r->slot_table = ARENA_NEW(&r->arena, uint64_t *, p->bank_count))) return false;
     for (const Op *op = p->ops; op < p->ops + p->op_count; op++) {
         r->widest = MAX(r->widest, value_width(p, op->in[0]));
+        if (op->kind == OP_KEEP) listed = 2 * (size_t)r->config.max_context;
         if (op->kind != OP_EXPERTS) continue;
         const ExpertBank *bank = &p->banks[op->experts.bank];
         r->widest = MAX(r->widest, bank->up->outputs);
@@ -279,12 +298,15 @@ static bool allocate_scratch(Reference *r) {
     }
     r->weights = ARENA_NEW(&r->arena, void *, p->op_count);
     r->decoded = ARENA_NEW(&r->arena, float, (size_t)r->config.threads * r->widest);
-    r->scores = ARENA_NEW(&r->arena, double, MAX(r->config.max_context, r->config.max_rows));
+    r->scores = ARENA_NEW(&r->arena, double, MAX(listed, MAX(r->config.max_context, r->config.max_rows)));
+    r->seen = ARENA_NEW(&r->arena, const float *, listed);
+    r->ranked = ARENA_NEW(&r->arena, Pick, listed);
     r->gate = ARENA_NEW(&r->arena, float, r->widest);
     r->up = ARENA_NEW(&r->arena, float, r->widest);
     r->pick_done = ARENA_NEW(&r->arena, bool, (size_t)r->config.max_rows *MAX_PICKS);
     r->missing = ARENA_NEW(&r->arena, uint32_t, most_experts);
-    return r->weights && r->decoded && r->scores && r->gate && r->up && r->pick_done && r->missing &&
+    return r->weights && r->decoded && r->scores && r->seen && r->ranked && r->gate && r->up &&
+           r->pick_done && r->missing &&
            region_map(&r->expert_outputs, r->config.max_rows * pick_floats * sizeof(float));
 }
 

@@ -55,7 +55,72 @@ void reference_scale(const ScaleOp *op, const float *x, uint32_t width, float *o
 void reference_gate(Activation activation, const float *x, const float *gate, uint32_t gate_width,
                     uint32_t width, float *out) {
     for (uint32_t i = 0; i < width; i++)
-        out[i] = (float)(x[i] * activation_of(activation, gate[gate_width == 1 ? 0 : i]));
+        out[i] = (float)(x[i] * activation_of(activation, gate[i / (width / gate_width)]));
+}
+
+void reference_mix(const MixOp *op, const float *x, const float *weights, uint32_t run, float *out) {
+    for (size_t j = 0; j < op->to; j++) {
+        for (size_t at = 0; at < run; at++) {
+            double sum = 0;
+            for (size_t i = 0; i < op->from; i++)
+                sum += (double)x[i * run + at] * (weights ? weights[i * op->to + j] : 1);
+            out[j * run + at] = (float)(sum * op->factor);
+        }
+    }
+}
+
+/* Each line's entries lie `step` apart, and the lines `gap`. */
+static void divide_lines(double *matrix, size_t size, size_t step, size_t gap, double epsilon) {
+    for (double *line = matrix; line < matrix + size * gap; line += gap) {
+        double sum = epsilon;
+        for (size_t i = 0; i < size; i++) sum += line[i * step];
+        for (size_t i = 0; i < size; i++) line[i * step] /= sum;
+    }
+}
+
+void reference_sinkhorn(const SinkhornOp *op, const float *x, float *out) {
+    size_t size = op->size;
+    double matrix[MOST_STREAMS * MOST_STREAMS] = {0};
+    for (size_t i = 0; i < size * size; i++) {
+        double total = 0;
+        for (size_t j = i - i % size; j < i - i % size + size; j++) total += exp((double)x[j] - x[i]);
+        matrix[i] = 1 / total + op->epsilon;
+    }
+    for (uint32_t round = 0; round < op->rounds; round++) {
+        if (round) divide_lines(matrix, size, 1, size, op->epsilon);
+        divide_lines(matrix, size, size, 1, op->epsilon);
+    }
+    for (size_t i = 0; i < size * size; i++) out[i] = (float)matrix[i];
+}
+
+void reference_likeness(const float *a, const float *b, uint32_t width, uint32_t runs, float *out) {
+    for (size_t i = 0, run = width / runs; i < runs; i++) {
+        double dot = reference_dot(a + i * run, b + i * run, run) / sqrt((double)run);
+        out[i] = (float)sigmoid(copysign(sqrt(fabs(dot)), dot));
+    }
+}
+
+/* A weighted mean under way: the logarithm of its total weight, that mean, and whether it has begun. */
+typedef struct Mean {
+    float log_total, mean, begun;
+} Mean;
+
+void reference_pool(const PoolOp *op, float *state, uint32_t index, const float *x, const float *gates,
+                    uint32_t width, float *out) {
+    Mean *means = (Mean *)state;
+    size_t place = index % op->ratio, ahead = op->overlaps ? width / 2 : 0;
+    if (place == 0) {
+        memmove(means + ahead, means, ahead * sizeof *means);
+        memset(means, 0, (ahead ? ahead : width) * sizeof *means);
+    }
+    for (size_t i = 0; i < width; i++) {
+        Mean old = means[i];
+        double gate = (gates ? gates[i] : 0.0) + (op->bias ? op->bias[place * width + i] : 0);
+        double share = old.begun != 0 ? sigmoid(gate - old.log_total) : 1;
+        means[i] = (Mean){(float)(old.begun != 0 ? gate + softplus(old.log_total - gate) : gate),
+                          (float)(old.mean + share * (x[i] - old.mean)), 1};
+        if (i >= ahead) out[i - ahead] = means[i].mean;
+    }
 }
 
 void reference_rope(const RopeOp *op, Position position, const float *x, uint32_t width, float *out) {
@@ -64,7 +129,8 @@ void reference_rope(const RopeOp *op, Position position, const float *x, uint32_
         double angle = (float)position.axis[op->axis[i]] * op->frequency[i];
         double cosine = op->magnitude * cos(angle), sine = op->magnitude * sin(angle);
         for (uint32_t head = 0; head < width; head += op->head_width) {
-            uint32_t a = head + (op->adjacent ? 2 * i : i), b = a + (op->adjacent ? 1 : op->pairs);
+            uint32_t a = head + op->first + (op->adjacent ? 2 * i : i),
+                     b = a + (op->adjacent ? 1 : op->pairs);
             out[a] = (float)(x[a] * cosine - x[b] * sine);
             out[b] = (float)(x[a] * sine + x[b] * cosine);
         }
@@ -183,6 +249,13 @@ void reference_blend(const BlendOp *op, const float *x, uint32_t row, uint32_t r
     }
 }
 
+/* Of one column of a head's state. */
+static double decay_of(const DeltaOp *op, const float *a, size_t head, size_t column) {
+    size_t at = op->by_channel ? head * op->key_width + column : head;
+    double x = (double)a[at] + op->bias[at];
+    return exp(op->floor != 0 ? op->floor * sigmoid(-op->rate[head] * x) : op->rate[head] * softplus(x));
+}
+
 void reference_delta(const DeltaOp *op, float *state, const float *qkv, const float *a, const float *b,
                      float *out) {
     size_t width = op->key_width;
@@ -192,8 +265,12 @@ void reference_delta(const DeltaOp *op, float *state, const float *qkv, const fl
         const float *v = qkv + 2 * op->k_heads * width + head * op->value_width;
         double q_scale = 1 / sqrt((reference_dot(q, q, width) + op->epsilon) * (double)width);
         double k_scale = 1 / sqrt(reference_dot(k, k, width) + op->epsilon);
-        double decay = exp(op->rate[head] * softplus((double)a[head] + op->bias[head])),
-               beta = sigmoid(b[head]);
+        double decay = op->by_channel ? 1 : decay_of(op, a, head, 0), beta = sigmoid(b[head]);
+        for (size_t j = 0; op->by_channel && j < width; j++) {
+            double own = decay_of(op, a, head, j);
+            float *column = state + head * op->value_width * width + j;
+            for (size_t i = 0; i < op->value_width; i++) column[i * width] = (float)(column[i * width] * own);
+        }
 
         for (size_t i = 0; i < op->value_width; i++) {
             float *s = state + (head * op->value_width + i) * width;
@@ -255,17 +332,19 @@ static void keep_best_groups(const RouteOp *op, float *ranks, uint32_t width) {
 
 typedef struct Shares {
     const float *x;
-    bool sigmoid;
+    const RouteOp *op;
     double highest, total; /* of the softmax */
 } Shares;
 
 static double share_of(Shares s, uint32_t expert) {
-    return s.sigmoid ? sigmoid(s.x[expert]) : exp(s.x[expert] - s.highest) / s.total;
+    if (s.op->root_softplus) return sqrt(softplus(s.x[expert]));
+    return s.op->sigmoid ? sigmoid(s.x[expert]) : exp(s.x[expert] - s.highest) / s.total;
 }
 
-void reference_route(const RouteOp *op, const float *x, uint32_t width, Pick *picks, uint32_t count) {
+void reference_route(const RouteOp *op, const float *x, uint32_t width, const int32_t *named, Pick *picks,
+                     uint32_t count) {
     reference_top(x, width, picks, count);
-    Shares shares = {x, op->sigmoid, picks[0].weight};
+    Shares shares = {x, op, picks[0].weight};
     for (uint32_t i = 0; i < width; i++) shares.total += exp(x[i] - shares.highest);
     if (op->bias || op->groups) {
         float ranks[MAX_RANKED] = {0};
@@ -274,6 +353,7 @@ void reference_route(const RouteOp *op, const float *x, uint32_t width, Pick *pi
         if (op->groups) keep_best_groups(op, ranks, width);
         reference_top(ranks, width, picks, count);
     }
+    for (uint32_t i = 0; named && i < count; i++) picks[i].id = named[i];
     double total = op->rescale ? DBL_MIN : 1;
     for (uint32_t i = 0; op->rescale && i < count; i++) total += share_of(shares, picks[i].id);
     for (Pick *pick = picks; pick < picks + count; pick++)

@@ -12,6 +12,11 @@ void reference_hadamard(const HadamardOp *op, const float *x, uint32_t width, fl
 
 void reference_gate(Activation activation, const float *x, const float *gate, uint32_t gate_width,
                     uint32_t width, float *out);
+void reference_mix(const MixOp *op, const float *x, const float *weights, uint32_t run, float *out);
+void reference_sinkhorn(const SinkhornOp *op, const float *x, float *out);
+void reference_likeness(const float *a, const float *b, uint32_t width, uint32_t runs, float *out);
+void reference_pool(const PoolOp *op, float *state, uint32_t index, const float *x, const float *gates,
+                    uint32_t width, float *out);
 void reference_rope(const RopeOp *op, Position position, const float *x, uint32_t width, float *out);
 void reference_conv(const ConvOp *op, float *history, const float *x, uint32_t width, float *out);
 void reference_delta(const DeltaOp *op, float *state, const float *qkv, const float *a, const float *b,
@@ -20,7 +25,8 @@ void reference_mamba(const MambaOp *op, float *state, const float *xbc, const fl
 void reference_join(uint32_t parts, const float *a, uint32_t a_width, const float *b, uint32_t b_width,
                     float *out);
 void reference_top(const float *x, uint32_t width, Pick *picks, uint32_t count);
-void reference_route(const RouteOp *op, const float *x, uint32_t width, Pick *picks, uint32_t count);
+void reference_route(const RouteOp *op, const float *x, uint32_t width, const int32_t *named, Pick *picks,
+                     uint32_t count);
 
 /* One sequence's view of a paged state. An entry is a token's keys, then its values. */
 typedef struct PagedCache {

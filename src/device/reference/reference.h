@@ -26,6 +26,8 @@ typedef struct Reference {
     float *decoded; /* [thread][widest]: one weight row */
     uint32_t widest;
     double *scores;        /* one for each key that a query may see */
+    const float **seen;    /* the same for listed entries */
+    Pick *ranked;          /* one for each entry that an indexer may score */
     float *gate, *up;      /* [widest] */
     Region expert_outputs; /* [row][pick][width], kept while the op is pending */
     bool *pick_done;       /* [row][pick] */
@@ -52,6 +54,9 @@ static inline void *row_of(const Reference *r, ValueId value, uint32_t row) {
 /* sequences.c: the ops that look along a sequence. */
 bool allocate_logs(Reference *r);
 void run_sequences(Reference *r, const Op *op);
+
+/* listed.c */
+void run_listed(Reference *r, const Op *op);
 
 /* follow.c: the DeviceApi's calls of these names, and their room. */
 bool allocate_earlier(Reference *r);

@@ -2,10 +2,6 @@
 #include "device/reference/ops.h"
 #include "device/reference/reference.h"
 
-static uint32_t state_of(const Op *op) {
-    return op->kind == OP_CONV ? op->conv.state : op->kind == OP_DELTA ? op->delta.state : op->mamba.state;
-}
-
 bool allocate_logs(Reference *r) {
     const Program *p = r->program;
     size_t largest = 0;
@@ -13,7 +9,7 @@ bool allocate_logs(Reference *r) {
     for (uint32_t i = 0; i < p->op_count; i++) {
         const Op *op = &p->ops[i];
         if (!op_is_recurrent(op->kind)) continue;
-        largest = MAX(largest, p->states[state_of(op)].floats);
+        largest = MAX(largest, p->states[recurrent_state_of(op)].floats);
         for (int j = 0; j < OP_MAX_INPUTS; j++)
             if (!(r->logs[i][j] = arena_alloc(&r->arena, DECODE_TILE, value_row_bytes(p, op->in[j]))))
                 return false;
@@ -22,8 +18,8 @@ bool allocate_logs(Reference *r) {
 }
 
 static void run_recurrent(Reference *r, const Op *op, const StepSequence *sequence) {
-    size_t floats = r->program->states[state_of(op)].floats;
-    float *state = (float *)r->states[state_of(op)].bytes + sequence->slot * floats;
+    size_t floats = r->program->states[recurrent_state_of(op)].floats;
+    float *state = (float *)r->states[recurrent_state_of(op)].bytes + sequence->slot * floats;
     if (sequence->index == 0) memset(state, 0, floats * sizeof *state);
     if (sequence->tentative) state = memcpy(r->spare_state, state, floats * sizeof *state);
     for (uint32_t row = sequence->first_row; row < sequence->first_row + sequence->rows; row++) {
@@ -38,6 +34,9 @@ static void run_recurrent(Reference *r, const Op *op, const StepSequence *sequen
         float *out = row_of(r, op->out, row);
         if (op->kind == OP_CONV)
             reference_conv(&op->conv, state, in[0], value_width(r->program, op->out), out);
+        if (op->kind == OP_POOL)
+            reference_pool(&op->pool, state, sequence->index + (row - sequence->first_row), in[0],
+                           op->in[1] ? in[1] : NULL, value_width(r->program, op->in[0]), out);
         if (op->kind == OP_DELTA) reference_delta(&op->delta, state, in[0], in[1], in[2], out);
         if (op->kind == OP_MAMBA) reference_mamba(&op->mamba, state, in[0], in[1], out);
     }

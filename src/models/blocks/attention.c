@@ -56,7 +56,7 @@ void export_attending_layers(const Trunk *trunk, const int32_t *kinds, int32_t k
 
 const int32_t *attending_layers_read(const Trunk *trunk, const char *other) {
     Loader *loader = trunk->loader;
-    const char *const kinds[] = {other, "full_attention|attention", NULL};
+    const char *const kinds[] = {other, "full_attention|attention|deepseek_sparse_attention", NULL};
     int32_t *attends = loader->gguf ? builder_alloc(&loader->builder, trunk->layers, sizeof *attends)
                                     : setting_kinds(loader, (Key){NULL, "layer_types"}, trunk->layers, kinds);
     for (uint32_t i = 0; loader->gguf && attends && i < trunk->layers; i++)
@@ -136,7 +136,22 @@ static ValueId attend_to_borrowed(Builder *b, ValueId q, AttentionOp op) {
     return 0;
 }
 
-/* The least attention that stores: each key is its own query, and sees only itself. */
+/* Each key is its own query, and sees only itself. */
+uint32_t attention_store(Builder *b, ValueId k, ValueId v, uint32_t kv_heads) {
+    uint32_t state = b->program.state_count;
+    op_attention(b, k, k, v, kv_heads, (AttentionOp){.heads = kv_heads, .scale = 1, .window = 1});
+    return state;
+}
+
+static ValueId attend_to_chosen(Builder *b, const Attention *a, ValueId q, ValueId k, ValueId v) {
+    SparseOp op = {a->op.heads,     a->kv_heads,
+                   a->head_width,   a->kv_heads * a->head_width,
+                   a->op.scale,     .span = a->choice.span,
+                   .near = NO_STATE};
+    op.far = op_keep(b, op_join(b, k, v, 1), 1);
+    return op_sparse(b, q, a->choice.picks, op);
+}
+
 void attention_remember(const Trunk *trunk, Attention *a, ValueId x) {
     Loader *loader = trunk->loader;
     uint32_t q_rows = size_product(loader, a->op.heads, a->head_width);
@@ -144,9 +159,7 @@ void attention_remember(const Trunk *trunk, Attention *a, ValueId x) {
     ValueId q = 0, k = project(loader, x, p.k), v = project(loader, x, p.v);
     prepare_heads(trunk, a, &q, &k);
     a->resumes = true;
-    a->op.state = loader->builder.program.state_count;
-    op_attention(&loader->builder, k, k, v, a->kv_heads,
-                 (AttentionOp){.heads = a->kv_heads, .scale = 1, .window = 1});
+    a->op.state = attention_store(&loader->builder, k, v, a->kv_heads);
 }
 
 ValueId attention_block(const Trunk *trunk, const Attention *a, ValueId x) {
@@ -169,9 +182,10 @@ ValueId attention_block(const Trunk *trunk, const Attention *a, ValueId x) {
     if (v && a->style.value_norm) v = op_norm(b, v, (NormOp){head, trunk->epsilon});
     if (a->style.sinks)
         op.sinks = load_vector(loader, (Weight){"attn_sinks.weight", "self_attn.sinks"}, op.heads, 1);
-    ValueId mixed = a->borrows   ? attend_to_borrowed(b, q, op)
-                    : a->resumes ? op_resumed_attention(b, q, k, v, op)
-                                 : op_attention(b, q, k, v, a->kv_heads, op);
+    ValueId mixed = a->borrows        ? attend_to_borrowed(b, q, op)
+                    : a->resumes      ? op_resumed_attention(b, q, k, v, op)
+                    : a->choice.picks ? attend_to_chosen(b, a, q, k, v)
+                                      : op_attention(b, q, k, v, a->kv_heads, op);
     if (gate) mixed = op_gate(b, mixed, gate, ACTIVATION_SIGMOID);
     return project(loader, mixed,
                    load_linear(loader, (Weight){"attn_output", "self_attn.o_proj"}, width, trunk->width));

@@ -28,6 +28,8 @@ typedef struct Trunk {
     Linear embedding;
     float logit_factor;
     float logit_cap; /* if set, logits end as cap * tanh(logit / cap) */
+    /* [layer], or NULL: on the gate and up values of routed experts, and of the other networks. */
+    const GateLimits *routed_limits, *dense_limits;
 } Trunk;
 
 Trunk trunk_read(Loader *loader, Model *model, TrunkStyle style);
@@ -40,6 +42,8 @@ ValueId trunk_network_norm(const Trunk *trunk, ValueId x);
 /* Emits nothing for a factor of 1. */
 ValueId trunk_scale(const Trunk *trunk, ValueId x, float factor);
 ValueId trunk_logits(const Trunk *trunk, ValueId x, Linear head);
+/* The head, for selected rows that have been through the last norm. */
+void trunk_outputs(const Trunk *trunk, ValueId x, Model *model);
 void trunk_head(const Trunk *trunk, ValueId x, Model *model);
 
 typedef enum Pairing {
@@ -60,6 +64,8 @@ typedef struct RopeStyle {
     bool three_axes;    /* pairs take time, height and width in turn */
     bool base_by_alpha; /* a folder's "dynamic" scaling is a fixed rise of the base */
     bool exact_yarn;    /* in GGUF, which cannot say so, YaRN's blend does not start and end on whole pairs */
+    float own_base;     /* if set, the family has read the base itself */
+    bool unscaled;      /* whatever the checkpoint says */
     bool yarn_in_scores; /* YaRN's mscale_all_dim is left to rope_score_factor */
 } RopeStyle;
 
@@ -88,6 +94,13 @@ typedef struct AttentionStyle {
     bool fused; /* a folder has q, k and v in one matrix, as any GGUF may */
 } AttentionStyle;
 
+/* The tokens that a row of sparse attention sees: OP_INDEX's picks, each of `span` tokens. No picks is all.
+ */
+typedef struct Choice {
+    ValueId picks;
+    uint32_t span;
+} Choice;
+
 typedef struct Attention {
     AttentionStyle style;
     uint32_t kv_heads, head_width;
@@ -97,6 +110,7 @@ typedef struct Attention {
     bool values_are_keys; /* before their norms */
     bool borrows;         /* the keys and values of the latest layer with the same window */
     bool resumes;         /* it stores into op.state, as attention_remember left it */
+    Choice choice;
 } Attention;
 
 Attention attention_read(const Trunk *trunk, AttentionStyle style);
@@ -106,6 +120,9 @@ ValueId attention_block(const Trunk *trunk, const Attention *attention, ValueId 
 
 /* Only caches the keys and values of `x`, for the same layer of a drafter to go on from. */
 void attention_remember(const Trunk *trunk, Attention *attention, ValueId x);
+
+/* The least attention that stores these. Returns its state. */
+uint32_t attention_store(Builder *builder, ValueId k, ValueId v, uint32_t kv_heads);
 
 typedef struct Windows {
     uint32_t size;
@@ -124,21 +141,42 @@ const int32_t *attending_layers_read(const Trunk *trunk, const char *other);
 typedef struct LatentAttention {
     uint32_t heads, q_rank, rank;                     /* without a q_rank, queries take one matrix */
     uint32_t still_width, turning_width, value_width; /* of a head */
-    float scale;
+    float epsilon;                                    /* of the short vectors' norms */
+    AttentionOp op;
     RopeOp rope;
+    bool gated;   /* each head's result, by a sigmoid */
+    bool resumes; /* as in Attention */
 } LatentAttention;
 
 LatentAttention latent_attention_read(const Trunk *trunk);
+/* What its queries are made from. */
+ValueId latent_query_source(const Trunk *trunk, const LatentAttention *attention, ValueId x);
+ValueId latent_attention_from(const Trunk *trunk, const LatentAttention *attention, ValueId x, ValueId source,
+                              Choice choice);
+void latent_attention_remember(const Trunk *trunk, LatentAttention *attention, ValueId x);
 ValueId latent_attention_block(const Trunk *trunk, const LatentAttention *attention, ValueId x);
 
 /* Gated DeltaNet. */
 typedef struct DeltaNet {
     uint32_t k_heads, v_heads, key_width, value_width, taps;
-    bool fused; /* its projections are fused by K head, and GGUF keeps a folder's order of V heads */
+    bool fused;      /* its projections are fused by K head, and GGUF keeps a folder's order of V heads */
+    Activation gate; /* of its output */
 } DeltaNet;
 
 DeltaNet delta_net_read(const Trunk *trunk, bool fused);
 ValueId delta_net_block(const Trunk *trunk, const DeltaNet *net, ValueId x);
+/* For each layer, 1 if it is one of those, and 0 if it attends. */
+const int32_t *delta_layers_read(const Trunk *trunk);
+
+/* Kimi's delta attention, in which each channel of a key has a decay of its own. */
+typedef struct ChannelDelta {
+    uint32_t heads, head_width, taps;
+    float floor;   /* as in DeltaOp */
+    bool low_rank; /* its decays and gates go through a head's width */
+} ChannelDelta;
+
+ChannelDelta channel_delta_read(const Trunk *trunk, bool low_rank);
+ValueId channel_delta_block(const Trunk *trunk, const ChannelDelta *delta, ValueId x);
 
 /* Mamba-2. */
 typedef struct Mamba {
@@ -154,6 +192,9 @@ ValueId short_conv_block(const Trunk *trunk, uint32_t taps, ValueId x);
 
 /* A dense network of the returned inner width. */
 uint32_t feed_forward_read(const Trunk *trunk);
+/* Sets the trunk's limits. With `after_silu`, a gate is capped after its activation rather than before. */
+void gate_limits_read(Trunk *trunk, bool after_silu);
+GateLimits gate_limits_of(const Trunk *trunk, const GateLimits *by_layer);
 ValueId feed_forward_block(const Trunk *trunk, uint32_t inner, ValueId x);
 ValueId shared_expert_block(const Trunk *trunk, uint32_t inner, ValueId x);
 
@@ -171,6 +212,7 @@ typedef struct MixtureStyle {
     RescaleSource rescale_source;
     bool rule_is_stated; /* settings may change those two, and give groups and a factor for the weights */
     RouterBias bias;
+    bool bias_in_router;    /* a folder names it as if it were added to the router's scores */
     bool width_is_dense;    /* a folder has an expert's width where a dense network's would be */
     bool gated_shared;      /* beside them is a shared expert with a gate of its own */
     bool may_be_transposed; /* as in ExpertShape */
@@ -182,6 +224,7 @@ typedef struct Mixture {
     uint32_t shared_inner; /* or 0 */
     uint32_t latent;       /* if set, the routed experts work in a space of this width */
     RouteOp route;
+    uint32_t named_layers; /* in so many first layers, a table gives each token's experts */
 } Mixture;
 
 Mixture mixture_read(const Trunk *trunk, MixtureStyle style);
@@ -208,6 +251,8 @@ typedef struct Networks {
 const int32_t *sparse_layers_read(const Trunk *trunk, uint32_t usual);
 /* For a family that finds the list itself. Returns it. */
 const int32_t *sparse_layers_export(const Trunk *trunk, const int32_t *sparse);
+/* DeepSeek V3's: biased routing beside shared experts, after the first layers. */
+Networks biased_networks_read(const Trunk *trunk, uint32_t leading);
 ValueId networks_block(const Trunk *trunk, const Networks *networks, ValueId x);
 
 /* Everything from the embedding on, where each layer is the same attention and then a network. */

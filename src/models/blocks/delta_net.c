@@ -3,7 +3,7 @@
 
 DeltaNet delta_net_read(const Trunk *trunk, bool fused) {
     Loader *loader = trunk->loader;
-    DeltaNet net = {.fused = fused};
+    DeltaNet net = {.fused = fused, .gate = ACTIVATION_SILU};
     net.taps = setting_size(loader, (Key){"ssm.conv_kernel", "linear_conv_kernel_dim"}, 4);
     net.k_heads = setting_size(loader, (Key){"ssm.group_count", "linear_num_key_heads"}, 16);
     net.v_heads = setting_size(loader, (Key){"ssm.time_step_rank", "linear_num_value_heads"}, 32);
@@ -17,6 +17,30 @@ DeltaNet delta_net_read(const Trunk *trunk, bool fused) {
         builder_fail(&loader->builder, ERROR_BAD_MODEL, "its %u value heads do not share %u key heads evenly",
                      net.v_heads, net.k_heads);
     return net;
+}
+
+/* A list in the checkpoint wins over the interval. */
+const int32_t *delta_layers_read(const Trunk *trunk) {
+    Loader *loader = trunk->loader;
+    Key list_key = {"attention.recurrent_layers", "layer_types"};
+    const Json *list = setting(loader, list_key);
+    uint32_t interval = setting_size(loader, (Key){"full_attention_interval", "full_attention_interval"}, 4);
+    int32_t *recurrent = builder_alloc(&loader->builder, trunk->layers, sizeof *recurrent);
+    bool irregular = false;
+    for (uint32_t i = 0; recurrent && i < trunk->layers; i++) {
+        bool by_interval = (i + 1) % interval != 0;
+        const Json *entry = json_at(list, i);
+        Str name = json_str(entry);
+        if (list && (!entry || (name.data && !str_is(name, "linear_attention") &&
+                                !str_is(name, "full_attention") && !str_is(name, "qwen_sparse_attention"))))
+            builder_fail(&loader->builder, ERROR_BAD_MODEL, "%s gives no known kind for layer %u",
+                         loader->gguf ? list_key.gguf : list_key.hf, i);
+        recurrent[i] = !list ? by_interval
+                             : str_is(name, "linear_attention") || json_bool(entry, json_int(entry, 0) != 0);
+        irregular |= recurrent[i] != by_interval;
+    }
+    if (irregular) export_list(loader, list_key.gguf, recurrent, trunk->layers);
+    return recurrent;
 }
 
 /* A folder lists the V heads of each K head together. GGUF lists one of each in turn. */
@@ -55,12 +79,14 @@ static Projections load_projections(const Trunk *trunk, const DeltaNet *net, uin
     Weight to_strength = {"ssm_beta", "linear_attn.in_proj_b", ROLE_EXACT, .outputs = by_head};
     Weight to_all = {"ssm_in", "linear_attn.in_proj_qkvz"};
     Projections p = {0};
+    Linear pair[2];
     if (net->fused && (!loader->gguf || matrix_outputs(loader, to_all))) {
         split_by_k_head(loader, net,
                         load_stack(loader, to_all, ".weight", trunk->width, 2 * (keys + values), 1), &p);
     } else {
-        p.qkv = load_linear(loader, to_qkv, trunk->width, 2 * keys + values);
-        p.gate = load_linear(loader, to_gate, trunk->width, values);
+        load_linear_pair(loader, "attn_qkv_gate", (Weight[]){to_qkv, to_gate}, trunk->width,
+                         (uint32_t[]){2 * keys + values, values}, pair);
+        p.qkv = pair[0], p.gate = pair[1];
     }
     if (net->fused && !loader->builder.failed) {
         uint32_t run = net->v_heads / net->k_heads;
@@ -69,8 +95,9 @@ static Projections load_projections(const Trunk *trunk, const DeltaNet *net, uin
         p.strength = linear_part(loader, both, 0, net->v_heads, run, 2 * run);
         p.decay = linear_part(loader, both, run, net->v_heads, run, 2 * run);
     } else {
-        p.decay = load_linear(loader, to_decay, trunk->width, net->v_heads);
-        p.strength = load_linear(loader, to_strength, trunk->width, net->v_heads);
+        load_linear_pair(loader, "ssm_beta_alpha", (Weight[]){to_strength, to_decay}, trunk->width,
+                         (uint32_t[]){net->v_heads, net->v_heads}, pair);
+        p.strength = pair[0], p.decay = pair[1];
     }
     return p;
 }
@@ -108,6 +135,6 @@ ValueId delta_net_block(const Trunk *trunk, const DeltaNet *net, ValueId x) {
     ValueId mixed = op_delta(b, qkv, decay, strength, delta);
     mixed = op_norm(
         b, mixed, (NormOp){net->value_width, trunk->epsilon, load_vector(loader, norm, net->value_width, 1)});
-    mixed = op_gate(b, mixed, gate, ACTIVATION_SILU);
+    mixed = op_gate(b, mixed, gate, net->gate);
     return project(loader, mixed, load_linear(loader, to_output, values, trunk->width));
 }

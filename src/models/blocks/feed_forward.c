@@ -1,4 +1,8 @@
 /* Dense networks, and the choice in each layer between one and a mixture. */
+#include <math.h>
+#include <stdio.h>
+
+#include "base/size.h"
 #include "models/blocks/blocks.h"
 
 typedef struct NetworkNames {
@@ -20,6 +24,39 @@ static const NetworkNames shared_names = {
     {NULL, "mlp.shared_expert.gate_up_proj"},
 };
 
+/* SiLU rises past any positive value once. */
+static float silu_reaches(double value) {
+    double low = value, high = value + 1;
+    for (int i = 0; i < 40; i++)
+        *(activation_of(ACTIVATION_SILU, (low + high) / 2) < value ? &low : &high) = (low + high) / 2;
+    return (float)low;
+}
+
+static const GateLimits *read_limits(const Trunk *trunk, Key key, bool after_silu) {
+    const Json *stated = setting(trunk->loader, key);
+    GateLimits *limits =
+        stated ? builder_alloc(&trunk->loader->builder, trunk->layers, sizeof *limits) : NULL;
+    for (uint32_t i = 0; limits && i < trunk->layers; i++) {
+        float limit = (float)(json_is(stated, JSON_ARRAY) ? json_number(json_at(stated, i), 0)
+                                                          : json_number(stated, -1));
+        if (!(limit >= 0)) setting_refuse(trunk->loader, key);
+        limits[i] = (GateLimits){after_silu ? silu_reaches(limit) : limit, limit};
+    }
+    return limits;
+}
+
+void gate_limits_read(Trunk *trunk, bool after_silu) {
+    trunk->routed_limits =
+        read_limits(trunk, (Key){"swiglu_clamp_exp", "expert_swiglu_limit_list|swiglu_limit"}, after_silu);
+    trunk->dense_limits = read_limits(
+        trunk, (Key){"swiglu_clamp_shexp", "share_expert_swiglu_limit_list|swiglu_limit"}, after_silu);
+    if (!trunk->dense_limits && !after_silu) trunk->dense_limits = trunk->routed_limits;
+}
+
+GateLimits gate_limits_of(const Trunk *trunk, const GateLimits *by_layer) {
+    return by_layer ? by_layer[MIN(trunk->loader->layer, trunk->layers - 1)] : (GateLimits){0};
+}
+
 static ValueId hidden_of(const Trunk *trunk, const NetworkNames *names, uint32_t inner, ValueId x) {
     Loader *loader = trunk->loader;
     Activation activation = trunk->style.activation;
@@ -37,7 +74,13 @@ static ValueId hidden_of(const Trunk *trunk, const NetworkNames *names, uint32_t
         to_up = load_linear(loader, names->up, trunk->width, inner);
     }
     ValueId gate = project(loader, x, to_gate);
-    return op_gate(&loader->builder, project(loader, x, to_up), gate, activation);
+    ValueId up = project(loader, x, to_up);
+    GateLimits limits = gate_limits_of(trunk, trunk->dense_limits);
+    if (limits.up > 0) {
+        gate = op_clamp(&loader->builder, gate, -INFINITY, limits.gate);
+        up = op_clamp(&loader->builder, up, -limits.up, limits.up);
+    }
+    return op_gate(&loader->builder, up, gate, activation);
 }
 
 static ValueId network(const Trunk *trunk, const NetworkNames *names, uint32_t inner, ValueId x) {
@@ -81,7 +124,29 @@ const int32_t *sparse_layers_read(const Trunk *trunk, uint32_t usual) {
     return sparse_layers_export(trunk, sparse);
 }
 
+/* GLM's files do not state their sigmoid. Only a router with one has a bias. */
+static bool is_sigmoid_unless_stated(const Trunk *trunk) {
+    Name bias;
+    snprintf(bias.text, sizeof bias.text, "blk.%u.exp_probs_b.bias", trunk->layers - 1);
+    return !trunk->loader->gguf || checkpoint_find(trunk->loader->checkpoint, bias.text);
+}
+
+Networks biased_networks_read(const Trunk *trunk, uint32_t leading) {
+    Loader *loader = trunk->loader;
+    setting_must_be(loader, (Key){NULL, "topk_method"}, "noaux_tc");
+    MixtureStyle style = {
+        .sigmoid = is_sigmoid_unless_stated(trunk), .rescale = true, .rule_is_stated = true};
+    style.bias = mixture_reads_sigmoid(loader, style.sigmoid) ? BIAS_REQUIRED : BIAS_NONE;
+    Networks n = {feed_forward_read(trunk)};
+    n.mixture = mixture_read(trunk, style);
+    uint32_t shared = setting_count(loader, (Key){"expert_shared_count", "n_shared_experts"});
+    n.mixture.shared_inner = shared ? size_product(loader, shared, n.mixture.inner) : 0;
+    n.sparse = sparse_layers_read(trunk, leading);
+    return n;
+}
+
 ValueId networks_block(const Trunk *trunk, const Networks *n, ValueId x) {
-    bool sparse = n->sparse ? n->sparse[trunk->loader->builder.layer] != 0 : n->mixture.experts > 0;
+    bool sparse = n->sparse ? n->sparse[MIN(trunk->loader->builder.layer, trunk->layers - 1)] != 0
+                            : n->mixture.experts > 0;
     return sparse ? mixture_block(trunk, &n->mixture, x) : feed_forward_block(trunk, n->inner, x);
 }

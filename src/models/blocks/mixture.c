@@ -70,7 +70,26 @@ static ValueId shared_expert(const Trunk *trunk, const Mixture *m, ValueId x) {
 
 ValueId mixture_scores(const Trunk *trunk, const Mixture *m, ValueId x) {
     Weight router = {"ffn_gate_inp", "mlp.gate", ROLE_EXACT};
-    return project(trunk->loader, x, load_linear(trunk->loader, router, trunk->width, m->experts));
+    Linear linear = load_linear(trunk->loader, router, trunk->width, m->experts);
+    if (m->style.bias_in_router) linear.bias = NULL;
+    return project(trunk->loader, x, linear);
+}
+
+static void name_picks(const Trunk *trunk, const Mixture *m, RouteOp *route) {
+    Loader *loader = trunk->loader;
+    uint32_t words = trunk->embedding.matrix.outputs, count = size_product(loader, words, m->picks);
+    export_refuse(loader, "a table of experts by token");
+    const int64_t *stored =
+        load_integers(loader, (Weight){"ffn_gate_tid2eid.weight", "mlp.gate.tid2eid"}, count);
+    int32_t *ids = builder_alloc(&loader->builder, count, sizeof *ids);
+    for (uint32_t i = 0; ids && i < count; i++) {
+        ids[i] = (int32_t)stored[i];
+        if ((uint64_t)stored[i] >= m->experts)
+            builder_fail(&loader->builder, ERROR_BAD_MODEL,
+                         "layer %u's tid2eid names an expert that it lacks", loader->layer);
+    }
+    route->by_token = ids;
+    route->words = words;
 }
 
 ValueId mixture_experts(const Trunk *trunk, const Mixture *m, ValueId scores, ValueId x) {
@@ -79,14 +98,17 @@ ValueId mixture_experts(const Trunk *trunk, const Mixture *m, ValueId scores, Va
     Weight into = {"ffn_latent_down", "mlp.fc1_latent_proj"},
            out_of = {"ffn_latent_up", "mlp.fc2_latent_proj"};
     RouteOp route = m->route;
-    if (m->style.bias == BIAS_REQUIRED || (m->style.bias == BIAS_IF_STORED && has_vector(loader, bias)))
+    if (loader->layer < m->named_layers)
+        name_picks(trunk, m, &route);
+    else if (m->style.bias == BIAS_REQUIRED || (m->style.bias == BIAS_IF_STORED && has_vector(loader, bias)))
         route.bias = load_vector(loader, bias, m->experts, 1);
     if (m->latent) x = project(loader, x, load_linear(loader, into, trunk->width, m->latent));
     ValueId picks = op_route(&loader->builder, scores, m->picks, route);
     ExpertShape shape = {m->experts, m->latent ? m->latent : trunk->width, m->inner, trunk->style.ungated,
                          m->style.may_be_transposed};
-    x = op_experts(&loader->builder, x, picks, load_experts(loader, shape),
-                   (ExpertsOp){.activation = trunk->style.activation});
+    x = op_experts(
+        &loader->builder, x, picks, load_experts(loader, shape),
+        (ExpertsOp){.activation = trunk->style.activation, gate_limits_of(trunk, trunk->routed_limits)});
     return m->latent ? project(loader, x, load_linear(loader, out_of, m->latent, trunk->width)) : x;
 }
 

@@ -190,12 +190,12 @@ static RopeOp read_table(Loader *loader, RopeStyle style, uint32_t head_width) {
                      head_width);
 
     Table table = {loader, .pairs = turning / 2, .style = style};
-    table.base = read_base(loader, style, head_width);
+    table.base = style.own_base > 0 ? style.own_base : read_base(loader, style, head_width);
     table.frequency = builder_alloc(&loader->builder, table.pairs, sizeof(float));
     uint8_t *axis = builder_alloc(&loader->builder, table.pairs, 1);
     if (!table.frequency || !axis) return (RopeOp){0};
     for (uint32_t i = 0; i < table.pairs; i++) table.frequency[i] = plain_frequency(table, i);
-    float magnitude = apply_scaling(table);
+    float magnitude = style.unscaled ? 1 : apply_scaling(table);
     if (loader->yarn_factor > 1 && style.scope != ROPE_SLIDING_LAYERS) magnitude = lengthen(table);
     if (style.three_axes) deal_axes(loader, axis, table.pairs);
     bool adjacent =

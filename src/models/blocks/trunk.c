@@ -35,7 +35,7 @@ Trunk trunk_read(Loader *loader, Model *model, TrunkStyle style) {
 
 ValueId trunk_embed(Trunk *trunk, Model *model) {
     Loader *loader = trunk->loader;
-    Weight table = {"token_embd", "embed_tokens", ROLE_EMBEDDING};
+    Weight table = {"token_embd", "embed|embed_tokens", ROLE_EMBEDDING};
     uint32_t rows = matrix_outputs(loader, table);
     model->vocabulary = setting_size(loader, (Key){"vocab_size", "vocab_size"}, MAX(rows, 1));
     loader->embedding = trunk->embedding = load_linear(loader, table, trunk->width, model->vocabulary);
@@ -73,17 +73,21 @@ ValueId trunk_logits(const Trunk *trunk, ValueId x, Linear head) {
     return cap > 0 ? trunk_scale(trunk, op_activate(&trunk->loader->builder, x, ACTIVATION_TANH), cap) : x;
 }
 
-void trunk_head(const Trunk *trunk, ValueId x, Model *model) {
+void trunk_outputs(const Trunk *trunk, ValueId x, Model *model) {
     Loader *loader = trunk->loader;
     Builder *b = &loader->builder;
-    loader_leave_layers(loader);
-    x = trunk_norm(trunk, op_select(b, x), "output_norm.weight", "norm.weight", trunk->width);
     Weight own = {"output", "lm_head", ROLE_HEAD};
     bool tied = !matrix_outputs(loader, own) && head_may_be_tied(loader);
     loader->head = tied ? trunk->embedding : load_linear(loader, own, trunk->width, model->vocabulary);
     model->hidden = builder_tap(b, x);
     model->logits = builder_tap(b, trunk_logits(trunk, x, loader->head));
     model->candidates = builder_tap(b, op_top(b, model->logits, MIN(model->vocabulary, MAX_PICKS)));
+}
+
+void trunk_head(const Trunk *trunk, ValueId x, Model *model) {
+    loader_leave_layers(trunk->loader);
+    x = op_select(&trunk->loader->builder, x);
+    trunk_outputs(trunk, trunk_norm(trunk, x, "output_norm.weight", "norm.weight", trunk->width), model);
 }
 
 void trunk_transformer(Trunk *trunk, Model *model, const Attention *attention, const Networks *networks) {

@@ -72,7 +72,7 @@ static ValueId context_of(const Dflash *d, const Model *model) {
     ValueId features = 0;
     for (size_t i = 0; i < json_length(list); i++) {
         int64_t layer = MIN(MAX(json_int(json_at(list, i), MAX_SETTING), -shift), MAX_SETTING) + shift;
-        ValueId stream = stream_entering(loader, model, (uint32_t)layer);
+        ValueId stream = mean_entering(loader, model, (uint32_t)layer);
         features = i ? op_join(&loader->builder, features, stream, 1) : stream;
     }
     uint32_t width = d->trunk.width;
@@ -127,12 +127,10 @@ static ValueId add_branch(const Dflash *d, const Attention *attention, ValueId x
 /* GGUF gives each row's token, and a folder how far that is from the row's number. */
 static const int32_t *read_short_vocabulary(Loader *loader, uint32_t rows, uint32_t vocabulary) {
     Builder *b = &loader->builder;
-    const Tensor *t = claim_tensor(loader, (Weight){"d2t", "d2t"}, "");
-    int64_t *stored = builder_alloc(b, rows, sizeof *stored);
+    const int64_t *stored = load_integers(loader, (Weight){"d2t", "d2t"}, rows);
     int32_t *tokens = builder_alloc(b, rows, sizeof *tokens);
-    if (!t || !stored || !tokens || loader->outline) return tokens;
-    bool sound = t->unsupported && strcmp(t->unsupported, "I64") == 0 && t->dims[0] == rows;
-    if (sound) b->failed = !file_read(t->file, t->offset, stored, rows * sizeof *stored, b->error);
+    if (!stored || !tokens || loader->outline) return tokens;
+    bool sound = true;
     for (uint32_t i = 0; sound && i < rows; i++) {
         uint64_t token = (uint64_t)stored[i] + (loader->gguf ? 0 : i);
         sound = token < vocabulary;

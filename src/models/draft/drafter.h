@@ -32,8 +32,9 @@ typedef struct PairScores {
 typedef struct Drafter {
     DrafterKind kind;
     ValueId logits, candidates, hidden; /* on the selected rows */
-    uint32_t most;                      /* tokens in a round */
-    const int32_t *tokens;              /* for each row of its head; NULL if that is the row's number */
+    ValueId source; /* the model's hidden state that a chain starts from, if that is not Model.hidden */
+    uint32_t most;  /* tokens in a round */
+    const int32_t *tokens; /* for each row of its head; NULL if that is the row's number */
     int32_t mask;
     bool from_anchor; /* a row predicts the token after its own */
     PairScores pairs; /* if they have inputs */

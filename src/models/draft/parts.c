@@ -12,7 +12,8 @@ static bool has_tensor(const Checkpoint *checkpoint, const char *part) {
 }
 
 DrafterKind drafter_kind(const Checkpoint *c) {
-    if (has_tensor(c, ".nextn.eh_proj.") || has_tensor(c, "mtp.fc.")) return DRAFTER_MTP;
+    if (has_tensor(c, ".eh_proj.") || has_tensor(c, "mtp.fc.") || has_tensor(c, "mtp.fc_hidden."))
+        return DRAFTER_MTP;
     if (has_tensor(c, "nextn.pre_projection.") || checkpoint_find(c, "pre_projection.weight"))
         return DRAFTER_ASSISTANT;
     if (!has_tensor(c, "enc.output_norm.") && !has_tensor(c, "hidden_norm.")) return DRAFTER_NONE;
@@ -33,19 +34,6 @@ bool drafter_stands_alone(const Checkpoint *c) {
 const char *drafter_name(DrafterKind kind) {
     static const char *const names[] = {"none", "mtp", "dflash", "dflash2", "dspark", "mtp"};
     return names[kind];
-}
-
-Loader drafter_enter(Loader *model) {
-    Loader own = *model;
-    const Checkpoint *c = model->drafter;
-    if (c == model->checkpoint) return own;
-    own.checkpoint = c;
-    own.is_guest = true;
-    own.gguf = c->kind == CHECKPOINT_GGUF;
-
-    own.used = builder_alloc(&own.builder, c->tensor_count, sizeof *own.used);
-    if (!own.used) own.checkpoint = model->checkpoint, own.used = model->used;
-    return own;
 }
 
 void drafter_leave(Loader *drafter, Loader *model) {
@@ -72,10 +60,14 @@ ValueId stream_entering(Loader *loader, const Model *model, uint32_t layer) {
     for (uint32_t i = 0; i < p->op_count; i++) {
         const Op *op = &p->ops[i];
         if (op->layer == layer && op->kind == (layer == model->layers ? OP_SELECT : OP_NORM) &&
-            value_width(p, op->in[0]) == model->width)
+            value_width(p, op->in[0]) == model->width * model->streams)
             return op->in[0];
     }
     builder_fail(&loader->builder, ERROR_BAD_MODEL,
                  "it reads the input of layer %u, and the model has %u layers", layer, model->layers);
     return 0;
+}
+
+ValueId mean_entering(Loader *loader, const Model *model, uint32_t layer) {
+    return streams_mean(&loader->builder, model->streams, stream_entering(loader, model, layer));
 }

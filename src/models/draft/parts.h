@@ -1,21 +1,34 @@
 /* What the drafters' builders share. */
 #pragma once
 
-#include "models/blocks/blocks.h"
+#include "models/blocks/sparse.h"
 
 enum { CHAIN_CANDIDATES = 16, MOST_CHAINED = 15 };
 
 /* A loader for the drafter's checkpoint, which goes on with the model's program. */
-Loader drafter_enter(Loader *model);
+static inline Loader drafter_enter(Loader *model) {
+    return loader_visit(model, model->drafter);
+}
+
 void drafter_leave(Loader *drafter, Loader *model);
 
 /* The model's head, or with `--lm-head-draft` its first rows. */
 Linear drafter_shared_head(Loader *model);
 void drafter_outputs(const Trunk *trunk, ValueId x, Linear head, uint32_t candidates, Drafter *drafter);
 
-/* The model's residual stream as it enters a layer, or with `layers` as it leaves the last. */
+/* The model's residual streams as they enter a layer, or with `layers` as they leave the last; and their
+ * mean. */
 ValueId stream_entering(Loader *loader, const Model *model, uint32_t layer);
+ValueId mean_entering(Loader *loader, const Model *model, uint32_t layer);
 
-/* Called by a family once its head is built, with the shapes of its attending layers. */
-void mtp_build(const Trunk *model_trunk, const Attention *shape, const Networks *networks, Model *model);
+/* The shapes of a family's attending layers, which are the drafter's to change. */
+typedef struct MtpLayer {
+    Attention *attention;
+    LatentAttention *latent; /* in its place */
+    const Networks *networks;
+    const Streams *streams; /* if they are gated */
+} MtpLayer;
+
+/* Called by a family once its head is built. */
+void mtp_build(const Trunk *model_trunk, MtpLayer layer, Model *model);
 void dflash_build(Loader *outer, Model *model);

@@ -32,6 +32,7 @@ static const MarkerNames qwen = {"<|image_pad|>", "<|video_pad|>", "<|vision_sta
 static const TowerKind kinds[] = {
     {SENSE_SIGHT, "qwen3vl_merger", "qwen3_5 qwen3_5_moe ", "qwen35", build_qwen_tower, &qwen, STYLE_GRID},
     {SENSE_SIGHT, "qwen3vl_merger", "qwen3_vl qwen3_vl_moe ", "qwen3vl", build_qwen_tower, &qwen, STYLE_GRID},
+    {SENSE_SIGHT, "qwen3vl_merger", "qwen4_exp ", "qwen4exp", build_qwen_tower, &qwen, STYLE_GRID},
     {SENSE_SIGHT, "minicpmv4_6", "minicpmv4_6 ", "qwen35", build_minicpm_tower, &minicpm, STYLE_SLICES},
     {SENSE_SIGHT, "minicpmv4_7", "minicpmv4_7 ", "qwen35", build_minicpm_tower, &minicpm, STYLE_CANVAS},
     {SENSE_SIGHT, "gemma4v", "gemma4 ", "gemma4", build_gemma_sight, &gemma, STYLE_FILLED},

@@ -22,9 +22,13 @@ static bool read_object(Loader *loader, const char *name, const Json **json, Err
 static bool add_implied_pipeline(Loader *loader, Error *error) {
     static const struct {
         const char *prefix, *preset;
-    } families[] = {{"Qwen3_5Tokenizer", "qwen35"}, {"qwen3_5", "qwen35"},
-                    {"Qwen2Tokenizer", "qwen2"},    {"qwen", "qwen2"},
-                    {"GPT2Tokenizer", "gpt-2"},     {"gpt2", "gpt-2"}};
+    } families[] = {{"Qwen3_5Tokenizer", "qwen35"},
+                    {"qwen3_5", "qwen35"},
+                    {"qwen4_exp", "qwen35"},
+                    {"Qwen2Tokenizer", "qwen2"},
+                    {"qwen", "qwen2"},
+                    {"GPT2Tokenizer", "gpt-2"},
+                    {"gpt2", "gpt-2"}};
     if (json_bool(json_get(loader->config, "add_prefix_space"), false))
         return component_refuse("vocab.json option", STR("add_prefix_space"), error);
     Str name = json_str(json_get(loader->config, "tokenizer_class"));

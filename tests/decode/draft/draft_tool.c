@@ -64,7 +64,8 @@ int main(int argc, char **argv) {
     }
     float hidden[1024];
     uint32_t length;
-    REQUIRE(model.width <= 1024 && api->read(run.device, model.hidden, 0, 1, hidden, &error));
+    REQUIRE(model.width * model.streams <= 1024 &&
+            api->read(run.device, model_chain_source(&model), 0, 1, hidden, &error));
     HeadRequest request = {&model,
                            run.device,
                            run_step,

@@ -178,3 +178,16 @@ static float sum_exponentials(const float *x, size_t count, float largest) {
     for (; i < count; i++) sum += expf(x[i] - largest);
     return sum;
 }
+
+static void mix_runs(const float *x, size_t count, const float *weights, size_t runs, float *out) {
+    size_t whole = count - count % LANES;
+    for (size_t at = 0; at < whole; at += LANES) {
+        Floats sum = vf_set(0);
+        for (size_t i = 0; i < runs; i++) sum = vf_fma(vf_load(x + i * count + at), vf_set(weights[i]), sum);
+        vf_store(out + at, sum);
+    }
+    for (size_t at = whole; at < count; at++) {
+        out[at] = 0;
+        for (size_t i = 0; i < runs; i++) out[at] += x[i * count + at] * weights[i];
+    }
+}

@@ -5,6 +5,7 @@
 #include "device/cpu/kernels/coded_attention.h"
 #include "device/cpu/kernels/elementwise.h"
 #include "device/cpu/kernels/float_product.h"
+#include "device/cpu/kernels/listed.h"
 #include "device/cpu/kernels/quantise.h"
 #include "device/cpu/kernels/quantised_product.h"
 #include "device/cpu/kernels/recurrent.h"
@@ -34,8 +35,12 @@ const Kernels KERNEL_TABLE = {
     LIST(SLOT_NARROW, narrow, f16, narrow)
     LIST(SLOT_ATTENTION, attention, f16, attend_to_page)
     LIST(SLOT_CODED_ATTENTION, coded_attention, kv, attend_to_codes)
+    LIST(SLOT_INDEX, index, f16, score_entries)
+    LIST(SLOT_SPARSE, sparse, f16, attend_to_entries)
+    LIST(SLOT_MIX, mix, f32, mix_runs)
     LIST(SLOT_CONV, conv, f32, convolve)
     LIST(SLOT_DELTA, delta, f32, scan_delta)
+    LIST(SLOT_CHANNEL_DELTA, channel_delta, f32, scan_channel_delta)
     LIST(SLOT_MAMBA, mamba, f32, scan_mamba)
     LIST(SLOT_TOP, top, f32, top)
     LIST(SLOT_ROUTE, route, f32, sum_exponentials)

@@ -15,7 +15,7 @@ DEVICE float hidden_value(const Experts &op, uint32_t expert, uint32_t column, f
         gate = with_terms(op.gate_terms, op.gate, expert, column, gate);
     else
         gate = up, up = 1;
-    float limit = op.op.limit;
-    if (limit > 0) gate = fminf(gate, limit), up = fmaxf(-limit, fminf(limit, up)) + 1;
+    GateLimits most = op.op.limits;
+    if (most.up > 0) gate = fminf(gate, most.gate), up = fmaxf(-most.up, fminf(most.up, up)) + most.lift;
     return up * activate_any(gate, op.op.activation);
 }

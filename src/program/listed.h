@@ -1,0 +1,28 @@
+/* A listed state keeps whole entries side by side, for ops that read a few of them. An entry lies in the page
+ * of its block's last token, so a page still depends on no later token. */
+#pragma once
+
+#include "program/program.h"
+#include "program/step.h"
+
+static inline uint32_t page_entries(const State *state) {
+    return state->ratio ? (PAGE_TOKENS + state->ratio - 1) / state->ratio : PAGE_TOKENS;
+}
+
+/* How many blocks have ended once the token at `index` is in. */
+static inline uint32_t entries_through(const State *state, uint32_t index) {
+    return (index + 1) / state->ratio;
+}
+
+static inline bool ends_block(const State *state, uint32_t index) {
+    return (index + 1) % state->ratio == 0;
+}
+
+typedef struct EntryPlace {
+    uint32_t page, within;
+} EntryPlace;
+
+static inline EntryPlace entry_place(const State *state, uint32_t entry) {
+    uint32_t last = (entry + 1) * state->ratio - 1;
+    return (EntryPlace){last / PAGE_TOKENS, last % PAGE_TOKENS / state->ratio};
+}
