@@ -9,7 +9,8 @@ import math
 from collections.abc import Iterator
 from pathlib import Path
 
-from synth_gguf import F16, F32, RESIDUAL_GAIN, SHAPES, Tensor, Value, write_gguf
+from synth_gguf import write_gguf
+from synth_shapes import F16, F32, RESIDUAL_GAIN, SHAPES, Tensor, Value
 
 LAYERS, WIDTH, INNER, HEADS, PATCH, PLACES, MERGED = 27, 1152, 4304, 16, 16, 48, 4
 

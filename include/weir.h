@@ -163,6 +163,12 @@ typedef enum weir_kv_dtype {
     WEIR_KV_VQ2    /* 2.06 */
 } weir_kv_dtype;
 
+typedef enum weir_residency { WEIR_RESIDENCY_AUTO, WEIR_RESIDENCY_RAM, WEIR_RESIDENCY_VOLUME } weir_residency;
+
+/* What a masked diffusion model's tokens see: all others (MDLM), or their own block and those before (BD3LM).
+ * Their checkpoints do not say, so AUTO goes by whether the name has "bd3lm" in it. */
+typedef enum weir_diffusion_sight { WEIR_SIGHT_AUTO, WEIR_SIGHT_ALL, WEIR_SIGHT_BLOCKS } weir_diffusion_sight;
+
 typedef struct weir_model_options {
     size_t size;
     const weir_store_options
@@ -216,6 +222,15 @@ typedef struct weir_model_options {
     float rope_yarn_factor; /* up to 4 times the model's own context, by YaRN; 1 */
 
     bool lm_head_draft; /* a drafter that shares the model's head scores only its commonest tokens */
+
+    /* A model's table of n-grams. AUTO keeps it in RAM if a sixteenth of the budget holds it, and is spare.
+     */
+    const char *ngram_volume; /* a GGUF file or a folder that holds it; the model's own */
+    weir_residency ngram_residency;
+
+    /* Text diffusion. */
+    uint32_t diffusion_steps; /* the most for one canvas; the model's */
+    weir_diffusion_sight diffusion_sight;
 } weir_model_options;
 
 /* `name` is a GGUF file (the first, if it is split), a Hugging Face folder, or a name in the store. */
@@ -245,6 +260,9 @@ typedef struct weir_model_info {
     uint32_t embedding_width; /* of an encoder, which opens no sessions; 0 for a model that generates */
     bool has_vision;          /* it takes images */
     bool has_video, has_audio;
+    /* It writes a canvas of tokens at a time. It takes no tools, constraints, biases or log-probabilities. */
+    bool diffuses;
+    bool sees_ahead; /* a token's logits depend on the tokens that were fed with it */
 } weir_model_info;
 
 WEIR_API const weir_model_info *weir_model_get_info(const weir_model *model);
@@ -436,6 +454,10 @@ typedef struct weir_generate_options {
     weir_text tool_name;
     bool single_call;    /* at most one in a reply */
     bool tolerant_calls; /* recovers calls that are cut short or slightly malformed */
+
+    /* If set, the reply is the likeliest of these tokens and no more, and events give their probabilities. */
+    const int32_t *labels;
+    size_t label_count;
 } weir_generate_options;
 
 /* One reply at a time. Give it the whole prompt each time: whatever start of it the model has read before, in
@@ -501,6 +523,8 @@ typedef struct weir_event {
      * own log-probabilities, before any sampling option or constraint. */
     const weir_scored_token *logprobs;
     uint32_t drafted_tokens, accepted_tokens;
+    const float
+        *label_probabilities; /* [label_count], which sum to 1, once the token is generated; or NULL */
 } weir_event;
 
 /* Gives the reply's next event, running at most one step. That step also advances the model's other

@@ -129,8 +129,9 @@ int command_logits(const Call *call) {
     if (!status && request && weir_tokenize_chat(model, body.conversation, &rendered, &count) != WEIR_OK)
         status = report_library_error();
     if (!status)
-        status = write_logits(call, model, body.conversation,
-                              request ? rendered : (const int32_t *)listed.data, count, how.max_logit_rows);
+        status =
+            write_logits(call, model, body.conversation, request ? rendered : (const int32_t *)listed.data,
+                         count, weir_model_get_info(model)->sees_ahead ? count : how.max_logit_rows);
     weir_free(rendered);
     weir_model_close(model);
     request_free(&body);

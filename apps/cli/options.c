@@ -103,7 +103,11 @@ const Option options[OPTION_COUNT] = {
     [OPTION_FREQUENCY_PENALTY] = {"frequency-penalty", TYPE_NUMBER, "X", "Sampling", REPLYING,
         "The same, for each time that the token is there", "(the model's)", -100, 100},
     [OPTION_SEED] = {"seed", TYPE_INTEGER, "N", "Sampling", REPLYING,
-        "Makes sampling repeatable", "(random)", 0, 0x1p64},
+        "Makes sampling repeatable", "(random)", 0, 0x1p64, "diffusion-seed"},
+    [OPTION_DIFFUSION_STEPS] = {"diffusion-steps", TYPE_INTEGER, "N", "Sampling", COMPUTING & ~EMBED,
+        "The most denoising steps for a diffusion model's canvas", "(the model's)", 1, 4096},
+    [OPTION_DIFFUSION_SIGHT] = {"diffusion-sight", TYPE_CHOICE, "auto|all|blocks", "Sampling", COMPUTING & ~EMBED,
+        "Whether a masked diffusion model is an MDLM (all) or a BD3LM (blocks); auto goes by its name", "auto"},
     [OPTION_STOP] = {"stop", TYPE_TEXTS, "TEXT", "Sampling", RUN,
         "End the answer before this text; may be repeated"},
 
@@ -133,6 +137,10 @@ const Option options[OPTION_COUNT] = {
         "Whether paged weights are read past the page cache", "auto"},
     [OPTION_EXPERT_STATE] = {"expert-state", TYPE_TEXT, "FILE", "Placement", COMPUTING,
         "Keeps the set of popular experts from one run to the next"},
+    [OPTION_NGRAM_VOLUME] = {"ngram-volume", TYPE_TEXT, "FILE", "Placement", LOADING & ~EMBED,
+        "A GGUF file or a folder that holds the model's n-gram table", "(the model's own)"},
+    [OPTION_NGRAM_RESIDENCY] = {"ngram-residency", TYPE_CHOICE, "auto|ram|volume", "Placement", LOADING & ~EMBED,
+        "Whether that table is kept in RAM, or its rows are read as they are needed", "auto"},
 
     [OPTION_MAX_CONTEXT] = {"max-context", TYPE_INTEGER, "N", "Engine", LOADING,
         "Tokens of prompt and reply together", "(the model's, up to 32768)", 2, MOST_TOKENS, "ctx-size"},

@@ -23,7 +23,7 @@ elseif(can_serve)
 
     target_sources(weir_cli PRIVATE manage.c page.c)
     target_sources(weir_cli PRIVATE
-        catalog.c guard.c http.c job.c loading.c metrics.c openapi.c pool.c preview.c routes.c server.c work.c)
+        catalog.c decide.c guard.c http.c job.c loading.c metrics.c openapi.c pool.c preview.c routes.c server.c work.c)
     target_link_libraries(weir_cli PRIVATE weir_page PkgConfig::MICROHTTPD Threads::Threads)
 else()
     message(FATAL_ERROR "WEIR_SERVER needs the development package of libmicrohttpd")

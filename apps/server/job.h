@@ -73,3 +73,7 @@ bool jobs_remain(Jobs *jobs, bool cancel);
 /* work.c */
 
 Work work_generate, work_count, work_embed, work_pull;
+
+/* decide.c */
+
+Work work_decide;

@@ -100,6 +100,9 @@ const Route routes[] = {
      "text:object parallel_tool_calls:boolean top_logprobs:integer include:array"},
     {"POST", "/v1/embeddings", "OpenAI: turn texts into vectors", NULL, work_embed, &protocol_embeddings,
      "model:string input:string|array! encoding_format:string dimensions:integer truncate:boolean"},
+    {"POST", "/v1/systemone", "Answer yes/no, choice and score questions about a state", NULL, work_decide,
+     &protocol_decisions, "model:string state:string|object|array! questions:object! images:array instructions:string "
+     "samples:integer|string seed:integer"},
     {"GET", "/v1/models", "OpenAI and Anthropic: list the models", answer_models},
     {"GET", "/v1/models/{model}", "OpenAI and Anthropic: describe a model", answer_model},
 
@@ -175,6 +178,7 @@ bool route_admit(const Route *route, Job *job, Failure *failure) {
     Entry *entry = catalog_find(job->pool, r->model, failure);
     if (!entry) return false;
     if (!r->model.size) job->reply.model_name = str_from(entry->card.name);
-    bool generates = r->embedding.count || (route->work == work_generate && (r->conversation || r->prompts));
+    bool generates = r->embedding.count || r->question_count ||
+                     (route->work == work_generate && (r->conversation || r->prompts));
     return pool_enter(job->pool, &job->ticket, entry, generates, failure);
 }

@@ -7,6 +7,7 @@ typedef struct View {
     const Matrix *parts;
     Matrix source;
     uint32_t first, step;
+    const char *bytes;
 } View;
 
 static Matrix open_view(Arena *arena, View view, Matrix shape) {
@@ -92,4 +93,19 @@ Matrix view_transposed(Arena *arena, const Matrix *source, uint32_t first, uint3
     shape.outputs = (uint32_t)ceil_div(source->inputs - first, step);
     return open_view(
         arena, (View){{.read = read_transposed}, .source = *source, .first = first, .step = step}, shape);
+}
+
+static bool read_held(const File *file, uint64_t offset, void *out, size_t size, Error *error) {
+    (void)error;
+    memcpy(out, ((const View *)file)->bytes + offset, size);
+    return true;
+}
+
+bool view_in_memory(Arena *arena, Matrix *matrix, Error *error) {
+    char *bytes = arena_alloc(arena, matrix->outputs, matrix_row_bytes(matrix));
+    Matrix held = open_view(arena, (View){{.read = read_held}, .bytes = bytes}, *matrix);
+    if (!bytes || !held.file) return fail_memory(error);
+    if (!matrix_read(matrix, 0, matrix->outputs, bytes, error)) return false;
+    *matrix = held;
+    return true;
 }

@@ -12,3 +12,6 @@ Matrix view_stacked(Arena *arena, const Matrix *parts, uint32_t count);
 /* Every `step`th column of `source` from `first` on, as rows. The source is floats, with its rows back to
  * back. */
 Matrix view_transposed(Arena *arena, const Matrix *source, uint32_t first, uint32_t step);
+
+/* Reads all of `matrix`, and points it at the copy. */
+bool view_in_memory(Arena *arena, Matrix *matrix, Error *error);

@@ -55,6 +55,16 @@ static inline uint32_t step_logged_rows(const Step *step) {
     return rows;
 }
 
+/* The first and last cache indices that a sequence's row at `index` sees. */
+static inline uint32_t sequence_start(const AttentionOp *op, const StepSequence *s, uint32_t index) {
+    return attention_start(op, s->canvas ? s->index : index);
+}
+
+static inline uint32_t sequence_last(const AttentionOp *op, const StepSequence *s, uint32_t index) {
+    uint32_t end = s->index + s->rows;
+    return s->canvas ? end - 1 : attention_last(op, index, end, s->block);
+}
+
 /* The projection that scores the experts of `op`, or NULL if they are chosen some other way. */
 static inline const Op *experts_router(const Program *program, const Op *op) {
     const Op *route = value_producer(program, op->in[1]);

@@ -1,5 +1,5 @@
 add_library(weir SHARED
-    admission.c advice.c api.c bench.c convert.c draft_model.c drafting.c embed.c fingerprint.c follow.c
+    admission.c advice.c api.c bench.c convert.c diffusion.c draft_model.c drafting.c embed.c fingerprint.c follow.c
     landmarks.c model.c pictures.c prefix_cache.c prompt.c recipe.c roster.c scheduler.c session.c store.c)
 target_include_directories(weir PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_definitions(weir PRIVATE WEIR_VERSION="${PROJECT_VERSION}")

@@ -10,7 +10,7 @@ int64_t admission_spare_pages(const weir_model *m) {
     int64_t spare = (int64_t)cache_page_limit(&m->cache) - m->cache.pinned_pages;
     for (uint32_t i = 0; i < m->session_count; i++) {
         const Sequence *sequence = &m->sessions[i]->sequence;
-        int64_t pages = (int64_t)ceil_div(sequence->count, PAGE_TOKENS);
+        int64_t pages = (int64_t)ceil_div(diffusion_reach(m->sessions[i]), PAGE_TOKENS);
         if (sequence->attached) spare -= MAX(pages - sequence->page_count, 0);
     }
     return spare;
@@ -31,7 +31,9 @@ static bool fits(const weir_session *s, uint32_t limit) {
     const Sequence *sequence = &s->sequence;
     if (sequence->attached) return admission_spare_pages(s->model) >= 0;
     Match match = cache_find(sequence->cache, sequence->tokens, limit);
-    return sequence_pages_needed(sequence, &match) <= admission_spare_pages(s->model);
+    int64_t canvas =
+        (int64_t)(ceil_div(diffusion_reach(s), PAGE_TOKENS) - ceil_div(sequence->count, PAGE_TOKENS));
+    return sequence_pages_needed(sequence, &match) + canvas <= admission_spare_pages(s->model);
 }
 
 /* Whether another session is about to compute a good part of this one's prompt. It is then told where to
@@ -59,6 +61,7 @@ static void admit(weir_session *s, uint32_t limit, uint32_t seen) {
         session_fail(s, &error);
         return;
     }
+    s->denoising.settled = 0;
     if (s->admitted) return;
     s->admitted = true;
     s->landmarks.parting = seen < s->landmarks.history ? seen : 0;
@@ -77,6 +80,7 @@ void admission_update(weir_model *m) {
         weir_session *s = m->sessions[i];
         if (s->sequence.attached || !session_wants_rows(s)) continue;
         uint32_t limit = s->sequence.count - !s->priming; /* a reply needs its last token's logits */
+        if (model_unmasks(&m->model)) limit = 0;
         Match match = cache_find(&m->cache, s->sequence.tokens, limit);
         if (can_follow(s, limit, match.tokens)) continue;
         while (!fits(s, limit))

@@ -9,6 +9,7 @@ enum { THRIFTY_CONTEXT = 8192 }; /* within a set budget, unless a context is ask
 /* Either may have tokens that the other lacks, as long as no id means two things. */
 static bool check_vocabulary(const weir_model *drafter, const weir_model *target, Error *error) {
     const Tokenizer *own = drafter->voice.tokenizer, *wanted = target->voice.tokenizer;
+    if (drafter->model.diffusion.kind) return fail(error, ERROR_BAD_MODEL, "it is a diffusion model");
     if (drafter->model.pooling) return fail(error, ERROR_BAD_MODEL, "it is an embedding model");
     if (!own || !wanted)
         return drafter->model.vocabulary == target->model.vocabulary ||

@@ -3,6 +3,7 @@
 
 #include <stdatomic.h>
 
+#include "decode/canvas.h"
 #include "decode/draft/length.h"
 #include "decode/draft/ngram.h"
 #include "engine/draft_model.h"
@@ -74,7 +75,9 @@ struct weir_model {
     weir_session **sessions; /* the enrolled ones, in the order that they came */
     uint32_t session_count;
     Batch batch;
-    float *logits; /* one row */
+    float *logits;            /* one row, or a diffusion model's block of them */
+    uint32_t diffusion_steps; /* or 0 */
+    int32_t mask_token;
     Drafting drafting;
     uint64_t steps;
     Following following;
@@ -98,6 +101,15 @@ typedef struct Landmarks {
     int32_t turn_token;  /* the token that starts every turn, or -1 */
 } Landmarks;
 
+/* A diffusion model's reply. A round is the tokens that are noise together, of which a canvas is one block.
+ */
+typedef struct Denoising {
+    Canvas canvas;
+    bool begun;                /* the canvas */
+    uint32_t round_end, steps; /* the latter for each of its blocks */
+    uint32_t settled;          /* for BD3LM, the tokens whose keys and values its pages hold */
+} Denoising;
+
 struct weir_session {
     weir_model *model;
     bool enrolled; /* steps may touch it. Only its owner's thread uses this */
@@ -112,6 +124,7 @@ struct weir_session {
     bool priming;  /* it ends with the prompt */
     bool admitted; /* this reply has been attached before */
     Landmarks landmarks;
+    Denoising denoising;
     Ngrams ngrams; /* of this reply */
     Copy copy;     /* what this step could have drafted */
     bool modelled; /* its draft is a model's instead */
@@ -208,6 +221,19 @@ bool drafting_is_due(weir_session *session, uint32_t decoders);
 void drafting_note(weir_session *session, uint32_t row, uint32_t accepted, uint32_t drafted);
 /* After each step. `rows` is 0 unless it decoded one session and did nothing else. */
 void drafting_note_step(weir_model *model, uint32_t rows, double seconds);
+
+/* diffusion.c */
+
+bool diffusion_open(weir_model *model, const weir_model_options *options, Error *error);
+/* For a reply that is about to start. */
+bool diffusion_start(const weir_model *model, const Generation *generation, Denoising *denoising,
+                     Error *error);
+/* The cache indices that a session's next step may write are below this. */
+uint32_t diffusion_reach(const weir_session *session);
+/* Runs a denoising step for one of the sessions that are ready for it. */
+void diffusion_step(weir_model *model);
+/* As scheduler_score, for a masked model. */
+bool diffusion_score(weir_session *session, uint32_t first, ValueId value, float *out, Error *error);
 
 /* pictures.c */
 

@@ -64,7 +64,9 @@ static bool make_plan(weir_model *m, const weir_model_options *o, Error *error) 
 }
 
 static bool load(weir_model *m, const char *cache_file, Error *error) {
-    if (!draft_model_load(&m->drafting.small, error) || !(m->pager = pager_open(&m->model, &m->plan, error)))
+    if (!draft_model_load(&m->drafting.small, error) ||
+        (m->plan.holds_ngrams && !model_hold_ngrams(&m->model, error)) ||
+        !(m->pager = pager_open(&m->model, &m->plan, error)))
         return false;
     m->device = pager_device(m->pager);
     describe(m);
@@ -91,6 +93,7 @@ static bool read_model(weir_model *m, const weir_model_options *o, Error *error)
     return drafting_find(&m->drafting, o, error) &&
            model_read(m->checkpoint, m->drafting.companion, o, false, &m->model, error) &&
            voice_open(&m->voice, m->checkpoint, m->model.vocabulary, o, &m->info, error) &&
+           diffusion_open(m, o, error) &&
            advice_read(m->checkpoint, m->model.family, &m->log, &m->voice.sampling, error);
 }
 

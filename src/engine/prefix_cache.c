@@ -29,6 +29,9 @@ bool prefix_cache_open(weir_model *m, const char *file, Error *error) {
     for (const State *s = m->model.program.states; s < m->model.program.states + m->model.program.state_count;
          s++)
         if (s->window) identity.model = checksum(identity.model, &s->window, sizeof s->window);
+    uint64_t volume = 0;
+    if (m->model.ngram_volume && !checkpoint_fingerprint(m->model.ngram_volume, &volume, error)) return false;
+    identity.model ^= volume;
     /* A drafter's keys and values are in the pages. */
     uint64_t drafter = m->model.drafter.kind;
     if (m->drafting.companion && !checkpoint_fingerprint(m->drafting.companion, &drafter, error))

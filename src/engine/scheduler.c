@@ -17,7 +17,7 @@ bool scheduler_open(weir_model *m, Error *error) {
     b->selected = ARENA_NEW(&m->arena, uint32_t, c->max_selected);
     m->sessions = ARENA_NEW(&m->arena, weir_session *, c->max_sequences);
     m->slot_taken = ARENA_NEW(&m->arena, bool, c->max_sequences);
-    m->logits = ARENA_NEW(&m->arena, float, m->model.vocabulary);
+    m->logits = ARENA_NEW(&m->arena, float, (size_t)MAX(m->model.diffusion.block, 1) * m->model.vocabulary);
     size_t embeddings = m->info.has_vision || m->info.has_audio ? c->max_rows : 0;
     b->embeddings = ARENA_NEW(&m->arena, float, embeddings *model_input_width(&m->model));
     if (program_reads_words(&m->model.program) &&
@@ -101,20 +101,27 @@ static bool batch_run(weir_model *m, bool may_follow, Error *error) {
 }
 
 static bool can_run(const weir_session *s) {
-    return s->sequence.attached && session_wants_rows(s);
+    return s->sequence.attached && session_wants_rows(s) && !model_unmasks(&s->model->model) &&
+           s->sequence.computed < s->sequence.count;
+}
+
+/* Whether the row of its last token gives it another. */
+static bool samples_rows(const weir_session *s) {
+    return !s->priming && !s->model->info.diffuses;
 }
 
 /* It has one token to compute, or a few after it has lost its pages. */
 static bool is_decoding(const weir_session *s) {
     const Sequence *sequence = &s->sequence;
-    return sequence->computed >= s->progress.prompt_tokens &&
+    return !s->model->info.diffuses && sequence->computed >= s->progress.prompt_tokens &&
            sequence->count - sequence->computed <= DECODE_TILE;
 }
 
 /* Returns the rows that it has added. */
 static uint32_t add_rows(weir_model *m, weir_session *s, uint32_t rows) {
     Error error;
-    if (batch_add(&m->batch, s, rows, s->priming ? UINT32_MAX : s->sequence.count - 1, &error)) return rows;
+    if (batch_add(&m->batch, s, rows, samples_rows(s) ? s->sequence.count - 1 : UINT32_MAX, &error))
+        return rows;
     session_fail(s, &error);
     return 0;
 }
@@ -180,7 +187,7 @@ static bool verify(weir_model *m, weir_session *s, uint32_t first, uint32_t draf
 /* Gives a session the tokens that the step has made of its rows. `*selected` counts the selected rows. */
 static bool deliver(weir_model *m, weir_session *s, uint32_t rows, uint32_t *selected, Error *error) {
     const Sequence *sequence = &s->sequence;
-    bool samples = !s->priming && sequence->computed + rows >= sequence->count;
+    bool samples = samples_rows(s) && sequence->computed + rows >= sequence->count;
     uint32_t drafted = samples ? sequence->computed + rows - sequence->count : 0, accepted = 0,
              first = *selected;
     *selected += samples + drafted;
@@ -211,7 +218,7 @@ static bool settle(weir_model *m, uint32_t at, Error *error) {
     sequence_advance(sequence, s->kept_rows + (runs_on && generation_finish(s->generation)));
     s->progress.prefilled_tokens = MIN(sequence->computed, s->progress.prompt_tokens);
     if (!s->sampled) landmarks_visit(s);
-    if (generation_finish(s->generation) || sequence->computed == sequence->count)
+    if (generation_finish(s->generation) || (s->priming && sequence->computed == sequence->count))
         session_finish(s, WEIR_FINISH_END);
     return true;
 }
@@ -288,6 +295,7 @@ void scheduler_step(weir_model *m) {
     }
     if (m->batch.step.rows) run_gathered(m, true);
     if (!m->batch.in_flight) encode_some(m);
+    if (m->info.diffuses) diffusion_step(m);
 }
 
 void scheduler_land(weir_model *m) {
@@ -301,6 +309,7 @@ bool scheduler_score(weir_model *m, weir_session *session, uint32_t first, Value
     Sequence *sequence = &session->sequence;
     Batch *b = &m->batch;
     scheduler_land(m);
+    if (model_unmasks(&m->model)) return diffusion_score(session, first, value, out, error);
     if (!admission_force(session, first, error)) return false;
     while (sequence->computed < sequence->count) {
         uint32_t unwanted = first - MIN(first, sequence->computed);

@@ -62,6 +62,7 @@ void weir_session_reset(weir_session *s) {
     generation_close(s->generation);
     s->generation = NULL;
     ngrams_close(&s->ngrams);
+    canvas_close(&s->denoising.canvas);
     scene_free(&s->scene);
     s->phase = PHASE_IDLE;
     s->sequence.count = 0;
@@ -108,7 +109,8 @@ static bool start(weir_session *s, const Prompt *prompt, Scene *scene, const wei
     if (priming) landmarks.history = 0;
 
     weir_session_reset(s);
-    if (!ngrams_open(&s->ngrams, s->sequence.capacity, m->drafting.least_match, error)) {
+    if (!ngrams_open(&s->ngrams, s->sequence.capacity, m->drafting.least_match, error) ||
+        !diffusion_start(m, generation, &s->denoising, error)) {
         generation_close(generation);
         return false;
     }

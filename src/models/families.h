@@ -11,6 +11,8 @@
     X(cohere2moe) \
     X(deepseek2) \
     X(deepseek4) \
+    X(diffusion_gemma) \
+    X(diffusion_gemma_respelled) \
     X(ernie) \
     X(ernie_moe) \
     X(flint) \
@@ -35,6 +37,7 @@
     X(qwen3) \
     X(qwen35) \
     X(qwen35moe) \
+    X(qwen3_masked) \
     X(qwen3moe) \
     X(qwen3next) \
     X(qwen3vl) \

@@ -1,7 +1,7 @@
 /* Gemma 4. Sliding and full layers have heads of different shapes, and each branch has a norm at both ends.
  * The small models add an embedding for each layer and let late layers share earlier keys and values; 26B-A4B
  * has experts beside its dense networks. Its drafter, the assistant, is a narrow model whose layers all
- * share. */
+ * share. DiffusionGemma is 26B-A4B with a canvas. */
 #include <math.h>
 
 #include "models/draft/parts.h"
@@ -25,6 +25,7 @@ typedef struct Gemma {
     uint32_t own_width; /* of each layer's own embedding, or 0 */
     int32_t *inner;     /* [layer] */
     Mixture mixture;
+    ValueId in_canvas; /* for DiffusionGemma: 1 or 0 */
 } Gemma;
 
 typedef struct HeadShape {
@@ -45,6 +46,15 @@ static HeadShape read_overrides(Loader *loader, Key key, HeadShape shape) {
     return shape;
 }
 
+static bool diffuses(const Loader *loader) {
+    return str_starts(str_from(loader->family->architecture), STR("diffusion"));
+}
+
+/* In the full layers. */
+static bool values_are_keys(Loader *loader) {
+    return setting_flag(loader, (Key){NULL, "attention_k_eq_v"}, diffuses(loader));
+}
+
 static void read_folder_heads(Loader *loader, HeadShape shapes[2]) {
     Key overrides = {NULL, "per_layer_config"};
     shapes[1].kv_heads = setting_size(loader, (Key){NULL, kv_heads_key.hf}, REQUIRED);
@@ -52,7 +62,7 @@ static void read_folder_heads(Loader *loader, HeadShape shapes[2]) {
     shapes[0] = read_overrides(loader, overrides, shapes[1]);
     if (setting(loader, overrides)) return;
     shapes[0].width = setting_size(loader, (Key){NULL, "global_head_dim"}, 512);
-    if (setting_flag(loader, (Key){NULL, "attention_k_eq_v"}, false))
+    if (values_are_keys(loader))
         shapes[0].kv_heads =
             setting_size(loader, (Key){NULL, "num_global_key_value_heads"}, shapes[1].kv_heads);
 }
@@ -82,7 +92,7 @@ static void read_attention(Gemma *g) {
         a->op.scale = 1;
     }
     g->sliding.op.window = g->windows.size;
-    g->full.values_are_keys = setting_flag(loader, (Key){NULL, "attention_k_eq_v"}, false);
+    g->full.values_are_keys = values_are_keys(loader);
 }
 
 static void read_networks(Gemma *g) {
@@ -94,7 +104,7 @@ static void read_networks(Gemma *g) {
                                             doubled && i >= g->first_borrower ? 2 : 1);
     export_list(loader, inner_key.gguf, g->inner, g->trunk.layers);
     if (setting_flag(loader, (Key){NULL, "enable_moe_block"},
-                     setting_count(loader, (Key){"expert_count"}) > 0))
+                     diffuses(loader) || setting_count(loader, (Key){"expert_count"}) > 0))
         g->mixture = mixture_read(&g->trunk, (MixtureStyle){.rescale = true});
 }
 
@@ -184,6 +194,25 @@ static ValueId add_own_embedding(const Gemma *g, uint32_t layer, ValueId x, Valu
     return op_add(b, x, norm(g, h, "post_norm.weight", "post_per_layer_input_norm.weight"));
 }
 
+static float load_factor(Loader *loader, const char *gguf) {
+    const float *factor = load_vector(loader, (Weight){gguf, "layer_scalar"}, 1, 1);
+    return factor ? *factor : 1;
+}
+
+/* DiffusionGemma has one factor for the prompt and another for the canvas. */
+static ValueId scale_output(const Gemma *g, ValueId x) {
+    Loader *loader = g->trunk.loader;
+    Builder *b = &loader->builder;
+    float factor = load_factor(loader, "layer_output_scale.weight");
+    if (!g->in_canvas) return op_scale(b, x, (ScaleOp){factor});
+    const char *prefix = loader->hf_prefix;
+    loader->hf_prefix = "model.encoder.language_model.";
+    float for_prompt = load_factor(loader, "enc_layer_output_scale.weight");
+    loader->hf_prefix = prefix;
+    ScaleOp choice = {factor - for_prompt, .bias = constant_vector(loader, for_prompt, 1)};
+    return op_gate(b, x, op_scale(b, g->in_canvas, choice), ACTIVATION_NONE);
+}
+
 static ValueId run_layer(const Gemma *g, uint32_t layer, ValueId x, ValueId own) {
     Loader *loader = g->trunk.loader;
     Builder *b = &loader->builder;
@@ -191,8 +220,7 @@ static ValueId run_layer(const Gemma *g, uint32_t layer, ValueId x, ValueId own)
     x = op_add(b, x,
                norm(g, transform(g, layer, x), "post_ffw_norm.weight", "post_feedforward_layernorm.weight"));
     if (own) x = add_own_embedding(g, layer, x, own);
-    const float *factor = load_vector(loader, (Weight){"layer_output_scale.weight", "layer_scalar"}, 1, 1);
-    return op_scale(b, x, (ScaleOp){factor ? *factor : 1});
+    return scale_output(g, x);
 }
 
 static Gemma read_assistant(Loader *loader, const Gemma *served) {
@@ -252,6 +280,53 @@ static void build(Loader *loader, Model *model) {
         build_assistant(&g, model);
 }
 
+/* A canvas's rows take in what the last step made of them, and are normalised. */
+static ValueId condition(Gemma *g, ValueId x) {
+    static const Spelling own[] = {{"mlp", "self_conditioning"},
+                                   {"ffn_gate", "self_cond_gate"},
+                                   {"ffn_up", "self_cond_up"},
+                                   {"ffn_down", "self_cond_down"},
+                                   {0}};
+    Loader *loader = g->trunk.loader;
+    Builder *b = &loader->builder;
+    uint32_t width = g->trunk.width;
+    ValueId canvas = op_canvas(b, width);
+    g->in_canvas = op_slice(b, canvas, 0, 1);
+    ValueId hint = norm(g, op_slice(b, canvas, 1, width), "self_cond_pre_norm.weight",
+                        "self_conditioning.pre_norm.weight");
+    loader->spellings = own;
+    hint = feed_forward_block(&g->trunk, g->inner ? (uint32_t)g->inner[0] : 1, hint);
+    loader->spellings = spellings;
+    ValueId conditioned = op_norm(b, op_add(b, x, hint), (NormOp){width, g->trunk.epsilon});
+    ValueId outside = op_scale(b, g->in_canvas, (ScaleOp){-1, .bias = constant_vector(loader, 1, 1)});
+    x = op_gate(b, x, outside, ACTIVATION_NONE);
+    return op_add(b, x, op_gate(b, conditioned, g->in_canvas, ACTIVATION_NONE));
+}
+
+static void build_diffusion(Loader *loader, Model *model) {
+    enum { LONGEST_CANVAS = 1024 };
+    Gemma g = read_settings(loader, model, false);
+    if (g.trunk.logit_cap == 0) g.trunk.logit_cap = 30;
+
+    const Json *stated =
+        json_get(loader->checkpoint->settings, loader->gguf ? "diffusion.canvas_length" : "canvas_length");
+    int64_t canvas = json_int(stated, 256);
+    if (canvas < 1 || canvas > LONGEST_CANVAS || g.own_width || g.first_borrower != g.trunk.layers)
+        builder_fail(&loader->builder, ERROR_UNSUPPORTED,
+                     "its canvas_length or its shared layers are beyond Weir");
+    export_refuse(loader, "a diffusion model");
+    float factor = sqrtf((float)g.trunk.width);
+    ValueId x = condition(&g, trunk_scale(&g.trunk, trunk_embed(&g.trunk, model), factor));
+    for (uint32_t layer = 0; layer < g.trunk.layers && loader_enter_layer(loader, layer); layer++)
+        x = run_layer(&g, layer, x, 0);
+    trunk_head(&g.trunk, x, model);
+    model->diffusion = (Diffusion){DIFFUSION_UNIFORM, (uint32_t)canvas, g.trunk.embedding.matrix, factor};
+}
+
+const Family diffusion_gemma_family = {
+    "diffusion-gemma", {"diffusion_gemma"}, build_diffusion, {.temperature = 1, .top_p = 1}, spellings};
+const Family diffusion_gemma_respelled_family = {
+    "diffusion_gemma", {NULL}, build_diffusion, {.temperature = 1, .top_p = 1}, spellings};
 const Family gemma4_family = {"gemma4",
                               {"gemma4_text", "gemma4_unified_text"},
                               build,

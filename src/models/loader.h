@@ -45,6 +45,9 @@ typedef struct Name {
     char text[256];
 } Name;
 
+/* model.c: what the names of a folder's text model start with. */
+const char *find_hf_prefix(const Checkpoint *checkpoint);
+
 /* settings.c */
 
 /* Replaces, from left to right, each run of whole parts that has a spelling. The first that fits wins. */

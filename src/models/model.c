@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/size.h"
+#include "checkpoint/views.h"
 #include "models/draft/parts.h"
 #include "models/families.h"
 #include "program/window.h"
@@ -38,9 +39,9 @@ static bool find_family(Loader *loader, Error *error) {
         error, "Choose a model of a family that docs/models.md lists, such as Qwen3.5, Gemma 4 or gpt-oss.");
 }
 
-static const char *find_hf_prefix(const Checkpoint *checkpoint) {
+const char *find_hf_prefix(const Checkpoint *checkpoint) {
     static const char *const prefixes[] = {"model.language_model.", "language_model.model.",
-                                           "language_model.backbone.", "backbone."};
+                                           "language_model.backbone.", "backbone.", "model.decoder."};
     for (size_t i = 0; i < COUNT_OF(prefixes); i++)
         for (size_t j = 0; j < checkpoint->tensor_count; j++)
             if (str_starts(checkpoint->tensors[j].name, str_from(prefixes[i]))) return prefixes[i];
@@ -91,7 +92,7 @@ static void lengthen_context(Loader *loader, Model *model) {
 static void add_drafter(Loader *loader, Model *model) {
     if (!loader->drafter || model->drafter.kind || loader->builder.failed) return;
     DrafterKind kind = drafter_kind(loader->drafter);
-    if (drafter_is_chained(kind) || model->pooling)
+    if (drafter_is_chained(kind) || model->pooling || model->diffusion.kind)
         builder_fail(&loader->builder, ERROR_UNSUPPORTED, "Weir cannot draft for a %s model with %s",
                      loader->family->architecture, drafter_name(kind));
     else
@@ -112,6 +113,9 @@ static bool build(Loader *loader, Model *model, Error *error) {
     model->family = loader->family; /* which a folder's settings may have narrowed */
     add_drafter(loader, model);
     lengthen_context(loader, model);
+    if (loader->ngram_volume && !program_sizes(&loader->builder.program).ngram_bytes)
+        builder_fail(&loader->builder, ERROR_INVALID_ARGUMENT,
+                     "it has no n-gram table, so --ngram-volume cannot apply");
     check_all_used(loader);
     rotations_check(loader, is_draft_layer);
     mem_free(loader->used);
@@ -130,10 +134,15 @@ bool model_build(const Checkpoint *checkpoint, Reading reading, Model *model, Er
                      .export = reading.export,
                      .yarn_factor = reading.yarn_factor,
                      .drafter = reading.drafter,
-                     .short_head = reading.short_head,
-                     .ngram_volume = reading.ngram_volume};
+                     .short_head = reading.short_head};
     *model = (Model){.streams = 1};
-    if (!build(&loader, model, error)) return fail_context(error, "%s", checkpoint->path);
+    if (reading.ngram_volume &&
+        !(loader.ngram_volume = model->ngram_volume = checkpoint_open(reading.ngram_volume, error)))
+        return false;
+    if (!build(&loader, model, error)) {
+        model_free(model);
+        return fail_context(error, "%s", checkpoint->path);
+    }
     for (uint32_t i = 0; i < model->program.state_count; i++) {
         if (reading.key_format && model->program.states[i].ratio) {
             model_free(model);
@@ -143,11 +152,22 @@ bool model_build(const Checkpoint *checkpoint, Reading reading, Model *model, Er
         model->program.states[i].key_format = reading.key_format;
         model->program.states[i].value_format = reading.value_format;
     }
-    program_use_rings(&model->program,
-                      reading.context ? MIN(reading.context, model->context) : model->context);
+    /* A canvas would overwrite the part of a ring that its next step needs. */
+    if (!model->diffusion.kind)
+        program_use_rings(&model->program,
+                          reading.context ? MIN(reading.context, model->context) : model->context);
+    return true;
+}
+
+bool model_hold_ngrams(Model *model, Error *error) {
+    Program *p = &model->program;
+    for (Op *op = p->ops; op < p->ops + p->op_count; op++)
+        if (op->kind == OP_NGRAMS && !view_in_memory(&p->arena, &op->ngrams.table, error)) return false;
     return true;
 }
 
 void model_free(Model *model) {
     program_free(&model->program);
+    checkpoint_close(model->ngram_volume);
+    model->ngram_volume = NULL;
 }

@@ -31,6 +31,22 @@ enum { MOST_ADDITIONS = 8 };
 /* Which rows of a text make its embedding. */
 typedef enum Pooling { POOLING_NONE, POOLING_MEAN, POOLING_FIRST, POOLING_LAST } Pooling;
 
+typedef enum DiffusionKind {
+    DIFFUSION_NONE,
+    DIFFUSION_UNIFORM,      /* a canvas starts as random tokens, after a prompt that is read as any other */
+    DIFFUSION_MASKED,       /* it starts as masks, and every token sees every other */
+    DIFFUSION_MASKED_BLOCKS /* or sees its own block and those before */
+} DiffusionKind;
+
+typedef struct Diffusion {
+    DiffusionKind kind;
+    uint32_t block; /* tokens that are denoised together */
+    /* For the uniform kind: a row's hint is the mean of these rows, by its last probabilities, times the
+     * factor. */
+    Matrix table;
+    float factor;
+} Diffusion;
+
 struct Model {
     const Family *family;
     Program program; /* reads from the checkpoint, which must outlive it */
@@ -50,7 +66,14 @@ struct Model {
     bool unit_length;
 
     Drafter drafter;
+    Diffusion diffusion;
+
+    Checkpoint *ngram_volume; /* as in Reading */
 };
+
+static inline bool model_unmasks(const Model *model) {
+    return model->diffusion.kind >= DIFFUSION_MASKED;
+}
 
 static inline uint32_t model_input_width(const Model *model) {
     return model->width * (1 + model->additions);
@@ -67,12 +90,14 @@ typedef struct Reading {
                    */
     float yarn_factor; /* if above 1, YaRN makes the context this much longer */
     KvFormat key_format, value_format;
-    const Checkpoint *drafter;      /* the model's own or another, which must outlive it too; or NULL */
-    bool short_head;                /* the drafter scores only the commonest tokens */
-    uint32_t context;               /* the longest that it will be given, if that is known */
-    const Checkpoint *ngram_volume; /* holds its n-gram table, and must outlive it; or NULL */
+    const Checkpoint *drafter; /* the model's own or another, which must outlive it too; or NULL */
+    bool short_head;           /* the drafter scores only the commonest tokens */
+    uint32_t context;          /* the longest that it will be given, if that is known */
+    const char *ngram_volume;  /* the checkpoint that holds its n-gram table, or NULL */
 } Reading;
 
 /* Checks every setting and tensor shape, and reads the small vectors but no matrix. */
 bool model_build(const Checkpoint *checkpoint, Reading reading, Model *model, Error *error);
+/* Reads its n-gram tables into its own memory. */
+bool model_hold_ngrams(Model *model, Error *error);
 void model_free(Model *model);

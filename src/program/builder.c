@@ -127,6 +127,10 @@ ValueId op_ngrams(Builder *builder, NgramOp ngrams) {
     return emit(builder, (Op){.kind = OP_NGRAMS, .ngrams = ngrams}, (uint32_t)rows * ngrams.table.inputs);
 }
 
+ValueId op_canvas(Builder *builder, uint32_t hint_width) {
+    return emit(builder, (Op){.kind = OP_CANVAS}, 1 + hint_width);
+}
+
 ValueId op_position(Builder *builder) {
     return emit(builder, (Op){.kind = OP_POSITION}, 3);
 }

@@ -31,6 +31,7 @@ ValueId op_embedding_part(Builder *builder, uint32_t width, uint32_t part);
 ValueId op_input(Builder *builder, uint32_t width);
 ValueId op_lookup(Builder *builder, Matrix table, uint32_t axis);
 ValueId op_ngrams(Builder *builder, NgramOp ngrams);
+ValueId op_canvas(Builder *builder, uint32_t hint_width);
 ValueId op_position(Builder *builder);
 ValueId op_norm(Builder *builder, ValueId x, NormOp norm);
 ValueId op_scale(Builder *builder, ValueId x, ScaleOp scale);

@@ -15,6 +15,7 @@ const char *op_name(OpKind kind) {
     static const char *const names[OP_KIND_COUNT] = {
         [OP_EMBED] = "embed",
         [OP_NORM] = "norm",
+        [OP_CANVAS] = "diffusion canvases",
         [OP_NGRAMS] = "n-gram rows",
         [OP_POSITION] = "positions as values",
         [OP_MIX] = "mixing of streams",
@@ -123,7 +124,7 @@ ProgramSizes program_sizes(const Program *program) {
         if (op->kind == OP_EMBED && !op->embed.part && !drafts && !is_projected(program, &op->embed.table))
             sizes.table_bytes += matrix_bytes(&op->embed.table);
         if (op->kind == OP_LOOKUP) sizes.table_bytes += matrix_bytes(&op->lookup.table);
-        if (op->kind == OP_NGRAMS) sizes.table_bytes += matrix_bytes(&op->ngrams.table);
+        if (op->kind == OP_NGRAMS) sizes.ngram_bytes += matrix_bytes(&op->ngrams.table);
         if (op->kind == OP_EXPERTS) {
             const ExpertBank *bank = &program->banks[op->experts.bank];
             uint64_t one = expert_size(bank, matrix_bytes);
@@ -131,6 +132,7 @@ ProgramSizes program_sizes(const Program *program) {
             if (!drafts) sizes.routed_bytes += one * value_width(program, op->in[1]);
         }
     }
+    sizes.table_bytes += sizes.ngram_bytes;
     for (uint32_t i = 0; i < program->state_count; i++) {
         const State *state = &program->states[i];
         sizes.recurrent_floats += state->floats;

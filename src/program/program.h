@@ -312,6 +312,7 @@ typedef enum OpKind {
     OP_LOOKUP,
     OP_NGRAMS,
     OP_POSITION, /* out = the three axes of the row's position */
+    OP_CANVAS,   /* out = zeros, or in a canvas 1 and then the row's hint, if it has one */
     OP_NORM,
     OP_SCALE,
     OP_CLAMP,
@@ -507,6 +508,7 @@ static inline bool value_is_private(const Program *program, ValueId value) {
 typedef struct ProgramSizes {
     uint64_t dense_bytes;      /* matrices that every token reads */
     uint64_t table_bytes;      /* row tables that are not also among those */
+    uint64_t ngram_bytes;      /* the part of those that holds n-grams */
     uint64_t expert_bytes;     /* all routed experts */
     uint64_t routed_bytes;     /* the part of them that one token reads */
     uint64_t draft_bytes;      /* matrices that only a drafter reads */

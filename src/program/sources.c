@@ -68,6 +68,14 @@ bool source_read(const Program *program, const Op *op, const Step *step, uint32_
                  Error *error) {
     size_t width = value_width(program, op->out);
     if (op->kind == OP_NGRAMS) return read_ngrams(&op->ngrams, step, row, out, error);
+    if (op->kind == OP_CANVAS) {
+        const StepSequence *s = sequence_of(step, row);
+        memset(out, 0, width * sizeof *out);
+        out[0] = s->canvas;
+        if (s->hints)
+            memcpy(out + 1, s->hints + (row - s->first_row) * (width - 1), (width - 1) * sizeof *out);
+        return true;
+    }
     if (op->kind == OP_POSITION) {
         for (size_t axis = 0; axis < width; axis++) out[axis] = (float)step->positions[row].axis[axis];
         return true;

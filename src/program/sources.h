@@ -6,7 +6,7 @@
 
 static inline bool op_is_source(OpKind kind) {
     return kind == OP_EMBED || kind == OP_INPUT || kind == OP_LOOKUP || kind == OP_NGRAMS ||
-           kind == OP_POSITION;
+           kind == OP_POSITION || kind == OP_CANVAS;
 }
 
 /* Writes one row of such an op's output. */

@@ -22,6 +22,10 @@ typedef struct StepSequence {
     /* Its rows' tokens, with a placeholder for each embedding. Up to LONGEST_NGRAM earlier ones lie before.
      */
     const int32_t *words;
+    /* It is a block whose rows see each other in every attention, and each as far back as the first does.
+     * Only for a program with OP_CANVAS. */
+    bool canvas;
+    const float *hints; /* [rows][width], or NULL */
 } StepSequence;
 
 typedef struct Position {

@@ -33,6 +33,8 @@ extern const Protocol protocol_ollama_chat, protocol_ollama_generate, protocol_o
     protocol_ollama_pull;
 extern const Protocol protocol_embeddings, protocol_ollama_embed, protocol_ollama_embeddings;
 
+extern const Protocol protocol_decisions;
+
 WriteFailure openai_refuse, anthropic_refuse, ollama_refuse;
 
 #define TYPE_EVENT_STREAM "text/event-stream"
@@ -40,3 +42,8 @@ WriteFailure openai_refuse, anthropic_refuse, ollama_refuse;
 
 /* ollama.c: a line of protocol_ollama_pull's stream. */
 void ollama_write_progress(Reply *reply, const char *what, uint64_t done, uint64_t total);
+
+/* decisions.c. Makes the request's conversation one that asks this question, and breaks off just before the
+ * letter of its answer. What comes before that letter: */
+bool decisions_ask(Request *request, const Question *question);
+#define DECISION_LEAD "Answer: **"

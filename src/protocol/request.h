@@ -57,6 +57,17 @@ typedef struct Embedding {
     bool truncate, base64;
 } Embedding;
 
+enum { MOST_QUESTIONS = 64, MOST_ANSWERS = 26 };
+
+/* A question whose answers are labelled with letters. */
+typedef struct Question {
+    enum { QUESTION_YES_NO, QUESTION_CHOICE, QUESTION_SCORE } kind;
+    Str id;
+    const Json *body, *criteria;
+    uint32_t answers;
+    double probabilities[MOST_ANSWERS]; /* for the server to fill in */
+} Question;
+
 typedef struct Request {
     Arena arena;
     const Json *body;
@@ -74,7 +85,10 @@ typedef struct Request {
     Tool *tools;
     size_t tool_count, tool_capacity;
     Embedding embedding;
-    double keep_seconds; /* that the model should stay loaded afterwards */
+    Question *questions;
+    size_t question_count;
+    uint32_t noise_samples; /* for each of them, if the model starts from noise */
+    double keep_seconds;    /* that the model should stay loaded afterwards */
 
     /* Which members to blame for what the library refuses. */
     const char *prompt_field;

@@ -1,8 +1,8 @@
-weir_test_tool(test_kernels SOURCES cases.c fixture.c script.c USES weir_cpu weir_device)
+weir_test_tool(test_kernels SOURCES cases.c sparse_cases.c fixture.c script.c USES weir_cpu weir_device)
 # Beside the plug-ins, where it looks for them.
 set_target_properties(test_kernels PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
-weir_test(test_cuda_support SOURCES cases.c fixture.c ${PROJECT_SOURCE_DIR}/src/device/cuda/support.c USES weir_program m)
+weir_test(test_cuda_support SOURCES cases.c sparse_cases.c fixture.c ${PROJECT_SOURCE_DIR}/src/device/cuda/support.c USES weir_program m)
 
 add_test(NAME kernels_reference COMMAND test_kernels reference --quick --only odd)
 if(WEIR_SANITIZE)

@@ -46,8 +46,9 @@ typedef struct Case {
     uint32_t length; /* of the longest sequence, in place of the usual one */
 } Case;
 
-extern const Case cases[];
-extern const size_t case_count;
+/* Only the CPU runs the second list. */
+extern const Case cases[], sparse_cases[];
+extern const size_t case_count, sparse_case_count;
 
 /* The rows that a case is fed: sequence after sequence. */
 typedef struct Script {

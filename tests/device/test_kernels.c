@@ -254,7 +254,8 @@ static const bool *find_missing_formats(const Harness *h) {
 static void run_variant(Harness *h) {
     int failures_before = check_failures, ran = 0, skipped = 0;
     memset(h->slots, 0, sizeof h->slots);
-    for (const Case *c = cases; c < cases + case_count; c++) {
+    for (size_t i = 0; i < case_count + sparse_case_count; i++) {
+        const Case *c = i < case_count ? &cases[i] : &sparse_cases[i - case_count];
         for (int format = 0; format < FORMAT_COUNT; format++) {
             char name[96];
             snprintf(name, sizeof name, "%s%s%s", c->name, c->formats ? " " : "",

@@ -14,6 +14,7 @@ from transformers.video_utils import VideoMetadata
 KINDS = {
     "qwen3vl": (sighted.qwen, dict(deepstack=True)),
     "qwen3vlmoe": (sighted.qwen, dict(deepstack=True, sparse=True)),
+    "qwen4exp-moe": (sighted.qwen, dict(flash=True)),
     "gemma4-small": (sighted.gemma, {}),
     "gemma4": (sighted.gemma, dict(small=False)),
     "gemma4-unified": (sighted.gemma_unified, {}),

@@ -45,9 +45,13 @@ CASES = {
 }
 
 
+# These write no token at a time, or are other spellings.
+ELSEWHERE = {"bert", "diffusion_gemma", "diffusion_gemma_respelled", "qwen3_masked", "glm5next"}
+
+
 def test_no_family_is_left_out():
     registry = (Path(__file__).parents[2] / "src/models/families.h").read_text()
-    assert set(re.findall(r"X\((\w+)\)", registry)) - {"bert", "glm5next"} == CASES.keys()
+    assert set(re.findall(r"X\((\w+)\)", registry)) - ELSEWHERE == CASES.keys()
 
 
 def deepened(settings):
@@ -60,8 +64,6 @@ def deepened(settings):
 
 @pytest.mark.parametrize("name", [name for names in CASES.values() for name in names])
 def test_paging_cache_drafts_and_batch(build, device, tmp_path, name):
-    if device == "cuda" and name in tiny.GIANTS:
-        pytest.skip("it has no CUDA kernels")
     tiny.save(tiny.make(name, **deepened(tiny.MODELS[name][1])), tmp_path)
     scripted.byte_tokenizer().save(str(tmp_path / "tokenizer.json"))
     done = subprocess.run(

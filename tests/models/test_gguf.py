@@ -22,7 +22,7 @@ def rewrite(source, target, tensors=lambda found: found, settings=None, types=No
     )
     for key, field in reader.fields.items():
         if not key.startswith("GGUF.") and key != "general.architecture" and key not in settings:
-            writer.add_key_value(key, field.contents(), field.types[0])
+            writer.add_key_value(key, field.contents(), *field.types[:2])
     for key, value in settings.items():
         writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
     floats = {t.name: gguf.dequantize(t.data, t.tensor_type) for t in reader.tensors}

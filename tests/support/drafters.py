@@ -23,8 +23,12 @@ class Drafter(nn.Module):
     def read(self, tokens):
         """The streams that enter each layer and leave the last, and the hidden states after the last norm."""
         inner, streams = self.serves[0].model, []
-        note = lambda module, args: streams.append(args[0])  # noqa: E731
-        hooks = [part.register_forward_pre_hook(note) for part in (*inner.layers, inner.norm)]
+        count, last = (
+            getattr(inner.config, "hc_count", 1),
+            getattr(inner, "norm", None) or inner.hyper_connection_mixer,
+        )
+        note = lambda module, args: streams.append(args[0].unflatten(-1, (count, -1)).mean(-2))  # noqa: E731
+        hooks = [part.register_forward_pre_hook(note) for part in (*inner.layers, last)]
         hidden = inner(torch.tensor([tokens])).last_hidden_state
         for hook in hooks:
             hook.remove()
@@ -69,6 +73,77 @@ class Mtp(Drafter):
         own = {f"mtp.{name}": tensor.clone() for name, tensor in self.state_dict().items()}
         save_file(own | (load_file(path) if with_model else {}), path)
         self.config.save_pretrained(folder)
+        return folder
+
+
+class StreamsMtp(Mtp):
+    """Qwen3.8-Flash-Next's. Each stream takes the embedding beside its own hidden state."""
+
+    def __init__(self, target):
+        Drafter.__init__(self, target)
+        config, inner = target.config, target.model
+        width, norm = config.hidden_size, type(inner.hyper_connection_mixer.hc_norm)
+        self.fc_embedding, self.fc_hidden = (nn.Linear(width, width, bias=False) for _ in "eh")
+        self.pre_fc_norm_embedding = norm(width, eps=config.rms_norm_eps)
+        self.pre_fc_norm_hidden = norm(config.hc_count * width, width, config.rms_norm_eps)
+        self.hyper_connection_mixer = type(inner.hyper_connection_mixer)(config, use_combine=False)
+        self.layers = nn.ModuleList(
+            [type(inner.layers[0])(config, config.layer_types.index("qwen_sparse_attention"))]
+        )
+        self.config = config
+        tiny.randomise(self, seed=5)
+
+    @torch.no_grad()
+    def propose(self, tokens, length):
+        inner, following, rows, streams = self.serves[0].model, tokens[1:], [], []
+        hook = inner.hyper_connection_mixer.register_forward_pre_hook(lambda _, args: streams.append(args[0]))
+        inner(torch.tensor([tokens[:-1]]))
+        hook.remove()
+        for _ in range(length):
+            each = self.pre_fc_norm_hidden(torch.cat(streams, 1)).unflatten(-1, (self.config.hc_count, -1))
+            word = self.fc_embedding(self.pre_fc_norm_embedding(self.embed(following)))
+            x, count = (self.fc_hidden(each) + word[:, :, None]).flatten(-2), len(following)
+            turns = inner.rotary_emb(x, torch.arange(count).expand(3, 1, -1))
+            mask = torch.full((1, 1, count, count), -torch.inf).triu(1)
+            streams.append(self.layers[0](x, position_embeddings=turns, attention_mask=mask)[:, -1:])
+            rows.append(self.shared_head(self.hyper_connection_mixer(streams[-1]))[0, 0])
+            following = [*following, int(rows[-1].argmax())]
+        return following[-length:], torch.stack(rows).numpy()
+
+
+class LatentMtp(Drafter):
+    """GLM-5's, which is numbered as the layer after the last."""
+
+    def __init__(self, target):
+        super().__init__(target)
+        config, inner = target.config, target.model
+        self.eh_proj = nn.Linear(2 * config.hidden_size, config.hidden_size, bias=False)
+        self.enorm, self.hnorm, self.norm = (
+            type(inner.norm)(config.hidden_size, config.rms_norm_eps) for _ in "ehn"
+        )
+        self.block, self.config = type(inner.layers[0])(config, config.num_hidden_layers - 1), config
+        tiny.randomise(self, seed=5)
+
+    @torch.no_grad()
+    def propose(self, tokens, length):
+        hidden, following, rows = self.read(tokens[:-1])[1], tokens[1:], []
+        for _ in range(length):
+            x = self.eh_proj(torch.cat([self.enorm(self.embed(following)), self.hnorm(hidden)], -1))
+            turns = self.serves[0].model.rotary_emb(x, torch.arange(len(following))[None])
+            mask = torch.full((1, 1, len(following), len(following)), -torch.inf).triu(1)
+            last = self.norm(self.block(x, position_embeddings=turns, attention_mask=mask)[0])[:, -1:]
+            rows.append(self.shared_head(last)[0, 0])
+            hidden, following = torch.cat([hidden, last], 1), [*following, int(rows[-1].argmax())]
+        return following[-length:], torch.stack(rows).numpy()
+
+    def save(self, folder, with_model):
+        path, stem = folder / "model.safetensors", f"model.layers.{len(self.serves[0].model.layers)}."
+        own = {
+            stem + ("shared_head." * name.startswith("norm") + name).removeprefix("block."): tensor.clone()
+            for name, tensor in self.state_dict().items()
+        }
+        save_file(own | load_file(path), path)
+        tiny.edit_config(folder, dict(num_nextn_predict_layers=1))
         return folder
 
 

@@ -114,8 +114,8 @@ def rename_as_ling(folder, config):
 
 
 def publish_deepseek4(model, folder):
-    """Rewrites a saved folder with DeepSeek's own names, its experts in FP4 and its other matrices in FP8. The
-    model's weights are changed to what those stand for."""
+    """Rewrites a saved folder with DeepSeek's own names, its experts in FP4 and its other matrices in FP8.
+    The model's weights are changed to what those stand for."""
     fp4 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
     tensors = {}
     for index, layer in enumerate(model.model.layers):

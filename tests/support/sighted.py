@@ -55,7 +55,7 @@ def template(**marks):
     return text
 
 
-def qwen(sparse=False, patch=4, deepstack=False):
+def qwen(sparse=False, patch=4, deepstack=False, flash=False):
     tokenizer = tokenizer_with(QWEN_MARKS)
     names = ["vision_start_token_id", "vision_end_token_id", "image_token_id", "video_token_id"]
     tower = dict(depth=2, hidden_size=36, intermediate_size=50, num_heads=3, out_hidden_size=42)
@@ -63,8 +63,10 @@ def qwen(sparse=False, patch=4, deepstack=False):
     if deepstack:
         tower |= dict(depth=3, deepstack_visual_indexes=[0, 2])
         text = text_of("qwen3vlmoe" if sparse else "qwen3vl", num_hidden_layers=3)
+    if flash:
+        text = text_of("qwen4exp-moe")
     config = transformers.AutoConfig.for_model(
-        ("qwen3_vl" if deepstack else "qwen3_5") + "_moe" * sparse,
+        ("qwen4_exp" if flash else "qwen3_vl" if deepstack else "qwen3_5") + "_moe" * sparse,
         text_config=text,
         vision_config=tower | dict(patch_size=patch, num_position_embeddings=49),
         **dict(zip(names, tokenizer.convert_tokens_to_ids(QWEN_MARKS), strict=True)),

@@ -228,9 +228,11 @@ typedef struct Tile {
 } Tile;
 
 static uint32_t last_seen(const Attention *a, uint32_t row) {
-    const StepSequence *sequence = sequence_of(a, row);
-    return attention_last(&a->op->attention, index_of(a, row), sequence->index + sequence->rows,
-                          sequence->block);
+    return sequence_last(&a->op->attention, sequence_of(a, row), index_of(a, row));
+}
+
+static uint32_t first_seen(const Attention *a, uint32_t row) {
+    return sequence_start(&a->op->attention, sequence_of(a, row), index_of(a, row));
 }
 
 static uint32_t pages_seen(const Attention *a, uint32_t row) {
@@ -238,7 +240,7 @@ static uint32_t pages_seen(const Attention *a, uint32_t row) {
 }
 
 static uint32_t pages_passed(const Attention *a, uint32_t row) {
-    return attention_start(&a->op->attention, index_of(a, row)) / PAGE_TOKENS;
+    return first_seen(a, row) / PAGE_TOKENS;
 }
 
 /* A coarse state's page number `page`, which lies at `coarse`, as int8. */
@@ -275,7 +277,7 @@ static void attend(const Attention *a, Tile tile, Workspace work) {
                           .softmax = work.partial.softmax,
                           .sums = work.partial.sums};
     uint32_t last = last_seen(a, tile.row);
-    if (tile.tokens == 1) page.window = last + 1 - attention_start(&a->op->attention, index_of(a, tile.row));
+    if (tile.tokens == 1) page.window = last + 1 - first_seen(a, tile.row);
     for (uint32_t i = tile.first_page; i < tile.end_page; i++) {
         page.page = page_at(a, sequence, tile.kv_head, i);
         page.next_page = page_at(a, sequence, tile.kv_head, MIN(i + 1, last_page));
@@ -385,7 +387,7 @@ void run_attention(StageRun *run) {
     attend_alone(&a, tiles ? cpu->step->decode_rows : run->rows);
     while (a.first_row < run->rows) {
         const StepSequence *sequence = sequence_of(&a, a.first_row);
-        if (sequence->block && a.op->attention.sees_blocks) {
+        if (sequence->canvas || (sequence->block && a.op->attention.sees_blocks)) {
             attend_alone(&a, a.first_row + sequence->rows);
             continue;
         }

@@ -106,6 +106,7 @@ static bool run_plain_row(Reference *r, const Op *op, uint32_t row, Error *error
     case OP_INPUT:
     case OP_NGRAMS:
     case OP_POSITION:
+    case OP_CANVAS:
     case OP_LOOKUP: return source_read(r->program, op, step, row, out, error);
     case OP_SCALE: reference_scale(&op->scale, x, width, out); break;
     case OP_CLAMP:

@@ -149,11 +149,10 @@ void reference_store(PagedCache cache, uint32_t index, const float *k, const flo
     memcpy(cache_entry(cache, index) + keys, v, sizeof *v * cache.shape->kv_heads * cache.shape->value_width);
 }
 
-void reference_attention(const AttentionOp *op, PagedCache cache, uint32_t index, uint32_t last,
-                         const float *q, double *scores, float *out) {
+void reference_attention(const AttentionOp *op, PagedCache cache, uint32_t index, uint32_t start,
+                         uint32_t last, const float *q, double *scores, float *out) {
     size_t kv_heads = cache.shape->kv_heads;
     size_t key_width = cache.shape->key_width, value_width = cache.shape->value_width;
-    uint32_t start = attention_start(op, index);
 
     for (size_t head = 0; head < op->heads; head++) {
         size_t kv_head = head / (op->heads / kv_heads);

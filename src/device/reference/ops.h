@@ -35,9 +35,9 @@ typedef struct PagedCache {
     const uint32_t *pages;
 } PagedCache;
 
-/* `last` is as attention_last gives it, and `scores` has room for one more than that. */
-void reference_attention(const AttentionOp *op, PagedCache cache, uint32_t index, uint32_t last,
-                         const float *q, double *scores, float *out);
+/* The row at `index` sees from `start` to `last`, and `scores` has room for one more than that. */
+void reference_attention(const AttentionOp *op, PagedCache cache, uint32_t index, uint32_t start,
+                         uint32_t last, const float *q, double *scores, float *out);
 void reference_store(PagedCache cache, uint32_t index, const float *k, const float *v);
 /* `x` is that row of a sequence of `rows`. */
 void reference_blend(const BlendOp *op, const float *x, uint32_t row, uint32_t rows, uint32_t width,

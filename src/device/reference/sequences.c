@@ -49,8 +49,9 @@ static void run_attention(Reference *r, const Op *op, const StepSequence *s) {
         reference_store(cache, s->index + i, row_of(r, op->in[1], row), row_of(r, op->in[2], row));
     for (uint32_t i = 0, row = s->first_row; i < s->rows; i++, row++)
         reference_attention(&op->attention, cache, s->index + i,
-                            attention_last(&op->attention, s->index + i, s->index + s->rows, s->block),
-                            row_of(r, op->in[0], row), r->scores, row_of(r, op->out, row));
+                            sequence_start(&op->attention, s, s->index + i),
+                            sequence_last(&op->attention, s, s->index + i), row_of(r, op->in[0], row),
+                            r->scores, row_of(r, op->out, row));
 }
 
 static void run_stateless(Reference *r, const Op *op, const StepSequence *s) {

@@ -59,6 +59,23 @@ static bool check_options(const weir_model_options *o, Error *error) {
     return true;
 }
 
+static bool choose_sight(const Checkpoint *checkpoint, const weir_model_options *o, Model *model,
+                         Error *error) {
+    if (!model_unmasks(model) && o->diffusion_sight) {
+        model_free(model);
+        return fail(error, ERROR_INVALID_ARGUMENT, "--diffusion-sight needs a masked diffusion model");
+    }
+    if (!model_unmasks(model)) return true;
+    bool blocks = o->diffusion_sight ? o->diffusion_sight == WEIR_SIGHT_BLOCKS
+                                     : strcasestr(checkpoint->path, "bd3lm") != NULL;
+    if (blocks) model->diffusion.kind = DIFFUSION_MASKED_BLOCKS;
+    if (!o->diffusion_sight)
+        log_line(&(Log){o->log, o->user}, LOG_INFO,
+                 "going by its name, this is %s; --diffusion-sight overrides that",
+                 blocks ? "a BD3LM" : "an MDLM");
+    return true;
+}
+
 bool model_read(const Checkpoint *checkpoint, const Checkpoint *drafter, const weir_model_options *o,
                 bool outline, Model *model, Error *error) {
     static const KvFormat formats[][2] = {
@@ -75,11 +92,11 @@ bool model_read(const Checkpoint *checkpoint, const Checkpoint *drafter, const w
         return fail_remedy(error, "Leave out --lossless or --kv-dtype.");
     }
     Reading reading = {
-        NULL,    outline,          yarn,          formats[o->kv_dtype][0], formats[o->kv_dtype][1],
-        drafter, o->lm_head_draft, o->max_context};
+        NULL,    outline,          yarn,           formats[o->kv_dtype][0], formats[o->kv_dtype][1],
+        drafter, o->lm_head_draft, o->max_context, o->ngram_volume};
     bool has_own = !drafter && !o->draft_model && drafter_kind(checkpoint) == DRAFTER_MTP;
     if (has_own && (o->spec == WEIR_SPEC_AUTO || o->spec == WEIR_SPEC_MTP)) reading.drafter = checkpoint;
-    if (model_build(checkpoint, reading, model, error)) return true;
+    if (model_build(checkpoint, reading, model, error)) return choose_sight(checkpoint, o, model, error);
     if (!has_own || o->spec != WEIR_SPEC_AUTO || error->code == ERROR_OUT_OF_MEMORY) return false;
     /* A block that nobody asked for does not keep the model from running. */
     Error why = *error;

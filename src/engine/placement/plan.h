@@ -57,6 +57,7 @@ typedef struct Plan {
     uint64_t streamed_bytes;                /* of all streamed layers */
     uint64_t layer_frame_bytes;             /* room for the largest of them */
     uint32_t host_banks;                    /* this many first banks never enter a GPU's memory */
+    bool holds_ngrams;                      /* their tables are in RAM */
     weir_io io;
     const char *expert_state;
 } Plan;

@@ -18,6 +18,7 @@ enum {
     CONTEXT_SHARE = 8,
     SCRATCH_SHARE = 4,
     MEDIA_SHARE = 8,
+    NGRAM_SHARE = 16,
     /* Measured: the libraries and the prefix cache's index, then for each token its header entry, piece and
        merge, then a session. */
     CODE_BYTES = 16 << 20,
@@ -89,6 +90,11 @@ static void configure(const Layout *l, Limits limits) {
         .readers = is_resident(plan->route) ? 0 : MIN(MAX(threads, FEWEST_READERS), MOST_READERS),
         .cpu_helps = plan->route == ROUTE_GPU_PAGED && !plan->decode_always && threads > 1,
     };
+    const Diffusion *diffusion = &l->survey->model->diffusion;
+    /* A canvas runs whole, and an MDLM's is its whole context. */
+    plan->config.max_rows =
+        MAX(plan->config.max_rows, diffusion->kind == DIFFUSION_MASKED ? limits.context : diffusion->block);
+    plan->config.max_selected = MAX(plan->config.max_selected, diffusion->block);
     if (!l->survey->model->pooling) return;
     /* An encoder reads each text whole, and remembers nothing. */
     plan->config.max_rows = plan->prefill_chunk = MAX(limits.chunk, limits.context);
@@ -112,6 +118,7 @@ static uint64_t process_bytes(const Layout *l) {
     const DeviceConfig *c = &l->plan->config;
     uint64_t vocabulary = l->survey->model->vocabulary;
     uint64_t logit_rows = l->options->max_logit_rows ? c->max_selected : 1; /* the caller's copy */
+    logit_rows += l->survey->model->diffusion.block;
     return CODE_BYTES + l->survey->gpu.info.host_bytes + l->program->arena.total +
            vocabulary * (TOKEN_BYTES + logit_rows * sizeof(float)) +
            (uint64_t)MAX(l->options->max_sessions, 1) * SESSION_BYTES +
@@ -128,6 +135,18 @@ static uint64_t media_bytes(const Layout *l) {
 static uint64_t vision_ram(const Layout *l, uint64_t tower) {
     uint64_t rows = (uint64_t)l->plan->config.max_rows * l->survey->model->width * sizeof(float);
     return tower ? tower + rows + media_bytes(l) : 0;
+}
+
+/* Unasked, an n-gram table takes only a little of the RAM, and none that experts could use. */
+static void place_ngrams(const Layout *l) {
+    Plan *plan = l->plan;
+    uint64_t bytes = program_sizes(l->program).ngram_bytes;
+    if (l->options->ngram_residency || !is_resident(plan->route) ||
+        bytes > MIN(spare(l, TIER_RAM), l->survey->budgets[TIER_RAM] / NGRAM_SHARE))
+        return;
+    plan->holds_ngrams = true;
+    plan->bytes[TIER_DISK][PART_WEIGHTS] -= bytes;
+    plan->bytes[TIER_RAM][PART_WEIGHTS] += bytes;
 }
 
 /* A tower takes nothing from the text model on a GPU, nor in RAM unless it was asked for. */
@@ -176,7 +195,11 @@ static void place_weights(const Layout *l, uint32_t streamed_layers) {
     uint64_t away = MIN(plan->streamed_bytes + (plan->config.spills ? needs->tables : 0), needs->weights);
     plan->bytes[l->home][PART_WEIGHTS] =
         needs->weights - away + (gpu ? 1 : LAYER_FRAMES) * plan->layer_frame_bytes;
-    plan->bytes[l->home + 1][PART_WEIGHTS] = away + (gpu ? 0 : program_sizes(l->program).table_bytes);
+    ProgramSizes sizes = program_sizes(l->program);
+    plan->holds_ngrams = l->options->ngram_residency == WEIR_RESIDENCY_RAM;
+    plan->bytes[l->home + 1][PART_WEIGHTS] = away + (gpu ? 0 : sizes.table_bytes - sizes.ngram_bytes);
+    if (gpu) plan->bytes[TIER_DISK][PART_WEIGHTS] = 0;
+    plan->bytes[plan->holds_ngrams ? TIER_RAM : TIER_DISK][PART_WEIGHTS] += sizes.ngram_bytes;
 }
 
 /* The most RAM that the options allow for experts. */
@@ -267,6 +290,7 @@ static void finish(const Layout *l) {
     Plan *plan = l->plan;
     uint64_t *cache = &plan->bytes[TIER_RAM][PART_PREFIX_CACHE];
     place_tower(l);
+    place_ngrams(l);
     plan->media_live = plan->bytes[TIER_RAM][PART_VISION] ? media_bytes(l) : 0;
     if (!o->host_context && !plan->streamed_bytes && !l->survey->model->pooling)
         *cache = MIN(spare(l, TIER_RAM) / (o->ram ? 1 : 4), MOST_HOST_CONTEXT);

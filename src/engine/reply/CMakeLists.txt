@@ -1,1 +1,1 @@
-target_sources(weir PRIVATE constraint.c conversation.c generation.c logprobs.c reasoning.c voice.c)
+target_sources(weir PRIVATE constraint.c conversation.c generation.c labels.c logprobs.c reasoning.c voice.c)

@@ -2,6 +2,7 @@
 
 #include "base/system.h"
 #include "engine/reply/constraint.h"
+#include "engine/reply/labels.h"
 #include "engine/reply/logprobs.h"
 #include "engine/reply/reasoning.h"
 
@@ -15,6 +16,8 @@ struct Generation {
     Constraint constraint;
     Reasoning reasoning;
     Logprobs logprobs;
+    Labels labels;
+    uint64_t seed;
     uint32_t tokens, max_tokens;
     bool ignore_eos;
     weir_finish finish;
@@ -29,6 +32,15 @@ static bool check_options(const weir_generate_options *o, Error *error) {
                         : (unsigned)o->tool_choice > WEIR_TOOLS_REQUIRED ? "tool_choice"
                                                                          : NULL;
     return !wrong || fail(error, ERROR_INVALID_ARGUMENT, "%s is out of range", wrong);
+}
+
+static bool check_diffusion(const Demands *d, const weir_generate_options *o, Error *error) {
+    const char *lacked = d->tool_count && d->choice != TOOLS_NONE ? "call tools"
+                         : o->output                              ? "be held to a schema or a pattern"
+                         : o->logprobs                            ? "give log-probabilities"
+                         : o->bias_count                          ? "take a bias"
+                                                                  : NULL;
+    return !lacked || fail(error, ERROR_UNSUPPORTED, "a diffusion model cannot %s", lacked);
 }
 
 static bool take_sampling(const Voice *voice, const weir_sampling *given, Sampling *sampling, Error *error) {
@@ -46,8 +58,8 @@ static bool start_sampler(Generation *g, const Prompt *prompt, const weir_genera
     if (!take_sampling(g->voice, o->sampling, &sampling, error) ||
         !sampler_open(&g->sampler, g->voice->live_tokens, error))
         return false;
-    sampler_start(&g->sampler, sampling, o->has_seed ? o->seed : system_entropy(), prompt->tokens.ids,
-                  prompt->tokens.count);
+    g->seed = o->has_seed ? o->seed : system_entropy();
+    sampler_start(&g->sampler, sampling, g->seed, prompt->tokens.ids, prompt->tokens.count);
     for (size_t i = 0; i < o->bias_count; i++)
         if (!sampler_add_bias(&g->sampler, o->bias[i].token, o->bias[i].score, error)) return false;
     return true;
@@ -101,14 +113,16 @@ static bool start_reply(Generation *g, const Demands *d, bool starts_text, const
 static bool start(Generation *g, const Conversation *c, const Prompt *prompt, const weir_generate_options *o,
                   Error *error) {
     Demands demands = demands_of(g->voice, c, prompt, o);
-    if (!check_options(o, error)) return false;
+    if (!check_options(o, error) || (g->voice->diffuses && !check_diffusion(&demands, o, error)) ||
+        !labels_open(&g->labels, o->labels, o->label_count, g->voice->live_tokens, error))
+        return false;
     if (o->output && prompt->start == START_ANSWER)
         return fail(error, ERROR_UNSUPPORTED,
                     "an answer that has begun cannot be held to a schema or a pattern");
     if (!constraint_open(&g->constraint, g->voice, &demands, error)) return false;
-    g->max_tokens = o->max_tokens ? o->max_tokens : UINT32_MAX;
+    g->max_tokens = o->label_count ? 1 : o->max_tokens ? o->max_tokens : UINT32_MAX;
     g->ignore_eos = o->ignore_eos && !o->output && demands.choice != TOOLS_REQUIRED;
-    g->logprobs.width = o->logprobs ? 1 + o->top_logprobs : 0;
+    g->logprobs.width = o->logprobs && !o->label_count ? 1 + o->top_logprobs : 0;
     return start_sampler(g, prompt, o, error) &&
            start_reply(g, &demands, c && !continues(prompt), o, error) &&
            reasoning_open(&g->reasoning, g->voice, c, o, error);
@@ -134,6 +148,7 @@ void generation_close(Generation *g) {
     constraint_close(&g->constraint);
     reasoning_close(&g->reasoning);
     logprobs_free(&g->logprobs);
+    labels_close(&g->labels);
     buffer_free(&g->shown.records);
     mem_free(g);
 }
@@ -162,6 +177,9 @@ static bool choose_candidate(Generation *g, const LogitRow *row, int32_t *token,
 /* Reads the whole row of logits, and makes a mask, only when the device's few candidates do not settle the
  * draw. */
 bool generation_choose(Generation *g, const LogitRow *row, int32_t *token, Error *error) {
+    if (g->labels.count)
+        return read_row(row, row->model->logits, row->room, error) &&
+               labels_weigh(&g->labels, row->room, token, error);
     *token = reasoning_forced_token(&g->reasoning, &g->reply);
     if (*token < 0 || !constraint_allows(&g->constraint, *token)) *token = SAMPLE_UNDECIDED;
     if (*token < 0 && g->sampler.sampling.top_k && !choose_candidate(g, row, token, error)) return false;
@@ -251,4 +269,21 @@ void generation_next_event(Generation *g, weir_event *event) {
     event->calls = g->shown_calls;
     event->stop_index = g->reply.stop_index;
     event->logprobs = logprobs_show(&g->logprobs);
+    event->label_probabilities = g->tokens ? g->labels.probabilities : NULL;
+}
+
+bool generation_weighs_labels(const Generation *g) {
+    return g->labels.count > 0;
+}
+
+uint32_t generation_tokens_left(const Generation *g) {
+    return g->max_tokens - g->tokens;
+}
+
+uint64_t generation_seed(const Generation *g) {
+    return g->seed;
+}
+
+float generation_temperature(const Generation *g) {
+    return g->sampler.sampling.temperature;
 }

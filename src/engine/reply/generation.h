@@ -32,6 +32,12 @@ bool generation_accept(Generation *generation, int32_t token, Error *error);
 bool generation_end(Generation *generation, weir_finish finish, Error *error);
 weir_finish generation_finish(const Generation *generation);
 
+/* For a diffusion model, which draws its tokens otherwise. */
+bool generation_weighs_labels(const Generation *generation);
+uint32_t generation_tokens_left(const Generation *generation); /* about UINT32_MAX without a limit */
+uint64_t generation_seed(const Generation *generation);
+float generation_temperature(const Generation *generation);
+
 /* Whether text or a call waits to be shown. */
 bool generation_has_event(const Generation *generation);
 /* Sets the event's kind and text, taking what waits first, or else PROGRESS or DONE. Also sets its finish,

@@ -16,6 +16,7 @@ typedef struct Voice {
     Chat chat, tool_chat; /* few models have the second */
     Sampling sampling;    /* the defaults; the caller sets them */
     uint32_t live_tokens; /* the vocabulary without its padding */
+    bool diffuses;        /* the caller sets this too */
     struct LazyTrie *trie;
 } Voice;
 

@@ -76,6 +76,7 @@ static Name shard_name(uint32_t shard) {
 
 static Matrix load_own_table(Loader *loader, uint32_t width) {
     Builder *b = &loader->builder;
+    if (loader->is_guest && !loader->gguf) loader->hf_prefix = find_hf_prefix(loader->checkpoint);
     uint32_t count = 0;
     while (!loader->gguf && matrix_outputs(loader, (Weight){NULL, shard_name(count).text})) count++;
     loader->in_layer = !loader->gguf;

@@ -36,6 +36,7 @@ static const TowerKind kinds[] = {
     {SENSE_SIGHT, "minicpmv4_6", "minicpmv4_6 ", "qwen35", build_minicpm_tower, &minicpm, STYLE_SLICES},
     {SENSE_SIGHT, "minicpmv4_7", "minicpmv4_7 ", "qwen35", build_minicpm_tower, &minicpm, STYLE_CANVAS},
     {SENSE_SIGHT, "gemma4v", "gemma4 ", "gemma4", build_gemma_sight, &gemma, STYLE_FILLED},
+    {SENSE_SIGHT, "gemma4v", "diffusion_gemma ", "diffusion", build_gemma_sight, &gemma, STYLE_FILLED},
     {SENSE_SIGHT, "gemma4uv", "gemma4_unified ", "gemma4", build_gemma_unified_sight, &gemma, STYLE_FILLED},
     {SENSE_SIGHT, "pixtral", "mistral3 ", "mistral3", build_pixtral_tower, &pixtral, STYLE_BOXED},
     {SENSE_SIGHT, "muse-glimmer", "muse_glimmer ", "muse-glimmer", build_muse_tower, &muse, STYLE_NEAREST},
@@ -176,7 +177,9 @@ static bool build(Mason *m, const TowerKind *kind, Error *error) {
     Tower *tower = m->tower;
     const Tensor *first = unused_tensor(m);
     if (!first) return fail(error, ERROR_NOT_FOUND, "it has no %s tower", scopes[tower->sense].noun);
-    loader->hf_prefix = str_starts(first->name, STR("model.")) ? "model." : "";
+    loader->hf_prefix = str_starts(first->name, STR("model.decoder.")) ? "model.encoder."
+                        : str_starts(first->name, STR("model."))       ? "model."
+                                                                       : "";
     tower->style = kind->style;
     tower->markers = kind->markers;
     builder_start(&loader->builder, error);

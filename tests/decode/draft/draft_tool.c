@@ -49,9 +49,10 @@ int main(int argc, char **argv) {
     Position positions[MOST_TOKENS];
     for (int32_t i = 0; i < count; i++)
         tokens[i] = (int32_t)strtol(argv[6 + i], NULL, 10), positions[i] = (Position){{i, i, i}};
-    StepSequence place = {.pages = (uint32_t[PAGES]){2, 0, 3, 1}};
+    StepSequence place = {.pages = (uint32_t[PAGES]){2, 0, 3, 1}, .words = tokens};
     for (int part = 0; part < 2; part++, place.index += place.rows) {
         place.rows = part ? 2 : (uint32_t)count - 3;
+        place.words = tokens + place.index;
         Step step = {place.rows,
                      part ? place.rows : 0,
                      tokens + place.index,

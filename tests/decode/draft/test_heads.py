@@ -15,6 +15,8 @@ from support import drafters, scripted, tiny
 KINDS = {
     "mtp": drafters.Mtp,
     "mtp-assistant": drafters.Assistant,
+    "mtp-streams": drafters.StreamsMtp,
+    "mtp-latent": drafters.LatentMtp,
     "dflash": drafters.Dflash,
     "dflash2": functools.partial(drafters.Dflash, kind="dflash2"),
     "dspark": functools.partial(drafters.Dflash, kind="dspark"),
@@ -23,6 +25,9 @@ KINDS = {
 PAIRS = [("qwen35", "mtp"), ("qwen35moe", "mtp"), ("qwen3next-moe", "mtp"), ("llama", "dflash")]
 PAIRS += [("qwen35moe", "dflash2"), ("qwen35", "dspark"), ("qwen3", "dspark-own-head")]
 PAIRS += [("gemma4-small", "mtp-assistant"), ("gemma4-moe", "mtp-assistant")]
+PAIRS += [("qwen4exp-moe", "mtp-streams"), ("qwen4exp-moe", "dflash2"), ("glm-dsa-moe", "mtp-latent")]
+# An MTP block has a window in place of its indexer, so the two agree only within this budget.
+WHOLE = {"qwen4exp-moe": dict(indexer_budget=132), "glm-dsa-moe": dict(index_topk=132)}
 PROMPT, REPLY, DRAFTED = "A prompt that ends just short of a page of tokens. ", 40, 3
 TOKENS = tiny.TOKENS[:126].tolist()  # The draft goes on into another page.
 LIMITS = dict(reference=1e-4, cpu=1e-2, cuda=2e-2)
@@ -37,7 +42,7 @@ def pair(tmp_path_factory):
     def get(name, kind, inside=True):
         layers = 4 if "moe" in name else 8  # Enough for some of a dense model to stay on disk.
         depth = tiny.kinds("sf" * (layers // 2)) if "gemma" in name else dict(num_hidden_layers=layers)
-        model = tiny.make(name, tie_word_embeddings=False, **depth)
+        model = tiny.make(name, tie_word_embeddings=False, **WHOLE.get(name, depth))
         head = model.lm_head.weight.data
         usual = (
             model.model(torch.tensor([[*PROMPT.encode(), *b"aacacc" * 5]]))
@@ -51,7 +56,7 @@ def pair(tmp_path_factory):
         scripted.byte_tokenizer().save(str(folder / "tokenizer.json"))
         if kind == "dspark-own-head":
             drafter.lm_head.weight.data[48:50] = head[[97, 99]]
-        inside = inside and kind == "mtp"
+        inside = inside and kind in ("mtp", "mtp-streams", "mtp-latent")
         return drafter, folder, drafter.save(folder if inside else tmp_path_factory.mktemp(kind), inside)
 
     return get

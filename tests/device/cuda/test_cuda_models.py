@@ -46,7 +46,7 @@ def assert_close(got, want, routed):
     assert np.quantile(tiny.row_errors(got, want), 0.9 if routed else 1) < FAST
 
 
-@pytest.mark.parametrize("name", tiny.MODELS)
+@pytest.mark.parametrize("name", [name for name in tiny.MODELS if name not in tiny.GIANTS])
 @pytest.mark.parametrize("chunk", [1, 512])
 def test_matches_transformers(cuda, weir_logits, tiny_model, name, chunk):
     folder, want = tiny_model(name)
