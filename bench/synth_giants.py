@@ -25,6 +25,8 @@ STREAMS = 4
 def flash_next(quant: str, layers: int, ngram_rows: int) -> Model:
     """Its experts are of the recipe's type, or Q4_0 where their rows are too short, and the rest Q8_0."""
     shape = Shape(layers, 2560, 640, 24, 2, 48, tied=False, experts=512, experts_used=10)
+    shape = replace(shape, attention_every=min(layers, 4))
+    sparse = [(i + 1) % shape.attention_every == 0 for i in range(layers)]
     s, wide = Sheet(quant, layers, shape.width, VOCAB, tied=False), STREAMS * shape.width
 
     def blend(stem: str) -> None:
@@ -45,10 +47,10 @@ def flash_next(quant: str, layers: int, ngram_rows: int) -> Model:
         for half in "hc_attn", "hc_ffn":
             blend(half)
             s.matrix(f"{half}_inject", wide, STREAMS, fmt=F32)
-        for part, heads in (("q", 4), ("k", 1)) if i % 4 == 3 else ():
+        for part, heads in (("q", 4), ("k", 1)) if sparse[i] else ():
             s.matrix(f"indexer.{part}_proj", s.width, heads * 128, fmt=Q8_0)
             s.vector(f"indexer.{part}_norm.weight", 128)
-        if i == 1:
+        if i == min(layers - 1, 1):
             s.matrix("ple_key", s.width, wide, fmt=Q8_0)
             s.matrix("ple_value", s.width, s.width, fmt=Q8_0)
             s.matrix("ple_conv1d", 4, wide, fmt=F32)
@@ -57,9 +59,9 @@ def flash_next(quant: str, layers: int, ngram_rows: int) -> Model:
     settings: dict[str, Value] = {
         "hyper_connection.count": STREAMS,
         "hyper_connection.low_rank": 320,
-        "attention.compress_ratios": [4 * (i % 4 == 3) for i in range(layers)],
+        "attention.compress_ratios": [4 * kind for kind in sparse],
         "embedding_length_per_layer_input": 160,
-        "ple.layers": [1],
+        "ple.layers": [min(layers - 1, 1)],
         "ple.eos_token_id": 0,
         "ple.layer_multipliers": [2147483629, 1990012357, 1234567891],
         "ple.head_offsets": [i * ngram_rows for i in range(16)],

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 VOCAB = 248320
-HEAD_DIM, GDN_DIM, GDN_K_HEADS, CONV_WIDTH, ATTENTION_EVERY = 256, 128, 16, 4, 4
+HEAD_DIM, GDN_DIM, GDN_K_HEADS, CONV_WIDTH = 256, 128, 16, 4
 RESIDUAL_GAIN = 0.25  # Small enough that the token, not a shared drift, steers the router.
 
 Value = str | bool | int | float | list[str] | list[int] | list[float]
@@ -23,6 +23,7 @@ class Shape:
     experts: int = 0
     experts_used: int = 0
     mtp: bool = False
+    attention_every: int = 4
 
 
 SHAPES = {
@@ -115,7 +116,7 @@ def layer_tensors(s: Shape, i: int, base: Format, sensitive: Format) -> Iterator
     if i == s.layers:
         yield matrix("nextn.eh_proj", 2 * s.width, s.width)
         yield from (norm(f"nextn.{name}", s.width) for name in ("enorm", "hnorm", "shared_head_norm"))
-    if (i + 1) % ATTENTION_EVERY == 0 or i == s.layers:
+    if (i + 1) % s.attention_every == 0 or i == s.layers:
         yield matrix("attn_q", s.width, 2 * s.heads * HEAD_DIM)
         yield matrix("attn_k", s.width, s.kv_heads * HEAD_DIM)
         yield matrix("attn_v", s.width, s.kv_heads * HEAD_DIM, fmt=sensitive)
@@ -161,7 +162,7 @@ def qwen(s: Shape, quant: str) -> Model:
         "block_count": s.layers + s.mtp,
         "context_length": 262144,
         "embedding_length": s.width,
-        "full_attention_interval": ATTENTION_EVERY,
+        "full_attention_interval": s.attention_every,
         "attention.head_count": s.heads,
         "attention.head_count_kv": s.kv_heads,
         "attention.key_length": HEAD_DIM,
