@@ -25,6 +25,7 @@ if(NOT PROJECT_IS_TOP_LEVEL) # Another project takes the library alone.
 endif()
 
 add_subdirectory(apps/cli)
+add_subdirectory(apps/mpi)
 add_subdirectory(apps/server)
 add_subdirectory(bench)
 add_subdirectory(packaging)

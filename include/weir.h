@@ -169,6 +169,21 @@ typedef enum weir_residency { WEIR_RESIDENCY_AUTO, WEIR_RESIDENCY_RAM, WEIR_RESI
  * Their checkpoints do not say, so AUTO goes by whether the name has "bd3lm" in it. */
 typedef enum weir_diffusion_sight { WEIR_SIGHT_AUTO, WEIR_SIGHT_ALL, WEIR_SIGHT_BLOCKS } weir_diffusion_sight;
 
+/* The processes that share a model, and how they reach each other: MPI's calls, or their like. Messages
+ * between two ranks keep their order, and each is received with the size that it was sent with. None of the
+ * calls can fail, so a transport that loses a rank ends the process. Any thread may make them, one at a time.
+ */
+typedef struct weir_ranks {
+    size_t size;
+    uint32_t rank, count;
+    uint32_t on_this_host; /* how many of them share its RAM */
+    void *user;
+    void (*send)(void *user, uint32_t to, const void *bytes, size_t size);
+    void (*receive)(void *user, uint32_t from, void *bytes, size_t size);
+    void (*sum)(void *user, float *values, size_t count); /* in place, with the same bits on every rank */
+    void (*abandon)(void *user, const char *why);         /* ends every process */
+} weir_ranks;
+
 typedef struct weir_model_options {
     size_t size;
     const weir_store_options
@@ -231,12 +246,23 @@ typedef struct weir_model_options {
     /* Text diffusion. */
     uint32_t diffusion_steps; /* the most for one canvas; the model's */
     weir_diffusion_sight diffusion_sight;
+
+    /* One of these may be the number of ranks, to give each some layers, or some of every network's channels.
+     * Rank 0 opens the model, and the others call weir_ranks_assist. weir_plan needs no `ranks`. */
+    uint32_t layer_split, tensor_parallel;
+    const weir_ranks *ranks; /* outlives the model */
 } weir_model_options;
 
 /* `name` is a GGUF file (the first, if it is split), a Hugging Face folder, or a name in the store. */
 WEIR_API weir_status weir_model_open(const char *name, const weir_model_options *options, weir_model **model);
 /* Close its sessions first. It saves the files that the options name. */
 WEIR_API void weir_model_close(weir_model *model);
+
+/* Holds a share of `name` whenever rank 0 has it open, until that dismisses the ranks. The placement options
+ * are this rank's own, and the others are rank 0's. So is any failure to open the model. */
+WEIR_API weir_status weir_ranks_assist(const char *name, const weir_model_options *options);
+/* On rank 0, once the model is closed. */
+WEIR_API void weir_ranks_dismiss(const weir_ranks *ranks);
 
 typedef struct weir_model_info {
     const char *path;

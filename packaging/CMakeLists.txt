@@ -21,6 +21,9 @@ install(TARGETS weir EXPORT weir INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR
 if(WEIR_CUDA)
     install(TARGETS weir-cuda DESTINATION ${CMAKE_INSTALL_LIBDIR}) # The library looks beside itself.
 endif()
+if(TARGET weir-mpi)
+    install(TARGETS weir-mpi DESTINATION ${CMAKE_INSTALL_LIBDIR})
+endif()
 install(FILES ${PROJECT_SOURCE_DIR}/include/weir.h TYPE INCLUDE)
 
 configure_file(weir.pc.in weir.pc @ONLY)

@@ -67,5 +67,9 @@ bool read_text(const char *path, Buffer *text, Error *error);
  * ids with mem_free. Returns an exit status. */
 int tokenize_plain(const weir_model *model, Str text, int32_t **tokens, size_t *count);
 
+/* ranks.c. Under mpirun, with a model to split, rank 0 runs the command and the others assist it. */
+int run_on_ranks(const Call *call, int (*command)(const Call *));
+extern const weir_ranks *job_ranks; /* or NULL */
+
 /* template.c. Leaves `text->data` NULL without --chat-template. Returns an exit status. */
 int read_chat_template(const Call *call, Buffer *text);

@@ -33,7 +33,7 @@ static int dispatch(int argc, char **argv) {
     if (parsed && is_on(&call, OPTION_HELP))
         help_print(call.command);
     else if (parsed)
-        status = handlers[call.command](&call);
+        status = run_on_ranks(&call, handlers[call.command]);
     call_free(&call);
     return status;
 }

@@ -141,6 +141,12 @@ const Option options[OPTION_COUNT] = {
         "A GGUF file or a folder that holds the model's n-gram table", "(the model's own)"},
     [OPTION_NGRAM_RESIDENCY] = {"ngram-residency", TYPE_CHOICE, "auto|ram|volume", "Placement", LOADING & ~EMBED,
         "Whether that table is kept in RAM, or its rows are read as they are needed", "auto"},
+    [OPTION_LAYER_SPLIT] = {"layer-split", TYPE_INTEGER, "N", "Placement", LOADING & ~EMBED,
+        "Give whole layers to each of this many ranks, under mpirun", "1", 1, 64},
+    [OPTION_TP] = {"tp", TYPE_INTEGER, "N", "Placement", LOADING & ~EMBED,
+        "Share each network's and expert's channels among this many CPU ranks, under mpirun", "1", 1, 64},
+    [OPTION_RANK_TIMEOUT] = {"rank-timeout", TYPE_INTEGER, "SECONDS", "Placement", COMPUTING & ~EMBED,
+        "End the job when a rank has been silent for so long", "30", 1, 86400},
 
     [OPTION_MAX_CONTEXT] = {"max-context", TYPE_INTEGER, "N", "Engine", LOADING,
         "Tokens of prompt and reply together", "(the model's, up to 32768)", 2, MOST_TOKENS, "ctx-size"},

@@ -74,18 +74,34 @@ static void print_route(const Json *route, Str chosen) {
     putchar('\n');
 }
 
-static void print_plan(const Json *plan) {
+static void print_routes(const Json *plan) {
     const Json *routes = json_get(plan, "routes");
-    print_text(json_get(plan, "path"));
-    printf(": %s, ", json_str(json_get(plan, "architecture")).data);
-    print_bytes(number_at(plan, "weight_bytes"));
-    puts(json_bool(json_get(plan, "stored"), true) ? "" : ", not downloaded yet");
     if (json_get(plan, "route")) {
         printf("Runs %s.\n\n", json_str(json_get(plan, "summary")).data);
         print_placement(plan);
     }
     for (size_t i = 0; i < json_length(routes); i++)
         print_route(json_at(routes, i), json_str(json_get(plan, "route")));
+}
+
+static void print_plan(const Json *plan) {
+    const Json *ranks = json_get(plan, "ranks");
+    print_text(json_get(plan, "path"));
+    printf(": %s, ", json_str(json_get(plan, "architecture")).data);
+    print_bytes(number_at(plan, "weight_bytes"));
+    puts(json_bool(json_get(plan, "stored"), true) ? "" : ", not downloaded yet");
+    if (ranks && json_get(plan, "decode_tok_s"))
+        printf("On %zu machines like this one, at most %.1f tokens/s.\n", json_length(ranks),
+               number_at(plan, "decode_tok_s"));
+    for (size_t i = 0; i < json_length(ranks); i++) {
+        const Json *rank = json_at(ranks, i);
+        printf("\nRank %zu has %.0f layers from layer %.0f, with ", i, number_at(rank, "layers"),
+               number_at(rank, "first_layer"));
+        print_bytes(number_at(rank, "weight_bytes"));
+        puts(" of weights.");
+        print_routes(rank);
+    }
+    print_routes(plan);
 }
 
 int command_plan(const Call *call) {

@@ -65,11 +65,11 @@ static void write_heading(Buffer *out, const char *name, const char *help) {
                   counter ? "counter" : "gauge");
 }
 
-static void write_sample(Buffer *out, const char *name, const char *model, uint64_t value) {
+static void write_name(Buffer *out, const char *name, const char *model) {
     buffer_printf(out, "weir_%s{model=\"", name);
     for (const char *c = model; *c; c++)
         buffer_printf(out, strchr("\"\\\n", *c) ? "\\%c" : "%c", *c == '\n' ? 'n' : *c);
-    buffer_printf(out, "\"} %" PRIu64 "\n", value);
+    buffer_printf(out, "\"} ");
 }
 
 static void write_models(Buffer *out, Pool *pool) {
@@ -84,9 +84,17 @@ static void write_models(Buffer *out, Pool *pool) {
     const Sample *samples = (const Sample *)taken.data;
     for (size_t i = 0; i < COUNT_OF(series); i++) {
         write_heading(out, series[i].name, series[i].help);
-        for (size_t j = 0; j < taken.size / sizeof *samples; j++)
-            write_sample(out, series[i].name, samples[j].model,
-                         *(const uint64_t *)((const char *)&samples[j] + series[i].offset));
+        for (size_t j = 0; j < taken.size / sizeof *samples; j++) {
+            write_name(out, series[i].name, samples[j].model);
+            buffer_printf(out, "%" PRIu64 "\n",
+                          *(const uint64_t *)((const char *)&samples[j] + series[i].offset));
+        }
+    }
+    write_heading(out, "kv_usage_ratio", "The share of the KV pool that running requests hold");
+    for (size_t j = 0; j < taken.size / sizeof *samples; j++) {
+        const weir_model_stats *stats = &samples[j].stats;
+        write_name(out, "kv_usage_ratio", samples[j].model);
+        buffer_printf(out, "%.4f\n", (double)stats->kv_used / (double)MAX(stats->kv_capacity, 1));
     }
     out->failed |= taken.failed;
     buffer_free(&taken);

@@ -95,6 +95,44 @@ Matrix view_transposed(Arena *arena, const Matrix *source, uint32_t first, uint3
         arena, (View){{.read = read_transposed}, .source = *source, .first = first, .step = step}, shape);
 }
 
+Matrix view_rows(Arena *arena, const Matrix *source, uint32_t first, uint32_t count) {
+    Matrix rows = *source, *kept = source->run == source->stride ? NULL : ARENA_NEW(arena, Matrix, 1);
+    if (kept) *kept = *source, rows = view_stacked(arena, kept, 1);
+    if (rows.run != rows.stride) rows.file = NULL;
+    rows.offset += first * matrix_row_bytes(source);
+    rows.outputs = rows.run = rows.stride = count;
+    return rows;
+}
+
+/* Whole rows are read, since a call for each piece would cost more. A piece has `step` bytes from `first`. */
+static bool read_columns(const File *file, uint64_t offset, void *out, size_t size, Error *error) {
+    const View *v = (const View *)file;
+    char strip[WIDEST_COLUMN_SOURCE];
+    size_t pitch = matrix_row_bytes(&v->source);
+    for (size_t done = 0; done < size;) {
+        size_t within = (offset + done) % v->step;
+        size_t rows = MIN(ceil_div(within + size - done, v->step), sizeof strip / pitch);
+        if (!matrix_read(&v->source, (uint32_t)((offset + done) / v->step), (uint32_t)rows, strip, error))
+            return false;
+        for (size_t row = 0; row < rows; row++, within = 0) {
+            size_t count = MIN(v->step - within, size - done);
+            memcpy((char *)out + done, strip + row * pitch + v->first + within, count);
+            done += count;
+        }
+    }
+    return true;
+}
+
+Matrix view_columns(Arena *arena, const Matrix *source, uint32_t first, uint32_t count) {
+    Matrix shape = *source;
+    shape.inputs = count;
+    View view = {{.read = read_columns},
+                 .source = *source,
+                 (uint32_t)format_bytes(source->format, first),
+                 (uint32_t)matrix_row_bytes(&shape)};
+    return open_view(arena, view, shape);
+}
+
 static bool read_held(const File *file, uint64_t offset, void *out, size_t size, Error *error) {
     (void)error;
     memcpy(out, ((const View *)file)->bytes + offset, size);

@@ -8,7 +8,7 @@
 #include "tier/slots.h"
 
 /* A plug-in is used only with the library that it was built with. Raise this when a type here changes. */
-enum { DEVICE_ABI = 7 };
+enum { DEVICE_ABI = 8 };
 
 /* Paging has a reader for each thread, within these bounds. */
 enum { FEWEST_READERS = 4, MOST_READERS = 12 };

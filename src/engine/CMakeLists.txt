@@ -7,5 +7,6 @@ target_link_libraries(weir PRIVATE weir_hub weir_decode weir_draft weir_text wei
 target_link_options(weir PRIVATE -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(weir PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 add_subdirectory(placement)
+add_subdirectory(ranks)
 add_subdirectory(reply)
 add_subdirectory(vision)

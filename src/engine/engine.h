@@ -8,6 +8,7 @@
 #include "decode/draft/ngram.h"
 #include "engine/draft_model.h"
 #include "engine/placement/pager.h"
+#include "engine/ranks/split.h"
 #include "engine/reply/generation.h"
 #include "engine/turns.h"
 #include "engine/vision/vision.h"
@@ -57,6 +58,8 @@ struct weir_model {
     Arena arena;
     Checkpoint *checkpoint;
     Model model;
+    Split split;
+
     weir_kv_dtype kv_dtype;
     float yarn_factor;
     Voice voice;
@@ -84,6 +87,10 @@ struct weir_model {
     double decode_credit; /* seconds that replies may have to themselves before a long prompt goes on */
     uint64_t prefilled_tokens, cached_tokens, generated_tokens, drafted_tokens, accepted_tokens;
 };
+
+static inline const Program *model_whole_program(const weir_model *m) {
+    return m->split.ranks ? &m->split.whole : &m->model.program;
+}
 
 typedef enum Phase {
     PHASE_IDLE,

@@ -7,9 +7,8 @@
 
 enum { SAMPLE_BYTES = 256 };
 
-/* Hashing every weight would take minutes. Fine-tunes of one model differ in a sample of each tensor, and an
- * edit in place changes the file's time. */
-bool checkpoint_fingerprint(const Checkpoint *checkpoint, uint64_t *sum, Error *error) {
+/* Hashing every weight would take minutes. Fine-tunes of one model differ in a sample of each tensor. */
+static bool add_up(const Checkpoint *checkpoint, bool dated, uint64_t *sum, Error *error) {
     Buffer settings = {0};
     json_write(&settings, checkpoint->settings);
     *sum = checksum(0, settings.data, settings.size);
@@ -17,7 +16,7 @@ bool checkpoint_fingerprint(const Checkpoint *checkpoint, uint64_t *sum, Error *
     buffer_free(&settings);
     for (size_t i = 0; i < checkpoint->file_count; i++) {
         struct stat status = {0};
-        (void)stat(checkpoint->files[i]->name, &status);
+        if (dated) (void)stat(checkpoint->files[i]->name, &status);
         const uint64_t facts[] = {checkpoint->files[i]->size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
         *sum = checksum(*sum, facts, sizeof facts);
     }
@@ -29,4 +28,12 @@ bool checkpoint_fingerprint(const Checkpoint *checkpoint, uint64_t *sum, Error *
         if (ok) *sum = checksum(*sum, sample, size);
     }
     return ok;
+}
+
+bool checkpoint_fingerprint(const Checkpoint *checkpoint, uint64_t *sum, Error *error) {
+    return add_up(checkpoint, true, sum, error);
+}
+
+bool checkpoint_contents(const Checkpoint *checkpoint, uint64_t *sum, Error *error) {
+    return add_up(checkpoint, false, sum, error);
 }

@@ -30,7 +30,7 @@ static void describe_senses(weir_model *m) {
 }
 
 static void describe(weir_model *m) {
-    ProgramSizes sizes = program_sizes(&m->model.program);
+    ProgramSizes sizes = program_sizes(model_whole_program(m));
     weir_model_info *info = &m->info;
     info->architecture = m->model.family->architecture;
     info->device = m->plan.api->name;
@@ -63,11 +63,14 @@ static bool make_plan(weir_model *m, const weir_model_options *o, Error *error) 
     return true;
 }
 
+static bool join_ranks(weir_model *m, Error *error) {
+    Relay *relay = relay_open(m->split.ranks, &m->split.share, &m->model, &m->plan, m->pager, error);
+    return relay && (m->pager = pager_around(m->pager, relay_device(relay), error));
+}
+
 static bool load(weir_model *m, const char *cache_file, Error *error) {
-    if (!draft_model_load(&m->drafting.small, error) ||
-        (m->plan.holds_ngrams && !model_hold_ngrams(&m->model, error)) ||
-        !(m->pager = pager_open(&m->model, &m->plan, error)))
-        return false;
+    if (draft_model_load(&m->drafting.small, error)) m->pager = pager_open(&m->model, &m->plan, error);
+    if (m->split.ranks ? !join_ranks(m, error) : !m->pager) return false;
     m->device = pager_device(m->pager);
     describe(m);
     return scheduler_open(m, error) && (m->model.pooling || prefix_cache_open(m, cache_file, error));
@@ -126,16 +129,31 @@ bool model_load(weir_model *model, Error *error) {
     return load(model, NULL, error);
 }
 
+static bool plan_all(weir_model *m, const weir_model_options *o, Error *error) {
+    return make_plan(m, o, error) && vision_open(m->vision, m->plan.media_live, o, error);
+}
+
+static bool plan_share(weir_model *m, weir_model_options o, Error *error) {
+    Split *split = &m->split;
+    return split_summon(split, &m->model, &o, error) &&
+           split_meet(split, true, m->checkpoint, &m->model, &o, error) &&
+           split_settle(split, split_divide(split, &m->model, &o, error) && plan_all(m, &o, error), &m->plan,
+                        error);
+}
+
 static bool open_model(weir_model *m, const char *name, const weir_model_options *o, Error *error) {
     if (o->tokenizer_only) return open_for_tokens(m, name, *o, error);
-    return read_model(m, o, error) && find_vision(m, name, o, error) && make_plan(m, o, error) &&
-           vision_open(m->vision, m->plan.media_live, o, error) && load(m, o->prefix_cache_file, error);
+    return read_model(m, o, error) && find_vision(m, name, o, error) &&
+           (ranks_asked(o) > 1 ? plan_share(m, *o, error) : plan_all(m, o, error)) &&
+           load(m, o->prefix_cache_file, error);
 }
 
 weir_status weir_model_open(const char *name, const weir_model_options *options, weir_model **model) {
     Error error;
     weir_model_options o;
-    weir_model *m = api_take_options(&o, sizeof o, options, &error) ? model_new(name, &o, &error) : NULL;
+    bool valid =
+        api_take_options(&o, sizeof o, options, &error) && split_check(&o, !o.tokenizer_only, &error);
+    weir_model *m = valid ? model_new(name, &o, &error) : NULL;
     bool ok = m && open_model(m, name, &o, &error);
     if (ok)
         roster_publish_stats(m);
@@ -154,6 +172,7 @@ void weir_model_close(weir_model *m) {
     if (m->vision) vision_close(m->vision);
     voice_close(&m->voice);
     model_free(&m->model);
+    split_close(&m->split);
     checkpoint_close(m->drafting.companion);
     checkpoint_close(m->checkpoint);
     arena_free(&m->arena);

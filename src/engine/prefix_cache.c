@@ -5,13 +5,9 @@
 #include "engine/fingerprint.h"
 #include "state/checksum.h"
 
-enum { MAX_VARIANTS = 16 };
-
 static void name_layout(const Plan *plan, StateIdentity *identity) {
-    const char *names[MAX_VARIANTS];
-    size_t count = plan->api->variants(names, MAX_VARIANTS);
-    snprintf(identity->layout, sizeof identity->layout, "%s %s %s", plan->api->name,
-             plan->config.variant ? plan->config.variant : names[count - 1],
+
+    snprintf(identity->layout, sizeof identity->layout, "%s %s %s", plan->api->name, plan_kernels(plan),
              plan->decode_always ? "reproducible" : "fast");
 }
 
@@ -26,12 +22,12 @@ bool prefix_cache_open(weir_model *m, const char *file, Error *error) {
     if (!checkpoint_fingerprint(m->checkpoint, &identity.model, error)) return false;
     identity.model = checksum(identity.model, &m->kv_dtype, sizeof m->kv_dtype);
     identity.model = checksum(identity.model, &m->yarn_factor, sizeof m->yarn_factor);
-    for (const State *s = m->model.program.states; s < m->model.program.states + m->model.program.state_count;
-         s++)
+    const Program *program = model_whole_program(m);
+    for (const State *s = program->states; s < program->states + program->state_count; s++)
         if (s->window) identity.model = checksum(identity.model, &s->window, sizeof s->window);
     uint64_t volume = 0;
     if (m->model.ngram_volume && !checkpoint_fingerprint(m->model.ngram_volume, &volume, error)) return false;
-    identity.model ^= volume;
+    identity.model ^= volume ^ m->split.mark;
     /* A drafter's keys and values are in the pages. */
     uint64_t drafter = m->model.drafter.kind;
     if (m->drafting.companion && !checkpoint_fingerprint(m->drafting.companion, &drafter, error))

@@ -20,7 +20,7 @@ bool scheduler_open(weir_model *m, Error *error) {
     m->logits = ARENA_NEW(&m->arena, float, (size_t)MAX(m->model.diffusion.block, 1) * m->model.vocabulary);
     size_t embeddings = m->info.has_vision || m->info.has_audio ? c->max_rows : 0;
     b->embeddings = ARENA_NEW(&m->arena, float, embeddings *model_input_width(&m->model));
-    if (program_reads_words(&m->model.program) &&
+    if (program_reads_words(model_whole_program(m)) &&
         !(b->words = ARENA_NEW(&m->arena, int32_t, c->max_rows + (size_t)c->max_sequences * LONGEST_NGRAM)))
         return fail_memory(error);
     return (b->tokens && b->embeddings && b->positions && b->sequences && b->owners && b->selected &&

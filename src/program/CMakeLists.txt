@@ -1,1 +1,2 @@
-weir_layer(program SOURCES builder.c draw.c layout.c profile.c program.c sources.c window.c USES weir_checkpoint m)
+weir_layer(program SOURCES builder.c channels.c draw.c layout.c profile.c program.c share.c sources.c window.c
+           USES weir_checkpoint m)

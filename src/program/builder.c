@@ -33,7 +33,7 @@ static ValueId add_value(Builder *builder, Value value) {
     return p->value_count++;
 }
 
-static uint32_t add_state(Builder *builder, State state) {
+uint32_t builder_add_state(Builder *builder, State state) {
     Program *p = &builder->program;
     if (!make_room(builder, &p->states, &builder->state_capacity, p->state_count, sizeof state)) return 0;
     p->states[p->state_count] = state;
@@ -250,7 +250,7 @@ ValueId op_attention(Builder *builder, ValueId q, ValueId k, ValueId v, uint32_t
                      AttentionOp attention) {
     if (!require(builder, OP_ATTENTION, heads_fit(builder, q, k, v, attention.heads, kv_heads))) return 0;
     State state = {STATE_PAGED, kv_heads, width(builder, k) / kv_heads, width(builder, v) / kv_heads};
-    attention.state = add_state(builder, state);
+    attention.state = builder_add_state(builder, state);
     return emit(builder, (Op){.kind = OP_ATTENTION, .in = {q, k, v}, .attention = attention},
                 attention.heads * state.value_width);
 }
@@ -274,7 +274,8 @@ ValueId op_shared_attention(Builder *builder, ValueId q, AttentionOp attention) 
 
 uint32_t op_keep(Builder *builder, ValueId entry, uint32_t ratio) {
     require(builder, OP_KEEP, ratio > 0);
-    uint32_t state = add_state(builder, (State){STATE_PAGED, 1, width(builder, entry), .ratio = ratio});
+    uint32_t state =
+        builder_add_state(builder, (State){STATE_PAGED, 1, width(builder, entry), .ratio = ratio});
     emit(builder, (Op){.kind = OP_KEEP, .in = {entry}, .keep = {state}}, 1);
     return state;
 }
@@ -317,7 +318,7 @@ ValueId op_blend(Builder *builder, ValueId x, ValueId changes, BlendOp blend) {
 
 static uint32_t add_recurrent_state(Builder *builder, OpKind kind, uint64_t floats) {
     require(builder, kind, floats <= INT32_MAX);
-    return add_state(builder, (State){.kind = STATE_RECURRENT, .floats = (uint32_t)floats});
+    return builder_add_state(builder, (State){.kind = STATE_RECURRENT, .floats = (uint32_t)floats});
 }
 
 ValueId op_pool(Builder *builder, ValueId x, ValueId gates, PoolOp pool) {
@@ -408,4 +409,13 @@ ValueId op_top(Builder *builder, ValueId x, uint32_t picks) {
 ValueId builder_tap(Builder *builder, ValueId value) {
     if (!builder->failed) builder->program.values[value].tapped = true;
     return value;
+}
+
+ValueId builder_mark_channels(Builder *builder, ValueId value) {
+    if (!builder->failed) builder->program.values[value].channels = true;
+    return value;
+}
+
+ValueId builder_emit(Builder *builder, Op op, uint32_t out_width) {
+    return emit(builder, op, out_width);
 }

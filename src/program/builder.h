@@ -77,3 +77,9 @@ ValueId op_top(Builder *builder, ValueId x, uint32_t picks);
 
 /* Lets the caller read `value` after a step. Returns it. */
 ValueId builder_tap(Builder *builder, ValueId value);
+/* Sets Value.channels. Returns the value. */
+ValueId builder_mark_channels(Builder *builder, ValueId value);
+
+/* For copying from a program whose widths have been checked. */
+ValueId builder_emit(Builder *builder, Op op, uint32_t out_width);
+uint32_t builder_add_state(Builder *builder, State state);

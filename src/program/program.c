@@ -35,6 +35,7 @@ const char *op_name(OpKind kind) {
         [OP_DELTA] = "delta",
         [OP_ROUTE] = "route",
         [OP_EXPERTS] = "experts",
+        [OP_SUM] = "sums across ranks",
         [OP_SELECT] = "select",
         [OP_TOP] = "top",
         [OP_SLICE] = "slice",

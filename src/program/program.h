@@ -30,6 +30,7 @@ typedef struct Value {
     uint32_t width;    /* floats or picks a row */
     bool selected;     /* it has the step's selected rows only, rather than all of them */
     bool tapped;       /* the caller may read it after the step, so a device must keep it */
+    bool channels;     /* it is a dense network's hidden layer */
     uint32_t producer; /* op index */
     uint32_t readers;  /* op inputs that name it */
 } Value;
@@ -306,6 +307,12 @@ typedef struct SelectOp {
     uint32_t followers; /* how many of the rows after each are joined to it. The step must have them */
 } SelectOp;
 
+/* out = in[0], summed over the processes that share the program. Each calls `add_up` on its own. */
+typedef struct SumOp {
+    void (*add_up)(void *user, float *values, size_t count);
+    void *user;
+} SumOp;
+
 typedef enum OpKind {
     OP_EMBED,
     OP_INPUT, /* out = the step's `embeddings`, which has one for each row. Tokens are not read */
@@ -341,6 +348,7 @@ typedef enum OpKind {
     OP_MAMBA,
     OP_ROUTE,
     OP_EXPERTS,
+    OP_SUM,
     OP_SELECT,
     OP_TOP, /* as OP_ROUTE, but each weight is the value itself: the sampler's candidates */
     OP_KIND_COUNT
@@ -386,6 +394,7 @@ typedef struct Op {
         MambaOp mamba;
         RouteOp route;
         ExpertsOp experts;
+        SumOp sum;
         SelectOp select;
     };
 } Op;

@@ -47,10 +47,10 @@ def eventually(condition, seconds=30):
 
 
 class Server:
-    def __init__(self, build, *args, env=None):
+    def __init__(self, build, *args, env=None, launcher=()):
         self.output = tempfile.NamedTemporaryFile()  # noqa: SIM115
         argv = [build / "weir", "serve", *map(str, args), "--port", "0", "--threads", "1", "--device", "cpu"]
-        self.process = subprocess.Popen(argv, stderr=self.output, env=os.environ | (env or {}))
+        self.process = subprocess.Popen([*launcher, *argv], stderr=self.output, env=os.environ | (env or {}))
         found = eventually(lambda: re.search(r"listening on (\S+:(\d+))\n", self.log) or self.process.poll())
         assert isinstance(found, re.Match), self.log
         self.url, self.port = found[1], int(found[2])

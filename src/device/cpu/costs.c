@@ -94,6 +94,7 @@ static OpCost stage_cost(const StageRun *run) {
     case STAGE_SPARSE: return listed_cost(run, op);
     case STAGE_POOL: return (OpCost){"pool"};
     case STAGE_BLEND: return (OpCost){"blend"};
+    case STAGE_SUM: return (OpCost){"sum across ranks"};
     case STAGE_SOURCE: return (OpCost){"embed"};
     case STAGE_ROWS: break;
     }

@@ -244,6 +244,15 @@ static bool cpu_begin(Device *device, const Step *step, Error *error) {
     return true;
 }
 
+/* The gaps between rows go along, so that it takes one exchange. */
+static void run_sum(StageRun *run) {
+    const Op *op = run->stage->instructions->op;
+    float *out = value_row(run->cpu, op->out, 0);
+    size_t count = (size_t)run->rows * run->cpu->plan.values[op->out].stride;
+    memcpy(out, value_row(run->cpu, op->in[0], 0), count * sizeof *out);
+    op->sum.add_up(op->sum.user, out, count);
+}
+
 static RunStatus run_stage(StageRun *run, MissingExperts *missing, Error *error) {
     switch (run->stage->kind) {
     case STAGE_SOURCE: return run_source(run, error) ? RUN_DONE : RUN_FAILED;
@@ -261,6 +270,7 @@ static RunStatus run_stage(StageRun *run, MissingExperts *missing, Error *error)
     case STAGE_SPARSE: run_sparse(run); break;
     case STAGE_CONV: run_conv(run); break;
     case STAGE_BLEND: run_blend(run); break;
+    case STAGE_SUM: run_sum(run); break;
     case STAGE_SCAN: run_scan(run); break;
     }
     return RUN_DONE;

@@ -9,7 +9,7 @@
 static bool needs_every_row(const Op *op) {
     OpKind kind = op->kind;
     return op_is_source(kind) || kind == OP_BIDIRECTIONAL || (kind == OP_ATTENTION && op->in[1]) ||
-           kind == OP_BLEND || kind == OP_RELATIVE || op_is_recurrent(kind);
+           kind == OP_BLEND || kind == OP_SUM || kind == OP_RELATIVE || op_is_recurrent(kind);
 }
 
 /* Narrows each value whose readers all work on selected rows. `wide_readers` is room to count the others. */

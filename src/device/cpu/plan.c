@@ -104,6 +104,7 @@ static StageKind stage_for(OpKind kind) {
     case OP_SPARSE: return STAGE_SPARSE;
     case OP_CONV: return STAGE_CONV;
     case OP_BLEND: return STAGE_BLEND;
+    case OP_SUM: return STAGE_SUM;
     case OP_DELTA:
     case OP_MAMBA: return STAGE_SCAN;
     case OP_EXPERTS: return STAGE_EXPERTS;

@@ -17,6 +17,7 @@ typedef enum StageKind {
     STAGE_RELATIVE,
     STAGE_CONV,
     STAGE_BLEND,
+    STAGE_SUM,
     STAGE_SCAN, /* the delta rule or Mamba-2 */
     STAGE_EXPERTS
 } StageKind;

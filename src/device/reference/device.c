@@ -166,6 +166,10 @@ static RunStatus run_op(Reference *r, const Op *op, MissingExperts *missing, Err
     case OP_DELTA:
     case OP_POOL:
     case OP_MAMBA: run_sequences(r, op); return RUN_DONE;
+    case OP_SUM:
+        memcpy(row_of(r, op->out, 0), row_of(r, op->in[0], 0), rows * value_row_bytes(r->program, op->out));
+        op->sum.add_up(op->sum.user, row_of(r, op->out, 0), (size_t)rows * value_width(r->program, op->out));
+        return RUN_DONE;
     case OP_KEEP:
     case OP_INDEX:
     case OP_SPARSE: run_listed(r, op); return RUN_DONE;

@@ -4,6 +4,7 @@
 #include "engine/placement/choice.h"
 #include "engine/placement/estimate.h"
 #include "engine/placement/words.h"
+#include "engine/ranks/split.h"
 #include "engine/vision/optics.h"
 
 static const char *const route_names[ROUTE_COUNT] = {"gpu_resident", "gpu_paged", "gpu_streamed",
@@ -23,6 +24,12 @@ static void report_failure(Buffer *out, const char *code, const Error *error) {
     report_text(out, "message", str_from(error->message));
     report_text(out, "remedy", str_from(error_remedy(error)));
     if (error->code == ERROR_BUDGET_TOO_SMALL) report_count(out, "need_bytes", error->need_bytes);
+}
+
+static void report_error(Buffer *out, const Error *error) {
+    report_open(out, "error", '{');
+    report_failure(out, error_name(error->code), error);
+    report_close(out, '}');
 }
 
 static void report_plan(Buffer *out, const Survey *survey, const Plan *plan, const Evidence *evidence) {
@@ -68,40 +75,88 @@ static void report_routes(Buffer *out, const Survey *survey, const Evidence *evi
     report_close(out, ']');
 }
 
-static void report_subject(Buffer *out, const Sight *sight, const Survey *survey) {
-    ProgramSizes sizes = program_sizes(&survey->model->program);
+static void report_model(Buffer *out, const Sight *sight, const Model *model) {
+    ProgramSizes sizes = program_sizes(&model->program);
     report_text(out, "path", str_from(sight->checkpoint->path));
     report_flag(out, "stored", sight->stored);
     report_text(out, "quant", str_from(sight->offer ? sight->offer->quant : NULL));
-    report_text(out, "architecture", str_from(survey->model->family->architecture));
+    report_text(out, "architecture", str_from(model->family->architecture));
     report_count(out, "weight_bytes", sizes.dense_bytes + sizes.table_bytes + sizes.expert_bytes);
-    report_count(out, "ram_budget_bytes", survey->budgets[TIER_RAM]);
-    report_count(out, "vram_budget_bytes", survey->budgets[TIER_VRAM]);
 }
 
 typedef struct Findings {
     Survey survey;
     Evidence evidence;
+    bool gathered;
 } Findings;
 
-static bool explain(const Sight *sight, const Model *model, const Optics *optics, const weir_model_options *o,
-                    Findings *f, Buffer *out, Error *error) {
+/* Leaves the object open. */
+static bool explain(const Sight *sight, const Model *model, Companions companions,
+                    const weir_model_options *o, Findings *f, Buffer *out, Error *error) {
     const Survey *survey = &f->survey;
-    if (!survey_make(model, (Companions){optics->bytes}, o, &f->survey, error)) return false;
-    evidence_gather(survey, sight->stored ? main_file(sight->checkpoint) : NULL, &f->evidence);
+    if (!survey_make(model, companions, o, &f->survey, error)) return false;
+    if (!f->gathered)
+        evidence_gather(survey, sight->stored ? main_file(sight->checkpoint) : NULL, &f->evidence);
+    f->gathered = true;
     report_open(out, NULL, '{');
-    report_subject(out, sight, survey);
+    report_model(out, sight, model);
+    report_count(out, "ram_budget_bytes", survey->budgets[TIER_RAM]);
+    report_count(out, "vram_budget_bytes", survey->budgets[TIER_VRAM]);
     report_text(out, "route", str_from(survey->chosen ? route_names[survey->chosen->route] : NULL));
     if (survey->chosen) {
         report_plan(out, survey, survey->chosen, &f->evidence);
     } else {
         survey_fail(survey, error);
-        report_open(out, "error", '{');
-        report_failure(out, error_name(error->code), error);
-        report_close(out, '}');
+        report_error(out, error);
     }
     report_routes(out, survey, &f->evidence);
     return survey->chosen;
+}
+
+static bool explain_rank(const Sight *sight, const Model *whole, ShareRule rule, Companions companions,
+                         const weir_model_options *o, Findings *f, Buffer *out, double *seconds,
+                         Error *error) {
+    Model part;
+    Share share;
+    if (!division_apply(whole, rule, &part, &share, error)) return false;
+    size_t before = out->size;
+    bool ok = explain(sight, &part, companions, o, f, out, error);
+    if (ok) *seconds = 1 / estimate_route(&f->survey, f->survey.chosen, &f->evidence).tokens_per_second;
+    if (out->size > before) {
+        report_count(out, "first_layer", rule.first);
+        report_count(out, "layers", rule_layers(whole, rule));
+        report_count(out, "sent_bytes_per_token", share_sent_bytes(&share));
+        report_close(out, '}');
+    }
+    program_free(&share.program);
+    return ok;
+}
+
+/* As if every rank had a machine like this one, and messages took no time. */
+static bool explain_split(const Sight *sight, const Model *model, Companions companions,
+                          const weir_model_options *o, Findings *f, Buffer *out, Error *error) {
+    uint64_t budgets[MOST_RANKS];
+    Division division;
+    double all = 0, seconds = 0;
+    if (!plan_budget(o, budgets, error)) return false;
+    for (size_t rank = 1; rank < MOST_RANKS; rank++) budgets[rank] = budgets[0];
+    bool ok = division_make(model, o, budgets, (SumOp){0}, &division, error);
+    if (!ok) return false;
+    report_open(out, NULL, '{');
+    report_model(out, sight, model);
+    report_text(out, "split", str_from(o->layer_split > 1 ? "layers" : "channels"));
+    report_open(out, "ranks", '[');
+    for (uint32_t rank = 0; ok && rank < division.count; rank++) {
+        ok = explain_rank(sight, model, division.rules[rank], rank ? (Companions){{0}} : companions, o, f,
+                          out, &seconds, error);
+        all = o->layer_split > 1 ? all + seconds : MAX(all, seconds);
+    }
+    report_close(out, ']');
+    if (ok)
+        report_number(out, "decode_tok_s", 1 / all);
+    else
+        report_error(out, error);
+    return ok;
 }
 
 weir_status weir_plan(const char *name, const weir_model_options *options, char **json) {
@@ -113,10 +168,12 @@ weir_status weir_plan(const char *name, const weir_model_options *options, char 
     Buffer out = {0};
     Findings *findings = mem_alloc(1, sizeof *findings);
     bool ok = (findings || fail_memory(&error)) && api_take_options(&o, sizeof o, options, &error) &&
-              sight_open(name, &o, &sight, &error) && (sight.stored || sight_choose(&sight, &o, &error)) &&
+              split_check(&o, false, &error) && sight_open(name, &o, &sight, &error) &&
+              (sight.stored || sight_choose(&sight, &o, &error)) &&
               model_read(sight.checkpoint, NULL, &o, true, &model, &error) &&
               (!sight.stored || optics_open(&optics, name, sight.checkpoint, &model, &o, false, &error)) &&
-              explain(&sight, &model, &optics, &o, findings, &out, &error);
+              (ranks_asked(&o) > 1 ? explain_split : explain)(&sight, &model, (Companions){optics.bytes}, &o,
+                                                              findings, &out, &error);
     mem_free(findings);
     optics_close(&optics);
     model_free(&model);

@@ -16,6 +16,7 @@ struct Pager {
     const Program *program;
     const Plan *plan;
     Device *device;
+    Pager *inner;
     Arena arena;
     Readers *readers;
     LayerStream *layers;
@@ -156,10 +157,19 @@ Pager *pager_open(Model *model, const Plan *plan, Error *error) {
     if (!p) return (void)fail_memory(error), NULL;
     *p = (Pager){&model->program, plan, .model_banks = banks_below(&model->program, model->program.layers)};
     survey_note_promise((int64_t)plan->ram_bytes);
-    p->device = plan->api->open(&model->program, &plan->config, error);
+    if (!plan->holds_ngrams || model_hold_ngrams(model, error))
+        p->device = plan->api->open(&model->program, &plan->config, error);
     if (p->device && place_weights(p, error)) return p;
     pager_close(p);
     return NULL;
+}
+
+Pager *pager_around(Pager *inner, Device *device, Error *error) {
+    Pager *p = mem_alloc(1, sizeof *p);
+    if (p) return *p = (Pager){inner->program, inner->plan, device, inner}, p;
+    device->api->close(device);
+    pager_close(inner);
+    return (void)fail_memory(error), NULL;
 }
 
 static void log_totals(const Pager *p) {
@@ -189,7 +199,10 @@ void pager_close(Pager *p) {
         log_line(&p->plan->config.log, LOG_WARNING, "the expert state is not saved: %s", error.message);
     readers_close(p->readers);
     if (p->device) p->device->api->close(p->device);
-    survey_note_promise(-(int64_t)p->plan->ram_bytes);
+    if (p->inner)
+        pager_close(p->inner);
+    else
+        survey_note_promise(-(int64_t)p->plan->ram_bytes);
     arena_free(&p->arena);
     mem_free(p);
 }
@@ -277,6 +290,7 @@ bool pager_replay(Pager *p, const Step *step, Error *error) {
 }
 
 PagerCounts pager_counts(const Pager *p) {
+    if (p->inner) p = p->inner;
     PagerCounts counts = p->counts;
     if (p->readers) counts.disk_bytes = readers_counts(p->readers).bytes - p->loading_bytes;
     return counts;

@@ -8,6 +8,9 @@ typedef struct Pager Pager;
 
 /* `model` and `plan` outlive it. */
 Pager *pager_open(Model *model, const Plan *plan, Error *error);
+/* One that gives its steps to `device`, which runs them on `inner` and elsewhere. It owns both, even if it
+ * fails. */
+Pager *pager_around(Pager *inner, Device *device, Error *error);
 void pager_close(Pager *pager);
 
 /* For reading a step's results, and for moving state between steps. */

@@ -249,3 +249,19 @@ bool plan_make(const Model *model, Companions companions, const weir_model_optio
     mem_free(survey);
     return ok;
 }
+
+bool plan_budget(const weir_model_options *options, uint64_t *bytes, Error *error) {
+    Survey *s = mem_alloc(1, sizeof *s);
+    if (!s) return fail_memory(error);
+    s->options = options;
+    open_venues(s);
+    set_budgets(s);
+    *bytes = s->budgets[s->gpu.refusal || options->tensor_parallel > 1 ? TIER_RAM : TIER_VRAM];
+    mem_free(s);
+    return true;
+}
+
+const char *plan_kernels(const Plan *plan) {
+    const char *names[MAX_VARIANTS];
+    return plan->config.variant ? plan->config.variant : names[plan->api->variants(names, MAX_VARIANTS) - 1];
+}

@@ -73,3 +73,8 @@ bool model_read(const Checkpoint *checkpoint, const Checkpoint *drafter, const w
 /* Chooses the route, and logs it in one line. The plan borrows `options->kernels` and `expert_state`. */
 bool plan_make(const Model *model, Companions companions, const weir_model_options *options, Plan *plan,
                Error *error);
+
+/* The memory that the options leave for a model: the GPU's if there is one to use, or else RAM. */
+bool plan_budget(const weir_model_options *options, uint64_t *bytes, Error *error);
+/* The name of its kernel set. */
+const char *plan_kernels(const Plan *plan);

@@ -12,6 +12,7 @@ enum {
     SHORTEST_USEFUL_CONTEXT = 4096, /* a context that nobody asked for shrinks to fit, down to this */
     LEAST_SNAPSHOTS = 2,
     CPU_CHUNK = 512,
+    PIPELINED_CHUNK = 2048, /* it is cut into pieces, which must not be too short */
     GPU_CHUNK = 4096,
     SHORT_TEXT = 8, /* tokens; an encoder's step has room for as many of these as fill it */
     /* Where weights are paged, memory is speed. These parts of the budget are all that the defaults take. */
@@ -253,7 +254,7 @@ static bool shrink_context(const Layout *l, Limits *limits) {
     return true;
 }
 
-/* Never on the CPU, where no budget may change a bit of the logits. */
+/* Never on one CPU, where no budget may change a bit of the logits. */
 static bool shrink_chunk(const Layout *l, Limits *limits) {
     if (l->options->prefill_chunk || limits->chunk <= CPU_CHUNK) return false;
     limits->chunk /= 2;
@@ -271,7 +272,8 @@ static bool shrink(const Layout *l, Limits *limits) {
 
 static bool fit(const Layout *l, Error *error) {
     const weir_model_options *o = l->options;
-    uint32_t sessions = MAX(o->max_sessions, 1), usual = l->home == TIER_VRAM ? GPU_CHUNK : CPU_CHUNK;
+    uint32_t sessions = MAX(o->max_sessions, 1);
+    uint32_t usual = l->home == TIER_VRAM ? GPU_CHUNK : o->layer_split > 1 ? PIPELINED_CHUNK : CPU_CHUNK;
     uint32_t context = o->max_context ? o->max_context : USUAL_CONTEXT;
     if (o->kv_capacity && !o->max_context) context = (uint32_t)MIN(context, MAX(o->kv_capacity, 2));
     Limits limits = {MIN(context, l->survey->model->context), sessions, sessions + LEAST_SNAPSHOTS,

@@ -84,7 +84,7 @@ static ValueId hidden_of(const Trunk *trunk, const NetworkNames *names, uint32_t
 }
 
 static ValueId network(const Trunk *trunk, const NetworkNames *names, uint32_t inner, ValueId x) {
-    ValueId hidden = hidden_of(trunk, names, inner, x);
+    ValueId hidden = builder_mark_channels(&trunk->loader->builder, hidden_of(trunk, names, inner, x));
     return project(trunk->loader, hidden, load_linear(trunk->loader, names->down, inner, trunk->width));
 }
 

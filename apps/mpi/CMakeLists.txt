@@ -1,0 +1,7 @@
+option(WEIR_MPI "Build the MPI plug-in, if Open MPI is there" ON)
+pkg_check_modules(MPI QUIET IMPORTED_TARGET ompi-c)
+if(WEIR_MPI AND MPI_FOUND)
+    add_library(weir-mpi MODULE plugin.c)
+    target_include_directories(weir-mpi PRIVATE ${PROJECT_SOURCE_DIR}/apps ${PROJECT_SOURCE_DIR}/include)
+    target_link_libraries(weir-mpi PRIVATE PkgConfig::MPI Threads::Threads)
+endif()
