@@ -169,6 +169,11 @@ typedef enum weir_residency { WEIR_RESIDENCY_AUTO, WEIR_RESIDENCY_RAM, WEIR_RESI
  * Their checkpoints do not say, so AUTO goes by whether the name has "bd3lm" in it. */
 typedef enum weir_diffusion_sight { WEIR_SIGHT_AUTO, WEIR_SIGHT_ALL, WEIR_SIGHT_BLOCKS } weir_diffusion_sight;
 
+typedef void weir_send_fn(void *user, uint32_t to, const void *bytes, size_t size);
+typedef void weir_receive_fn(void *user, uint32_t from, void *bytes, size_t size);
+typedef void weir_sum_fn(void *user, float *values, size_t count);
+typedef void weir_abandon_fn(void *user, const char *why);
+
 /* The processes that share a model, and how they reach each other: MPI's calls, or their like. Messages
  * between two ranks keep their order, and each is received with the size that it was sent with. None of the
  * calls can fail, so a transport that loses a rank ends the process. Any thread may make them, one at a time.
@@ -178,10 +183,10 @@ typedef struct weir_ranks {
     uint32_t rank, count;
     uint32_t on_this_host; /* how many of them share its RAM */
     void *user;
-    void (*send)(void *user, uint32_t to, const void *bytes, size_t size);
-    void (*receive)(void *user, uint32_t from, void *bytes, size_t size);
-    void (*sum)(void *user, float *values, size_t count); /* in place, with the same bits on every rank */
-    void (*abandon)(void *user, const char *why);         /* ends every process */
+    weir_send_fn *send;
+    weir_receive_fn *receive;
+    weir_sum_fn *sum;         /* in place, with the same bits on every rank */
+    weir_abandon_fn *abandon; /* ends every process */
 } weir_ranks;
 
 typedef struct weir_model_options {
