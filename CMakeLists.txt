@@ -24,6 +24,11 @@ if(NOT PROJECT_IS_TOP_LEVEL) # Another project takes the library alone.
     return()
 endif()
 
+if(EMSCRIPTEN)
+    add_subdirectory(browser)
+    return()
+endif()
+
 add_subdirectory(apps/cli)
 add_subdirectory(apps/mpi)
 add_subdirectory(apps/server)

@@ -33,6 +33,7 @@ SHAPES = {
     "4b": Shape(32, 2560, 9216, 16, 4, 32, tied=True),
     "27b": Shape(64, 5120, 17408, 24, 4, 48, tied=False),
     "35b-a3b": Shape(40, 2048, 512, 16, 2, 32, tied=False, experts=256, experts_used=8),
+    "35b-a3b-quarter": Shape(10, 2048, 512, 16, 2, 32, tied=False, experts=256, experts_used=8),
 }
 
 

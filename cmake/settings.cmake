@@ -15,8 +15,16 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 
-find_package(Threads REQUIRED)
-find_package(PkgConfig REQUIRED)
+if(EMSCRIPTEN)
+    set(WEIR_BROWSER_BUILD single CACHE STRING "single or threads")
+    add_compile_options(-msimd128 "$<$<STREQUAL:${WEIR_BROWSER_BUILD},threads>:-pthread;-mrelaxed-simd>")
+    add_library(Threads::Threads INTERFACE IMPORTED)
+    macro(pkg_check_modules) # The host's libraries are of no use.
+    endmacro()
+else()
+    find_package(Threads REQUIRED)
+    find_package(PkgConfig REQUIRED)
+endif()
 
 add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64)
 # No contraction: a kernel's rounding is what its source says, whatever the compiler inlines or unrolls.

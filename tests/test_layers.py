@@ -29,7 +29,7 @@ def test_includes_point_down():
 def test_programs_use_the_public_header():
     for path, text in sources("apps") + sources("src/protocol"):
         assert included(text) <= {"weir.h", "base", "protocol", path.parts[1]} | (
-            {"server"} if path.parts[1] == "cli" else set()
+            {"server", "mpi"} if path.parts[1] == "cli" else set()
         ), path
 
 

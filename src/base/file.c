@@ -108,6 +108,7 @@ void file_expect_scattered_reads(const File *file) {
 }
 
 double file_cached_share(const File *file) {
+#ifdef __linux__
     enum { SAMPLES = 256 };
     char byte;
     int cached = 0;
@@ -118,6 +119,9 @@ double file_cached_share(const File *file) {
         cached += preadv2(((const DiskFile *)file)->descriptor, &(struct iovec){&byte, 1}, 1,
                           (off_t)(start + i * gap), RWF_NOWAIT) == 1;
     return (double)cached / SAMPLES;
+#else
+    return file->read != disk_read;
+#endif
 }
 
 typedef struct MemoryFile {

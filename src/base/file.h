@@ -4,6 +4,13 @@
 #include "base/memory.h"
 #include "base/str.h"
 
+/* In a browser, a file belongs to the thread that opened it. */
+#ifdef __EMSCRIPTEN__
+enum { FILES_CROSS_THREADS = false };
+#else
+enum { FILES_CROSS_THREADS = true };
+#endif
+
 typedef struct File File;
 struct File {
     const char *name; /* for messages */

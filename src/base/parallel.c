@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "base/file.h"
 #include "base/memory.h"
 #include "base/size.h"
 
@@ -31,7 +32,7 @@ static void *work(void *argument) {
 
 bool parallel_for(uint32_t threads, size_t count, ParallelJob *job, void *context, Error *error) {
     Loop loop = {.job = job, .context = context, .count = count, .error = error};
-    size_t wanted = MIN(threads, count), started = 0;
+    size_t wanted = FILES_CROSS_THREADS ? MIN(threads, count) : 1 /* its jobs read files */, started = 0;
     /* The caller works too, so threads that cannot be started only cost time. */
     pthread_t *others = wanted > 1 ? mem_alloc(wanted - 1, sizeof *others) : NULL;
     while (others && started + 1 < wanted && pthread_create(&others[started], NULL, work, &loop) == 0)

@@ -68,6 +68,7 @@ static uint64_t quota_cores(const char *folder) {
 }
 
 static uint64_t physical_cores(void) {
+#ifdef __linux__
     cpu_set_t allowed, cores;
     if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return (uint64_t)sysconf(_SC_NPROCESSORS_ONLN);
     CPU_ZERO(&cores);
@@ -79,6 +80,9 @@ static uint64_t physical_cores(void) {
         CPU_SET(first_sibling < CPU_SETSIZE ? first_sibling : cpu, &cores);
     }
     return (uint64_t)CPU_COUNT(&cores);
+#else
+    return (uint64_t)sysconf(_SC_NPROCESSORS_ONLN);
+#endif
 }
 
 uint32_t system_cores(void) {

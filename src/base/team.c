@@ -16,9 +16,6 @@
  * between two steps, are shorter than the second limit. */
 static const double YIELD_AFTER_SECONDS = 30e-6, SLEEP_AFTER_SECONDS = 300e-6;
 
-/* Where cores are short the system will put a thread back, and the team should not fight it all the time. */
-static const double MOVE_EVERY_SECONDS = 20e-3;
-
 enum { SPINS_PER_CLOCK_READING = 32, CACHE_LINE_PAIR = 128 };
 
 typedef struct Gate {
@@ -122,6 +119,9 @@ static void open_gate(Team *team, Gate *gate) {
 }
 
 #ifdef __linux__
+/* Where cores are short the system will put a thread back, and the team should not fight it all the time. */
+static const double MOVE_EVERY_SECONDS = 20e-3;
+
 /* Some schedulers wake a thread on its waker's core, and leave the two there for seconds while another core
  * idles. So a thread that finds a teammate on its core steps off it. It is not pinned, and may be moved
  * again. */

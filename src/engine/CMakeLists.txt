@@ -1,4 +1,9 @@
-add_library(weir SHARED
+if(EMSCRIPTEN)
+    set(kind STATIC)
+else()
+    set(kind SHARED)
+endif()
+add_library(weir ${kind}
     admission.c advice.c api.c bench.c convert.c diffusion.c draft_model.c drafting.c embed.c fingerprint.c follow.c
     landmarks.c model.c pictures.c prefix_cache.c prompt.c recipe.c roster.c scheduler.c session.c store.c)
 target_include_directories(weir PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)

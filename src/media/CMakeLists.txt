@@ -1,7 +1,13 @@
 weir_layer(media
-    SOURCES attachment.c child.c clip.c cut.c digest.c exif.c image.c mel.c patches.c pdf.c ppm.c resample.c resize.c
+    SOURCES attachment.c clip.c cut.c digest.c exif.c image.c mel.c patches.c pdf.c ppm.c resample.c resize.c
             sound.c
     USES weir_base m)
+
+if(EMSCRIPTEN)
+    target_sources(weir_media PRIVATE child_absent.c)
+    return()
+endif()
+target_sources(weir_media PRIVATE child.c)
 
 pkg_check_modules(JPEG QUIET IMPORTED_TARGET libjpeg)
 pkg_check_modules(PNG QUIET IMPORTED_TARGET libpng)

@@ -263,8 +263,8 @@ static void build_assistant(const Gemma *served, Model *model) {
         x = run_layer(&g, layer, x, 0);
     loader_leave_layers(&loader);
     x = norm(&g, op_select(b, x), "output_norm.weight", "norm.weight");
-    model->drafter =
-        (Drafter){DRAFTER_ASSISTANT, .hidden = builder_tap(b, project(&loader, x, out_of)), MOST_CHAINED};
+    model->drafter = (Drafter){DRAFTER_ASSISTANT, .hidden = builder_tap(b, project(&loader, x, out_of)),
+                               .most = MOST_CHAINED};
     drafter_outputs(&g.trunk, x, drafter_shared_head(&loader), CHAIN_CANDIDATES, &model->drafter);
     drafter_leave(&loader, outer);
 }

@@ -11,7 +11,7 @@
 #include "state/checksum.h"
 
 enum { VERSION = 1 };
-static const char magic[8] = "WeirPfx\n";
+static const char magic[8] = {'W', 'e', 'i', 'r', 'P', 'f', 'x', '\n'};
 static const uint64_t tags[STATE_KINDS] = {0x45474150, 0x50414E53}; /* "PAGE", "SNAP" */
 
 typedef struct Header {

@@ -129,7 +129,7 @@ static void *work(void *argument) {
 
 static bool start_threads(Readers *r, Error *error) {
     if (!(r->buffers = mem_map(r->threads * r->buffer_bytes, true))) return fail_memory(error);
-    for (; r->started < r->threads; r->started++) {
+    for (; FILES_CROSS_THREADS && r->started < r->threads; r->started++) {
         Reader *reader = &r->list[r->started];
         *reader = (Reader){r, r->started};
         int failure = pthread_create(&reader->thread, NULL, work, reader);
@@ -202,7 +202,12 @@ static size_t first_over(Load *const *loads, size_t count) {
 
 size_t readers_find_over(Readers *r, Load *const *loads, size_t count, bool wait) {
     pthread_mutex_lock(&r->lock);
-    while (wait && count && first_over(loads, count) == count) pthread_cond_wait(&r->progress, &r->lock);
+    while (wait && count && first_over(loads, count) == count) {
+        if (r->started)
+            pthread_cond_wait(&r->progress, &r->lock);
+        else
+            load_piece(r, most_pressing(r), 0);
+    }
     size_t over = first_over(loads, count);
     pthread_mutex_unlock(&r->lock);
     return over;

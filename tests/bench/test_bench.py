@@ -122,6 +122,7 @@ def test_real_engines_run_the_synthetic_model(build, synthetic):
     assert 0.5 < summary["weight_bytes_per_token"] / synthetic.stat().st_size < 1.1
 
 
+@pytest.mark.usefixtures("unsanitized")
 def test_profile_counts_what_the_file_holds(weir, tmp_path):
     gguf = pytest.importorskip("gguf")
     path = tmp_path / "moe.gguf"

@@ -4,6 +4,7 @@ import random
 import subprocess
 
 import numpy as np
+import pytest
 import torch
 import transformers as hf
 
@@ -22,6 +23,7 @@ def expected(logits, temperature, top_k, top_p, min_p, repeat, presence, frequen
     return hf.LogitsProcessorList(stages)(seen, scores).softmax(-1)[0].double().numpy()
 
 
+@pytest.mark.usefixtures("unsanitized")
 def test_distribution(build):
     rng, settled = random.Random(3), 0
     for case in range(60):

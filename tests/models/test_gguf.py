@@ -48,6 +48,7 @@ def test_what_cannot_be_converted_is_refused(weir, tiny_model, tmp_path, name):
 
 
 @pytest.mark.parametrize("name", IN_LLAMA_CPP)
+@pytest.mark.usefixtures("unsanitized")
 def test_llama_cpp_reads_converted_file_alike(llama_logits, weir_logits, tiny_gguf, name):
     # llama.cpp leaves the epsilon out when it normalises the delta rule's q and k, and looks GELU up
     # in a table of halves.
@@ -144,7 +145,7 @@ def test_fused_tensors_and_draft_block(weir_logits, tiny_model, tiny_gguf, tmp_p
         ({"general.architecture": "rwkv9"}, "rwkv9"),
         ({"prism.hadamard.version": 1}, "prism.hadamard"),
         ({"qwen35moe.expert_used_count": 9}, "9 of 7 experts"),
-        ({"qwen35moe.ssm.time_step_rank": 4}, "blk.0.ssm_alpha.weight"),
+        ({"qwen35moe.ssm.time_step_rank": 4}, "blk.0.ssm_beta.weight"),
     ],
 )
 def test_mismatched_settings_are_named(weir, tiny_gguf, tmp_path, settings, named):

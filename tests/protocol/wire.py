@@ -42,6 +42,8 @@ def body_for(path, text="Hi", tools=(), max_tokens=None, think=None, **more):
     body = {"model": "m", "stream": False}
     key = {RESPONSES: "input", COMPLETIONS: "prompt", GENERATE: "prompt", "/v1/embeddings": "input"}.get(path)
     body |= {key: text} if key else {"messages": [{"role": "user", "content": text}]}
+    if path == "/v1/systemone":
+        body |= {"state": text, "questions": {"q": {"type": "noul", "instructions": "Is it so?"}}}
     if tools:
         body["tools"] = [
             {"name": tool["name"], "input_schema": tool["parameters"]}

@@ -60,6 +60,7 @@ def split_logits(launch, tmp_path):
 
 
 @pytest.mark.parametrize("count", [2, 3])
+@pytest.mark.usefixtures("unsanitized")
 def test_hosts_give_the_same_bits(split_logits, weir_logits, tiny_model, count):
     folder, _ = tiny_model("qwen35moe")
     got, log = split_logits(count, folder, "--layer-split", count, "--reproducible", launcher=on_hosts(count))
@@ -70,6 +71,7 @@ def test_hosts_give_the_same_bits(split_logits, weir_logits, tiny_model, count):
 
 # Values that skip layers, shared keys, shared picks, n-grams and several streams.
 @pytest.mark.parametrize("name", ["gemma4-small", "glm-dsa-moe", "qwen4exp-moe", "deepseek4-moe"])
+@pytest.mark.usefixtures("unsanitized")
 def test_awkward_families(split_logits, weir_logits, tiny_model, name):
     folder, _ = tiny_model(name)
     got, _ = split_logits(2, folder, "--layer-split", 2, "--reproducible")
@@ -91,6 +93,7 @@ def quantised(tmp_path_factory):
     return path
 
 
+@pytest.mark.usefixtures("unsanitized")
 def test_shared_channels_in_blocks(split_logits, weir_logits, quantised):
     got, _ = split_logits(3, quantised, "--tp", 3, "--expert-ram-mib", 1)
     alone = weir_logits(quantised, *PLAIN)
@@ -178,6 +181,7 @@ def test_batches_and_the_cache(build, hybrid, tmp_path):  # noqa: F811
 @pytest.mark.parametrize(
     "fate, words", [(signal.SIGKILL, "rank 1 with PID"), (signal.SIGSTOP, "rank 1 has been silent")]
 )
+@pytest.mark.usefixtures("unsanitized")
 def test_a_lost_rank_ends_the_job(build, hybrid, fate, words):  # noqa: F811
     with Job(build, hybrid, "--rank-timeout", 2) as job:
         ask(job, opening("Hello", 50))
@@ -200,6 +204,7 @@ def test_refusals(launch, weir, tiny_model, tiny_gguf, tmp_path):
         assert words in launch(2, bench(model), other, ok=False).stderr
 
 
+@pytest.mark.usefixtures("unsanitized")
 def test_versions_must_agree(launch, build, tiny_gguf, weir, tmp_path):
     version = weir("--version").stdout.split()[1].encode()
     library = (build / "libweir.so.0").read_bytes()

@@ -195,7 +195,7 @@ def test_metrics(agent):
     assert grew["prefilled_tokens_total"] == said.prompt - said.cached and after["kv_capacity_tokens"] >= 4096
     text = agent.call("/metrics").text
     assert f'weir_http_requests_total{{route="{CHAT}",status="200"}}' in text
-    assert re.fullmatch(r"(# HELP (\w+) .+\n# TYPE \2 (gauge|counter)\n(\2\{.+\} \d+\n)+)+", text)
+    assert re.fullmatch(r"(# HELP (\w+) .+\n# TYPE \2 (gauge|counter)\n(\2\{.+\} \d+(\.\d+)?\n)+)+", text)
 
 
 def test_wrong_calls(build, agent, agent_model):

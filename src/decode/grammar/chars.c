@@ -1,9 +1,8 @@
 #include "decode/grammar/chars.h"
 
-#include <utf8proc.h>
-
 #include "base/size.h"
 #include "base/utf8.h"
+#include "text/tokenizer/unicode.h"
 
 enum { FIRST_SURROGATE = 0xD800, LAST_SURROGATE = 0xDFFF };
 
@@ -35,14 +34,14 @@ void ranges_add_complement(Words *out, Words *ranges) {
 }
 
 bool ranges_add_category(Words *out, Str name) {
-    /* In the order of utf8proc_category_t. */
+    /* In the order of unicode_category. */
     static const char names[] = "CnLuLlLtLmLoMnMcMeNdNlNoPcPdPsPePiPfPoSmScSkSoZsZlZpCcCfCsCo";
     uint32_t wanted = 0;
     for (size_t i = 0; names[2 * i] && name.size; i++)
         wanted |= (uint32_t)str_starts((Str){names + 2 * i, 2}, name) << i;
     int32_t first = -1;
     for (int32_t c = 0; wanted && c <= LAST_CODE_POINT + 1; c++) {
-        bool inside = c <= LAST_CODE_POINT && wanted >> utf8proc_category(c) & 1;
+        bool inside = c <= LAST_CODE_POINT && wanted >> unicode_category(c) & 1;
         if (inside && first < 0) first = c;
         if (!inside && first >= 0) words_add_pair(out, first, c - 1), first = -1;
     }

@@ -1,7 +1,13 @@
 weir_layer(cpu SOURCES attention.c bidirectional.c costs.c device.c experts.c hoist.c kv_coarse.c kv_codes.c listed.c lookahead.c
                        packing.c plan.c pooling.c products.c recurrent.c relative.c routing.c rows.c state.c streams.c weights.c
-                       isa/detect.c isa/generic.c
+                       isa/detect.c
                USES weir_program Threads::Threads m)
+
+if(EMSCRIPTEN)
+    target_sources(weir_cpu PRIVATE isa/wasm.c)
+else()
+    target_sources(weir_cpu PRIVATE isa/generic.c)
+endif()
 
 # Only these files may use the wider instructions: isa/detect.c chooses among them at run time.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")

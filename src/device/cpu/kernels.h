@@ -198,8 +198,8 @@ typedef struct Kernels {
     float (*route)(const float *x, size_t count, float largest);
 } Kernels;
 
-extern const Kernels kernels_generic, kernels_avx2, kernels_avx2_vnni, kernels_avx512, kernels_avx512_vnni,
-    kernels_amx, kernels_neon;
+extern const Kernels kernels_generic, kernels_wasm, kernels_avx2, kernels_avx2_vnni, kernels_avx512,
+    kernels_avx512_vnni, kernels_amx, kernels_neon;
 
 /* The tables that this machine can run, slowest first. Returns how many. */
 enum { MAX_VARIANTS = 6 };

@@ -117,7 +117,8 @@ bool pack_dense_weights(Cpu *cpu, Error *error) {
         loading.op = &cpu->program.ops[i];
         if (!is_resident(cpu, loading.op)) continue;
         const Matrix *matrix = &loading.op->project.matrix;
-        team_run(cpu->team, panel_count(cpu, matrix), panels_per_read(cpu, matrix), dense_job, &loading);
+        team_run(cpu->team, panel_count(cpu, matrix),
+                 FILES_CROSS_THREADS ? panels_per_read(cpu, matrix) : UINT32_MAX, dense_job, &loading);
     }
     return !loading.failed;
 }
@@ -187,7 +188,9 @@ bool pack_experts(Cpu *cpu, const ExpertSlot *slots, size_t count, Error *error)
                   slots[i].expert);
         loading.failed = true;
     }
-    if (!loading.failed) team_run(cpu->team, (uint32_t)count * EXPERT_MATRICES, 1, experts_job, &loading);
+    if (!loading.failed)
+        team_run(cpu->team, (uint32_t)count * EXPERT_MATRICES, FILES_CROSS_THREADS ? 1 : UINT32_MAX,
+                 experts_job, &loading);
     for (size_t i = 0; i < count; i++)
         cpu->expert_offsets[slots[i].bank][slots[i].expert] = loading.failed ? NO_SLOT : slots[i].offset;
     return !loading.failed;

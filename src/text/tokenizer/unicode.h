@@ -20,3 +20,8 @@ size_t unicode_grapheme_end(Str text, size_t at);
 /* Whether a character of a word (a letter, mark, digit or connector) starts or ends at `at`. */
 bool unicode_word_after(Str text, size_t at);
 bool unicode_word_before(Str text, size_t at);
+
+/* Counts along Cn Lu Ll Lt Lm Lo Mn Mc Me Nd Nl No Pc Pd Ps Pe Pi Pf Po Sm Sc Sk So Zs Zl Zp Cc Cf Cs Co. */
+uint32_t unicode_category(int32_t c);
+/* Whether it lies in a range where normalising must change nothing. */
+bool unicode_may_be_too_new(int32_t c);

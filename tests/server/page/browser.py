@@ -49,13 +49,13 @@ class Browser:
 
 
 class Page:
-    """A tab with storage of its own. It acts as a user does, and waits for what it acts on to be visible."""
+    """A tab, with storage of its own if private. It acts as a user does, and waits for what it acts on to be visible."""
 
-    def __init__(self, browser, width=1280, height=800, phone=False):
+    def __init__(self, browser, width=1280, height=800, phone=False, private=True):
         self.browser = browser
-        self.context = browser.call("Target.createBrowserContext")["browserContextId"]
-        target = browser.call("Target.createTarget", url="about:blank", browserContextId=self.context)
-        self.session = browser.call("Target.attachToTarget", flatten=True, **target)["sessionId"]
+        self.context = browser.call("Target.createBrowserContext") if private else {}
+        self.target = browser.call("Target.createTarget", url="about:blank", **self.context)
+        self.session = browser.call("Target.attachToTarget", flatten=True, **self.target)["sessionId"]
         for domain in ("Page", "Runtime", "Log", "Network"):
             self.call(f"{domain}.enable")
         self.resize(width, height, phone)
@@ -64,7 +64,10 @@ class Page:
         return self.browser.call(method, self.session, **params)
 
     def close(self):
-        self.browser.call("Target.disposeBrowserContext", browserContextId=self.context)
+        if self.context:
+            self.browser.call("Target.disposeBrowserContext", **self.context)
+        else:
+            self.browser.call("Target.closeTarget", **self.target)
 
     def resize(self, width, height, phone=False, scale=1):
         size = {"width": width, "height": height, "deviceScaleFactor": scale}

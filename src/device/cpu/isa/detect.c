@@ -36,7 +36,11 @@ static bool has_amx(void) {
 
 size_t usable_kernels(const Kernels *tables[MAX_VARIANTS]) {
     size_t count = 0;
+#ifdef __wasm__
+    tables[count++] = &kernels_wasm;
+#else
     tables[count++] = &kernels_generic;
+#endif
 #ifdef __x86_64__
     if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") || !has_f16c()) return count;
     tables[count++] = &kernels_avx2;
