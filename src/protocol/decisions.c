@@ -37,7 +37,10 @@ static void read_decisions(Request *r, const Field *body) {
     Field images = field_member(body, "images");
     size_t count = questions.value ? questions.value->count : 0;
     if (str_is(r->model, "jev-latest") || str_is(r->model, "jev-preview")) r->model = (Str){0};
-    if (!state.value) field_refuse(&state, "is required");
+    if (!json_is(state.value, JSON_STRING) && !json_is(state.value, JSON_OBJECT) &&
+        !json_is(state.value, JSON_ARRAY))
+        field_refuse(&state, "is required, as a string, an object or a list");
+    field_text(body, "instructions");
     if (count < 1 || count > MOST_QUESTIONS)
         field_refuse(&questions, "must be an object of 1 to %d questions", MOST_QUESTIONS);
     if (field_count(&images) > MOST_IMAGES) field_refuse(&images, "has more than %d images", MOST_IMAGES);

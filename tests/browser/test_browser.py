@@ -13,14 +13,15 @@ import pytest
 import tokenizers
 import torch
 import transformers
-from browser.site import Site
+from browser.hosting import Site
 from server.page.browser import Page
 from server.page.conftest import browser  # noqa: F401
-from support import scripted, tiny
+from support import scripted, sighted, tiny
+from support.pictures import noise
 
 ROOT = Path(__file__).parents[2]
 TOKENS = tiny.TOKENS.tolist()
-# A body gets `weir`, `how` (options that name the site), `args`, and `refusal`, which gives a promise's error.
+# A body gets `weir`, `how` (options that name the site), `args`, and `refusal` (a promise's error).
 FRAME = """async (...args) => {
     const weir = await import("/weir.js"), how = {endpoint: location.origin, threads: 2};
     const refusal = (promise) => promise.then(() => null, (e) => ({...e, message: e.message}));
@@ -111,11 +112,14 @@ def test_a_real_model_downloads_and_then_works_offline(page, site, real_model):
         "\ufeff日本語 e\u0301 ΟΔΟΣ ٣٤ \u180e\u0085 x  ",
         "<|im_start|>a'LL",
     ]
-    body = """const seen = [], session = await weir.load("org/smol", {...how, onProgress: (p) => seen.push(p)});
+    body = """const seen = [];
+        const session = await weir.load("org/smol", {...how, onProgress: (p) => seen.push(p)});
         let text = "";
-        for await (const chunk of session.generate(args[0], {temperature: 0, maxNewTokens: 7})) text += chunk.text;
+        for await (const chunk of session.generate(args[0], {temperature: 0, maxNewTokens: 7}))
+            text += chunk.text;
         const ids = await Promise.all(args[1].map((one) => session.tokenize(one)));
-        return {text, ids, raw: (await session.complete("One, two, three,", {maxNewTokens: 2})).text, seen: seen.length};"""
+        const raw = (await session.complete("One, two, three,", {maxNewTokens: 2})).text;
+        return {text, ids, raw, seen: seen.length};"""
     first = run(page, body, messages, texts)
     site.hub_up = False
     assert first["seen"] and run(page.reload(), body, messages, texts) == first | {"seen": 0}
@@ -145,12 +149,13 @@ def talker(site, weir, tmp_path):
 
 def test_sessions(page, talker):
     body = """const ask = await weir.pipeline("text-generation", "org/m", how), {session} = ask, order = [];
-        const system = "Be brief. ".repeat(9), talk = [{role: "system", content: system}, {role: "user", content: "Well?"}];
-        const calls = [session.prime(system), ask(talk, {thinking: true, temperature: 0}), session.logits([1])];
+        const system = "Be brief. ".repeat(9), greedy = {thinking: true, temperature: 0};
+        const talk = [{role: "system", content: system}, {role: "user", content: "Well?"}];
+        const calls = [session.prime(system), ask(talk, greedy), session.logits([1])];
         const [, reply] = await Promise.all(calls.map((call, i) => call.finally(() => order.push(i))));
-        for await (const chunk of session.generate(talk, {thinking: true, temperature: 0})) { order.push(chunk); break; }
-        const bad = [ask([{role: "boss", content: ""}]), session.logits([]), session.logits([1e6]), ask("x".repeat(9000)),
-                     session.ensureVision(), weir.remove("org/m")];
+        for await (const chunk of session.generate(talk, greedy)) { order.push(chunk); break; }
+        const bad = [ask([{role: "boss", content: ""}]), session.logits([]), session.logits([1e6]),
+                     ask("x".repeat(9000)), session.ensureVision(), weir.remove("org/m")];
         const codes = (await Promise.all(bad.map(refusal))).map((error) => error.code);
         await ask.dispose();
         return {reply, order, think: session.think, codes: [...codes, (await refusal(ask("More?"))).code]};"""
@@ -175,16 +180,18 @@ def test_looking_downloads_no_weights(page, site, tmp_path):
 
 
 def test_other_sources(page, site, talker):
-    body = """const url = `${location.origin}/org/m/resolve/main/m-F16.gguf`, localFile = await (await fetch(url)).blob();
+    body = """const url = `${location.origin}/org/m/resolve/main/m-F16.gguf`;
+        const localFile = await (await fetch(url)).blob(), greedy = {thinking: true, temperature: 0};
         const sessions = [await weir.load("", {localFile}), await weir.load(url), await weir.load(url)];
-        return Promise.all(sessions.map(async (one) => (await one.run("Well?", {thinking: true, temperature: 0})).text));"""
+        return Promise.all(sessions.map(async (one) => (await one.run("Well?", greedy)).text));"""
     assert run(page, body) == ["It is so."] * 3
 
 
 def test_failures_lose_nothing(page, site, talker):
     def attempt(name, options="{}"):
         body = f"""const stop = new AbortController();
-            return refusal(weir.load(args[0], {{...how, ...{options}}}).then((session) => session.dispose()));"""
+            const loading = weir.load(args[0], {{...how, ...{options}}});
+            return refusal(loading.then((session) => session.dispose()));"""
         error = run(page, body, name)
         assert not error or (error["message"] and error["remedy"]), error
         return error and error["code"]
@@ -213,4 +220,30 @@ def test_failures_lose_nothing(page, site, talker):
     assert attempt("org/m") is None
     page.until(FRAME % 'return !await refusal(weir.remove("org/other"))')
     assert stored() == [{"id": "org/m", "bytes": size, "complete": True}]
-    assert json.dumps(run(page, "return weir.probe()")["opfs"]) == "true"
+    assert run(page, "return weir.probe()")["opfs"]
+    body = "delete StorageManager.prototype.getDirectory; return refusal(weir.stored())"
+    assert run(page, body)["code"] == "UNSUPPORTED"
+
+
+def test_an_image(page, site, weir, tmp_path):
+    """The native reference is itself checked against transformers' processor and tower."""
+    sighted.Sighted(folder := tmp_path / "model", sighted.qwen)
+    site.repositories["org/m"] = folder_files(folder)
+    pictures = [noise(40, 24, seed) for seed in range(3)]
+    body = """const session = await weir.load("org/m", how), texts = [];
+        await session.ensureVision();
+        for (const rgb of args[0]) {
+            const image = {type: "image", rgb: Uint8Array.from(rgb), width: 40, height: 24};
+            const talk = [{role: "user", content: [image, {type: "text", text: "What?"}]}];
+            texts.push((await session.run(talk, {temperature: 0, maxNewTokens: 6})).text);
+        }
+        return texts;"""
+    expected = []
+    for picture in pictures:
+        picture.save(path := tmp_path / "picture.png")
+        flags = ["--temperature", 0, "--max-tokens", 6, "--lossless", "--json"]
+        expected.append(
+            json.loads(weir("run", folder, "--image", path, "--prompt", "What?", *flags).stdout)["text"]
+        )
+    assert run(page, body, [list(picture.tobytes()) for picture in pictures]) == expected
+    assert len(set(expected)) > 1

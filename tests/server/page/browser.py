@@ -49,7 +49,7 @@ class Browser:
 
 
 class Page:
-    """A tab, with storage of its own if private. It acts as a user does, and waits for what it acts on to be visible."""
+    """A tab, with storage of its own if private. It acts as a user does, on what has become visible."""
 
     def __init__(self, browser, width=1280, height=800, phone=False, private=True):
         self.browser = browser
