@@ -75,7 +75,7 @@ static bool make_bf16(const Joined *j, uint64_t first, size_t *count, Piece *pie
     uint64_t first_scale = scale_row * ceil_div(dims[0], width) + column / width;
     size_t scale_count = (column + *count - 1) / width - column / width + 1;
     uint8_t codes[PIECE_CODES];
-    float scales[PIECE_SCALES];
+    float scales[PIECE_SCALES] = {0};
     if (!read_part(&j->codes, first, codes, *count, error) ||
         !read_scales(&j->scales, first_scale, scale_count, scales, error))
         return false;

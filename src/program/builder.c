@@ -361,7 +361,7 @@ ValueId op_route(Builder *builder, ValueId scores, uint32_t picks, RouteOp route
     require(builder, OP_ROUTE, picks <= MAX_PICKS && picks <= experts);
     require(builder, OP_ROUTE,
             experts <= MAX_RANKED || !(route.bias || route.groups || route.root_softplus || route.by_token));
-    for (size_t i = 0; !builder->failed && i < (size_t)route.words * picks; i++)
+    for (size_t i = 0; !builder->failed && route.by_token && i < (size_t)route.words * picks; i++)
         require(builder, OP_ROUTE, (uint32_t)route.by_token[i] < experts);
     if (route.groups)
         require(builder, OP_ROUTE,

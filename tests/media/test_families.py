@@ -78,6 +78,11 @@ def test_images(read, make, device, name):
     check_with_processor(read, make(name), showing(images), device, images=[images])
 
 
+def test_images_before_a_canvas(read, tmp_path):
+    model = sighted.Sighted(tmp_path / "model", sighted.diffusion_gemma)
+    check_with_processor(read, model, showing(RESIZED), "cpu", images=[RESIZED])
+
+
 @pytest.mark.parametrize("name", ["gemma4-small", "gemma4-unified"])
 def test_sounds_beside_an_image(read, make, device, name):
     image = AS_THEY_ARE.get(name, RESIZED)[0]

@@ -135,6 +135,20 @@ def gemma(small=True, patch=2):
     )
 
 
+def diffusion_gemma():
+    config, processor = gemma(small=False)
+    text = copy.deepcopy(tiny.COMMON | tiny.GEMMA) | dict(
+        final_logit_softcapping=30.0, use_bidirectional_attention="vision"
+    )
+    text |= dict(num_experts=7, top_k_experts=3, moe_intermediate_size=19, num_global_key_value_heads=1)
+    return transformers.DiffusionGemmaConfig(
+        text_config=text,
+        vision_config=config.vision_config,
+        image_token_id=config.image_token_id,
+        canvas_length=20,
+    ), processor
+
+
 def gemma_unified(patch=2):
     tokenizer, ids, chat = gemma_tokenizer()
     config = transformers.Gemma4UnifiedConfig(
@@ -227,6 +241,15 @@ class Sighted:
     @torch.no_grad()
     def logits(self, inputs, positions=None):
         config = self.model.config
+        if config.model_type == "diffusion_gemma":
+            # A prompt's logits, from the encoder under the masks that generating gives it.
+            encoder = self.model.model.encoder
+            rows = encoder.get_input_embeddings()(inputs["input_ids"])
+            masks = encoder.create_masks_for_generate(
+                config, rows, None, None, None, inputs["mm_token_type_ids"]
+            )
+            hidden = encoder(**dict(inputs, attention_mask=masks)).last_hidden_state
+            return 30 * torch.tanh(self.model.lm_head(hidden)[0] / 30).numpy()
         if config.model_type == "gemma4" and config.audio_config:
             # Its attention takes the mask for booleans, so the eager one, of floats, would be inverted.
             self.model.model.audio_tower.config._attn_implementation = "sdpa"

@@ -160,7 +160,7 @@ static void scale_head(const Attention *a, const float *x, size_t width, float f
 }
 
 static uint32_t prefill_tokens(const Attention *a) {
-    return MAX(PREFILL_QUERIES / a->group, 1);
+    return a->group > 0 && a->group < PREFILL_QUERIES ? PREFILL_QUERIES / a->group : 1;
 }
 
 static Partial carve_partial(const Attention *a, Region *region, size_t queries) {

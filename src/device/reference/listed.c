@@ -59,7 +59,8 @@ static size_t list_seen(Reference *r, const Op *op, const StepSequence *s, uint3
         for (uint32_t i = 0; i < value_width(r->program, op->in[1]) && picks[i].id >= 0; i++)
             for (uint32_t j = 0; j < a->span; j++)
                 r->seen[count++] = entry_at(r, a->far, s, picks[i].id * a->span + j);
-        for (uint32_t entry = op->in[1] ? entries - entries % a->span : 0; entry < entries; entry++)
+        for (uint32_t entry = op->in[1] && a->span ? entries - entries % a->span : 0; entry < entries;
+             entry++)
             r->seen[count++] = entry_at(r, a->far, s, entry);
     }
     for (uint32_t back = 0; a->near != NO_STATE && back < a->window && back <= index; back++)

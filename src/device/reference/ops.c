@@ -81,10 +81,12 @@ static void divide_lines(double *matrix, size_t size, size_t step, size_t gap, d
 void reference_sinkhorn(const SinkhornOp *op, const float *x, float *out) {
     size_t size = op->size;
     double matrix[MOST_STREAMS * MOST_STREAMS] = {0};
-    for (size_t i = 0; i < size * size; i++) {
-        double total = 0;
-        for (size_t j = i - i % size; j < i - i % size + size; j++) total += exp((double)x[j] - x[i]);
-        matrix[i] = 1 / total + op->epsilon;
+    for (size_t row = 0; row < size * size; row += size) {
+        for (size_t i = row; i < row + size; i++) {
+            double total = 0;
+            for (size_t j = row; j < row + size; j++) total += exp((double)x[j] - x[i]);
+            matrix[i] = 1 / total + op->epsilon;
+        }
     }
     for (uint32_t round = 0; round < op->rounds; round++) {
         if (round) divide_lines(matrix, size, 1, size, op->epsilon);

@@ -52,12 +52,11 @@ Indexer indexer_read(const Trunk *trunk, uint32_t ratio, RopeOp rope);
 /* On a row that ends a block, the position of the block's first row. */
 ValueId block_position(Builder *builder, uint32_t ratio);
 /* Qwen's: a block's key is the mean of its tokens'. */
-Choice mean_indexer_block(const Trunk *trunk, Indexer *indexer, ValueId x);
+Choice mean_indexer_block(const Trunk *trunk, Indexer *ix, ValueId x);
 /* DeepSeek's, which weighs its heads. `source` is what latent attention makes its queries from. */
-ValueId indexer_picks(const Trunk *trunk, const Indexer *indexer, ValueId x, ValueId source, uint32_t state);
+ValueId indexer_picks(const Trunk *trunk, const Indexer *ix, ValueId x, ValueId source, uint32_t state);
 const int32_t *own_indexers_read(const Trunk *trunk, bool shared_if_unstated);
-ValueId sparse_latent_block(const Trunk *trunk, const LatentAttention *attention, Indexer *indexer,
-                            ValueId x);
+ValueId sparse_latent_block(const Trunk *trunk, const LatentAttention *a, Indexer *ix, ValueId x);
 
 /* DeepSeek V4's: one vector is a token's key and value for all heads. A row sees a window of those, and
  * further back one for each block. */

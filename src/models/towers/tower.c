@@ -177,7 +177,7 @@ static bool build(Mason *m, const TowerKind *kind, Error *error) {
     Tower *tower = m->tower;
     const Tensor *first = unused_tensor(m);
     if (!first) return fail(error, ERROR_NOT_FOUND, "it has no %s tower", scopes[tower->sense].noun);
-    loader->hf_prefix = str_starts(first->name, STR("model.decoder.")) ? "model.encoder."
+    loader->hf_prefix = str_starts(first->name, STR("model.encoder.")) ? "model.encoder."
                         : str_starts(first->name, STR("model."))       ? "model."
                                                                        : "";
     tower->style = kind->style;
