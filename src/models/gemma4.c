@@ -130,6 +130,7 @@ static Gemma read_settings(Loader *loader, Model *model, bool drafts) {
     /* GGUF does not say. Of the published models, those without per-layer embeddings do. */
     model->sees_blocks = g.sliding.op.sees_blocks =
         loader->gguf ? !g.own_width : json_is(setting(loader, bidirectional), JSON_STRING);
+    g.full.op.sees_blocks = model->sees_blocks && diffuses(loader);
     return g;
 }
 

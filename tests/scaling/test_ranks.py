@@ -115,7 +115,9 @@ def test_plans(weir, quantised):
     assert plan("--layer-split", 6, status=1)["error"]["remedy"] == "Use at most 5."
 
 
-@pytest.mark.parametrize("name, kind", [("qwen35moe", "mtp"), ("qwen35", "dspark")])
+@pytest.mark.parametrize(
+    "name, kind", [("qwen35moe", "mtp"), ("qwen35", "dspark"), ("qwen4exp-moe", "mtp-streams")]
+)
 def test_drafting(launch, weir, pair, name, kind):  # noqa: F811
     _, folder, path = pair(name, kind)
     command = [
