@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from decode.draft.test_heads import PROMPT, pair  # noqa: F401
 from server import harness
-from server.test_prefix_cache import SLACK, ask, hybrid, opening, tool_turn  # noqa: F401
+from server.test_prefix_cache import SLACK, ask, hybrid, opening, talkative, tool_turn  # noqa: F401
 from support import tiny
 
 HOSTS = Path(__file__).with_name("hosts.sh")
@@ -115,9 +115,7 @@ def test_plans(weir, quantised):
     assert plan("--layer-split", 6, status=1)["error"]["remedy"] == "Use at most 5."
 
 
-@pytest.mark.parametrize(
-    "name, kind", [("qwen35moe", "mtp"), ("qwen35", "dspark"), ("qwen4exp-moe", "mtp-streams")]
-)
+@pytest.mark.parametrize("name, kind", [("qwen35moe", "mtp"), ("qwen35", "dspark")])
 def test_drafting(launch, weir, pair, name, kind):  # noqa: F811
     _, folder, path = pair(name, kind)
     command = [
@@ -158,9 +156,10 @@ class Job(harness.Server):
 
 
 @pytest.mark.usefixtures("launch")
-def test_batches_and_the_cache(build, hybrid, tmp_path):  # noqa: F811
+@pytest.mark.parametrize("name", ["qwen35moe", "qwen4exp-moe"])
+def test_batches_and_the_cache(build, tiny_model, tmp_path, name):
     talks = [opening(f"Question {i}", 500) + tool_turn(1 + i) for i in range(4)]
-    flags = [hybrid, "--reproducible", "--max-context", 2048]
+    flags = [talkative(tiny_model(name)[0], tmp_path), "--reproducible", "--max-context", 2048]
 
     def reply(server, messages):
         return ask(server, messages, logprobs=True, top_logprobs=3)

@@ -141,6 +141,7 @@ def diffusion_gemma():
         final_logit_softcapping=30.0, use_bidirectional_attention="vision"
     )
     text |= dict(num_experts=7, top_k_experts=3, moe_intermediate_size=19, num_global_key_value_heads=1)
+    text |= dict(sliding_window=70)  # It holds an image, as the real one does: see docs/diffusion.md.
     return transformers.DiffusionGemmaConfig(
         text_config=text,
         vision_config=config.vision_config,
