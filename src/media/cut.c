@@ -134,6 +134,33 @@ static Cut whole_tokens(const Tower *t, Extent tokens) {
     return (Cut){limit_patches(t, (Extent){MAX(tokens.width, 1) * unit, MAX(tokens.height, 1) * unit})};
 }
 
+static uint64_t tokens_over(Extent size, uint32_t unit) {
+    return ceil_div(size.width, unit) * ceil_div(size.height, unit);
+}
+
+static Extent at_height(Extent size, uint32_t height) {
+    return (Extent){(uint32_t)MAX((uint64_t)size.width * height / size.height, 1), height};
+}
+
+static Cut padded_cut(const Tower *t, Extent size) {
+    uint32_t unit = tower_token_pixels(t);
+    double lack = (double)t->image.pixels.least / ((double)size.width * size.height);
+    Extent held = size;
+    if (tokens_over(size, unit) * unit * unit < t->image.pixels.least)
+        held = (Extent){(uint32_t)ceil(size.width * sqrt(lack)), (uint32_t)ceil(size.height * sqrt(lack))};
+    if (tokens_over(held, unit) > t->most_tokens) {
+        uint32_t height = size.height;
+        while (height && tokens_over(at_height(size, height), unit) > t->most_tokens) height--;
+        held = height ? at_height(size, height) : (Extent){1, 1};
+    }
+    Cut cut = {{(uint32_t)round_up(held.width, unit), (uint32_t)round_up(held.height, unit)}};
+    double scale = fmin((double)cut.whole.width / size.width, (double)cut.whole.height / size.height);
+    if (lack <= 1) scale = fmin(scale, 1);
+    cut.inset = (Extent){(uint32_t)fmin(fmax(size.width * scale, 1), cut.whole.width),
+                         (uint32_t)fmin(fmax(size.height * scale, 1), cut.whole.height)};
+    return cut;
+}
+
 Cut cut_choose(const Tower *t, Extent size, uint32_t frames) {
     const Processing *p = frames ? &t->video : &t->image;
     switch (t->style) {
@@ -142,6 +169,7 @@ Cut cut_choose(const Tower *t, Extent size, uint32_t frames) {
     case STYLE_BOXED: return whole_tokens(t, boxed_size(t, size));
     case STYLE_NEAREST: return whole_tokens(t, nearest_size(t, size));
     case STYLE_COUNTED: return whole_tokens(t, counted_size(t, size));
+    case STYLE_PADDED: return padded_cut(t, size);
     case STYLE_SLICES:
     case STYLE_CANVAS: break;
     }
@@ -169,14 +197,28 @@ static Extent sliced_size(const Cut *cut) {
 
 uint64_t frame_bytes(const Cut *cut, Extent size) {
     Extent whole = cut->whole, sliced = sliced_size(cut);
-    uint64_t between = (uint64_t)MAX(whole.width, sliced.width) * size.height;
+    uint64_t between = (uint64_t)MAX(whole.width, sliced.width) * size.height +
+                       (uint64_t)cut->inset.width * cut->inset.height;
     return 3 * ((uint64_t)whole.width * whole.height + (uint64_t)sliced.width * sliced.height + between);
+}
+
+static bool resize_and_pad(const Image *image, const Cut *cut, Filter filter, Image *out, Error *error) {
+    Image inset = {0};
+    size_t from = (size_t)3 * cut->inset.width, to = (size_t)3 * cut->whole.width;
+    bool ok = image_resize(image, cut->inset.width, cut->inset.height, filter, &inset, error) &&
+              image_open(out, cut->whole.width, cut->whole.height, error);
+    if (ok) memset(out->rgb, 0, to * cut->whole.height);
+    for (size_t row = 0; ok && row < cut->inset.height; row++)
+        memcpy(out->rgb + row * to, inset.rgb + row * from, from);
+    image_free(&inset);
+    return ok;
 }
 
 bool frame_open(const Tower *tower, const Image *image, const Cut *cut, Frame *frame, Error *error) {
     Filter filter = tower->lanczos ? FILTER_LANCZOS : FILTER_CUBIC;
     Extent sliced = sliced_size(cut);
     *frame = (Frame){0};
+    if (cut->inset.width) return resize_and_pad(image, cut, filter, &frame->whole, error);
     return image_resize(image, cut->whole.width, cut->whole.height, filter, &frame->whole, error) &&
            (!sliced.width || image_resize(image, sliced.width, sliced.height, filter, &frame->sliced, error));
 }

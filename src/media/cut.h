@@ -13,6 +13,7 @@ typedef struct Extent {
 typedef struct Cut {
     Extent whole, slice; /* pixels */
     Extent grid;         /* slices; zero if there are none */
+    Extent inset;        /* if set, the image takes only this corner of the whole */
 } Cut;
 
 /* `frames` is the number sampled from a video, or 0 for an image. */

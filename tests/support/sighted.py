@@ -167,6 +167,25 @@ def gemma_unified(patch=2):
     )
 
 
+def glm(patch=4):
+    tokenizer = tokenizer_with(["<|image|>", "<|video|>", "<|begin_of_image|>", "<|end_of_image|>"])
+    tower = dict(
+        depth=2, hidden_size=36, intermediate_size=50, num_heads=3, out_hidden_size=42, patch_size=patch
+    )
+    config = transformers.Glm5NextConfig(
+        text_config=text_of("glm5next-moe"),
+        vision_config=tower | dict(projection_intermediate_size=29, swiglu_limit=1.5, rms_norm_eps=1e-3),
+        image_token_id=tokenizer.vocab["<|image|>"],
+    )
+    images = transformers.Glm5NextImageProcessorPil(
+        patch_size=patch, min_image_tokens=9, max_image_tokens=75, **COLOURS
+    )
+    chat = template(image="<|image|>", open="<|begin_of_image|>", close="<|end_of_image|>")
+    return config, transformers.Glm5NextProcessor(
+        images, tokenizer, transformers.Glm5NextVideoProcessor(), chat_template=chat
+    )
+
+
 def mistral(patch=4):
     tokenizer = tokenizer_with(["[IMG]", "[IMG_BREAK]", "[IMG_END]"])
     tower = dict(num_hidden_layers=3, hidden_size=36, intermediate_size=22, num_attention_heads=3)

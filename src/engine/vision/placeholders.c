@@ -97,8 +97,8 @@ void compose_picture(Composer *c, Picture *picture, uint32_t number) {
     const Markers *m = &c->vision->markers[SENSE_SIGHT];
     TowerStyle style = c->tower->style;
     bool sliced = style == STYLE_SLICES || style == STYLE_CANVAS;
-    /* For STYLE_GRID, the template writes the markers around an image. */
-    bool framed = !sliced && (picture->clip || style != STYLE_GRID);
+    /* For these two, the template writes the markers around an image. */
+    bool framed = !sliced && (picture->clip || (style != STYLE_GRID && style != STYLE_PADDED));
     if (c->tower->image.numbered && picture->first_frame == 0) write_number(c, number);
     if (framed && picture->clip) (style == STYLE_GRID ? write_time : write_clock)(c, picture);
     if (framed && m->open >= 0) compose_token(c, m->open);

@@ -228,6 +228,8 @@ ValueId attend(Mason *m, ValueId x, const Looking *looking) {
     uint32_t width = m->tower->width, head_width = width / m->heads;
     ValueId qkv[3];
     for (int i = 0; i < 3; i++) qkv[i] = project(&m->loader, x, looking->qkv[i]);
+    for (int i = 0; i < 2 && looking->head_norms[i].hf; i++)
+        qkv[i] = rms_norm(m, qkv[i], looking->head_norms[i], head_width);
     for (int i = 0; looking->rope && i < 2; i++) qkv[i] = op_rope(b, qkv[i], *looking->rope);
     BidirectionalOp op = {m->heads, m->heads, 1 / sqrtf((float)head_width), looking->whole_step};
     return through(m, op_bidirectional(b, qkv[0], qkv[1], qkv[2], op), looking->out, width);

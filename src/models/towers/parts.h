@@ -85,6 +85,7 @@ typedef struct Looking {
     const RopeOp *rope; /* or NULL */
     Module out;
     bool whole_step;
+    Module head_norms[2]; /* for queries and keys, if they have names */
 } Looking;
 
 /* Three modules, or one that has all three. */
@@ -139,6 +140,7 @@ ValueId convolve_time(Mason *m, ValueId x, Module module, bool centred);
 ValueId gate_halves(Mason *m, ValueId x);
 
 void build_qwen_tower(Mason *m);
+void build_glm_tower(Mason *m);
 void build_minicpm_tower(Mason *m);
 void build_gemma_sight(Mason *m);
 void build_gemma_unified_sight(Mason *m);

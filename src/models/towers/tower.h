@@ -39,7 +39,8 @@ typedef enum TowerStyle {
     STYLE_FILLED,  /* as large as its tokens allow, even if it is small */
     STYLE_BOXED,   /* shrunk into a square, if it is larger */
     STYLE_NEAREST, /* in the whole number of tokens whose shape is nearest its own */
-    STYLE_COUNTED  /* with a number of patches between two bounds */
+    STYLE_COUNTED, /* with a number of patches between two bounds */
+    STYLE_PADDED   /* in its own shape, with black to the right and below */
 } TowerStyle;
 
 /* How the square of learned places is stretched over a view. */
