@@ -161,7 +161,8 @@ def glm(quant: str) -> Model:
 
 def glm_flash(quant: str) -> Model:
     s, attends = Sheet(quant, 45, 4096, 154880, tied=False), [int(i % 4 == 3) for i in range(45)]
-    settings = indexer(32, 2048) | {"attention.head_count_kv": attends, "attention.indexer.kpool": 4}
+    settings = indexer(32, 2048)
+    settings |= {"attention.head_count_kv": attends, "attention.indexer.kpool": 4, "swiglu_clamp_exp": 10.0}
     for i in s.each_layer():
         balanced(s, "hc_attn")
         balanced(s, "hc_ffn")
@@ -171,7 +172,7 @@ def glm_flash(quant: str) -> Model:
             weighted_indexer(s, 1536, 32)
             s.matrix("indexer_compressor_gate", s.width, 128)
             s.vector("indexer_compressor_ape.weight", 128, 4, mean=0)
-    return s.model("glm5-next", settings | {"swiglu_clamp_exp": 10.0})
+    return s.model("glm5-next", settings)
 
 
 def ling(quant: str) -> Model:
