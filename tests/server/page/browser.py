@@ -154,7 +154,7 @@ class Page:
         self.call("DOM.setFileInputFiles", files=[str(path)], objectId=found["result"]["objectId"])
 
     def save_downloads(self, folder):
-        how = {"behavior": "allow", "downloadPath": str(folder), "browserContextId": self.context}
+        how = {"behavior": "allow", "downloadPath": str(folder), **self.context}
         self.browser.call("Browser.setDownloadBehavior", **how)
 
     def screenshot(self, path):
