@@ -303,7 +303,8 @@ def randomise(model, seed=0):
         if name.endswith("A_log"):
             parameter.data = noise - 2  # Slow enough for the state to matter.
         elif parameter.ndim == 1:
-            parameter.data = parameter.data.round().clamp(0, 1) * ("norm" in name) + 0.3 * noise
+            # Only a norm's own values are read. Others may never have been set.
+            parameter.data = (parameter.data.round().clamp(0, 1) if "norm" in name else 0) + 0.3 * noise
         else:
             parameter.data = noise / parameter.shape[-1] ** 0.5
         if name.endswith("experts.gate_up_proj") and model.config.model_type == "gpt_oss":
