@@ -25,7 +25,7 @@ static uint64_t count_at(const Json *call, const char *key) {
 }
 
 static void *address_at(const Json *call, const char *key) {
-    return (void *)(uintptr_t)count_at(call, key);
+    return (void *)(uintptr_t)count_at(call, key); // NOLINT(performance-no-int-to-ptr)
 }
 
 static weir_model_options options_of(const Json *call) {

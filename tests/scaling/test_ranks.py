@@ -14,7 +14,8 @@ import pytest
 from decode.draft.test_heads import PROMPT, pair  # noqa: F401
 from server import harness
 from server.test_prefix_cache import SLACK, ask, hybrid, opening, talkative, tool_turn  # noqa: F401
-from support import tiny
+from support import sighted, tiny
+from support.pictures import noise, says
 
 HOSTS = Path(__file__).with_name("hosts.sh")
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--mca", "pml", "ob1"]
@@ -83,6 +84,16 @@ def test_shared_channels_match_transformers(split_logits, tiny_model, name):
     folder, expected = tiny_model(name)
     got, _ = split_logits(2, folder, "--tp", 2, "--lossless")
     assert np.max(np.linalg.norm(got - expected, axis=1) / np.linalg.norm(expected, axis=1)) < 1e-4
+
+
+@pytest.mark.parametrize("kind", [dict(deepstack=True), dict(kind=sighted.gemma, small=False)])
+def test_images(launch, weir, tmp_path, kind):
+    folder, request = sighted.Sighted(tmp_path / "model", **kind).folder, tmp_path / "request.json"
+    request.write_text(json.dumps({"messages": [says("user", "See ", noise(77, 50), " here")]}))
+    command = ["logits", folder, "--request", request, *PLAIN, "--reproducible", "--out"]
+    weir(*command, tmp_path / "alone")
+    launch(2, *command, tmp_path / "split", "--layer-split", 2)
+    assert (tmp_path / "split").read_bytes() == (tmp_path / "alone").read_bytes()
 
 
 @pytest.fixture(scope="module")
