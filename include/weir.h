@@ -253,9 +253,14 @@ typedef struct weir_model_options {
     weir_diffusion_sight diffusion_sight;
 
     /* One of these may be the number of ranks, to give each some layers, or some of every network's channels.
-     * Rank 0 opens the model, and the others call weir_ranks_assist. weir_plan needs no `ranks`. */
+     * Rank 0 opens the model, and the others call weir_ranks_assist. weir_plan needs no `ranks`, nor does a
+     * split over this machine's GPUs. */
     uint32_t layer_split, tensor_parallel;
     const weir_ranks *ranks; /* outlives the model */
+    /* The GPUs to use, such as "0,1"; the first, or one for each rank in turn. Without `ranks`, a split takes
+     * a thread for each of them, and those may call `log`. Several with no split named have their layers
+     * split. */
+    const char *gpus;
 } weir_model_options;
 
 /* `name` is a GGUF file (the first, if it is split), a Hugging Face folder, or a name in the store. */

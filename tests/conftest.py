@@ -150,14 +150,3 @@ def llama_logits(tmp_path_factory):
         return np.fromfile(out, "<f4").reshape(len(tokens), -1)
 
     return run
-
-
-@pytest.fixture(autouse=True)
-def skip_giants_on_cuda(request):
-
-    parameters = getattr(getattr(request.node, "callspec", None), "params", {})
-    if parameters.get("device") == "cuda":
-        from support import tiny
-
-        if parameters.get("name") in tiny.GIANTS:
-            pytest.skip("this family has no CUDA kernels")

@@ -109,6 +109,7 @@ weir_model_options model_options(const Call *call) {
         .layer_split = s[OPTION_LAYER_SPLIT].integer,
         .tensor_parallel = s[OPTION_TP].integer,
         .ranks = job_ranks,
+        .gpus = s[OPTION_GPUS].text,
         .mmproj = s[OPTION_MMPROJ].text,
         .media_live = mebibytes(&s[OPTION_MEDIA_LIVE_MIB]),
         .image_max_tokens = s[OPTION_IMAGE_MAX_TOKENS].integer,

@@ -3,11 +3,13 @@
 
 #include <stdint.h>
 
+#include "base/size.h"
+
 typedef struct Random {
     uint64_t state;
 } Random;
 
-static inline uint64_t random_bits(Random *random) {
+SHARED_INLINE uint64_t random_bits(Random *random) {
     uint64_t z = random->state += 0x9E3779B97F4A7C15u;
     z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9u;
     z = (z ^ (z >> 27)) * 0x94D049BB133111EBu;
@@ -15,7 +17,7 @@ static inline uint64_t random_bits(Random *random) {
 }
 
 /* In [0, 1). */
-static inline double random_unit(Random *random) {
+SHARED_INLINE double random_unit(Random *random) {
     return (double)(random_bits(random) >> 11) / 9007199254740992.0;
 }
 

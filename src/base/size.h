@@ -25,3 +25,10 @@ static inline bool size_add(uint64_t a, uint64_t b, uint64_t *sum) {
 static inline bool size_mul(uint64_t a, uint64_t b, uint64_t *product) {
     return !__builtin_mul_overflow(a, b, product);
 }
+
+/* For a GPU's compiler too. */
+#ifdef __CUDACC__
+#define SHARED_INLINE static inline __host__ __device__
+#else
+#define SHARED_INLINE static inline
+#endif

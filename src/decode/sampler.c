@@ -1,6 +1,5 @@
 #include "decode/sampler.h"
 
-#include <float.h>
 #include <math.h>
 
 #include "base/size.h"
@@ -32,7 +31,8 @@ bool sampler_open(Sampler *sampler, uint32_t vocabulary, Error *error) {
     Spread *spread = &sampler->spread;
     spread->runs = (uint32_t)ceil_div(vocabulary, SPREAD_RUN);
     spread->scores = mem_alloc(spread->runs, SPREAD_RUN * sizeof *spread->scores);
-    spread->sums = mem_alloc(spread->runs, sizeof *spread->sums);
+    spread->groups = (uint32_t)ceil_div(spread->runs, SPREAD_GROUP);
+    spread->sums = mem_alloc(spread->groups, (SPREAD_GROUP + 1) * sizeof *spread->sums);
     return (sampler->uses && sampler->pool && sampler->used && spread->scores && spread->sums) ||
            fail_memory(error);
 }
@@ -56,6 +56,8 @@ static uint32_t *note_use(Sampler *sampler, int32_t token) {
 
 void sampler_start(Sampler *sampler, Sampling sampling, uint64_t seed, const int32_t *prompt, size_t count) {
     if (sampling.temperature == 0) sampling.top_k = 1;
+    if (sampling.top_k >= sampler->vocabulary) sampling.top_k = 0;
+
     sampler->sampling = sampling;
     sampler->random = (Random){seed};
     while (sampler->used_count) sampler->uses[sampler->used[--sampler->used_count]] = 0;
@@ -118,17 +120,25 @@ static void sort_heap(Pick *heap, size_t count) {
 bool sampler_foresee(const Sampler *sampler, Draw *draw) {
     const Sampling *s = &sampler->sampling;
     bool penalises = s->repeat_penalty != 1 || s->presence_penalty != 0 || s->frequency_penalty != 0;
-    *draw = (Draw){*s, sampler->vocabulary, random_unit(&(Random){sampler->random.state}),
-                   penalises ? sampler->uses : NULL, .forced = -1};
+    *draw = (Draw){*s,
+                   sampler->vocabulary,
+                   {random_bits(&(Random){sampler->random.state})},
+                   penalises ? sampler->uses : NULL,
+                   .forced = -1};
+    if (!s->top_k) return !penalises && !sampler->bias;
     return s->repeat_penalty >= 1 && s->presence_penalty >= 0 && s->frequency_penalty >= 0 &&
-           !sampler->bias_raises && s->top_k > 0 && s->top_k <= MAX_PICKS && s->top_k < sampler->vocabulary;
+           !sampler->bias_raises && s->top_k <= MAX_PICKS;
+}
+
+void sampler_skip(Sampler *sampler) {
+    random_bits(&sampler->random);
 }
 
 int32_t sampler_from_candidates(Sampler *sampler, const Pick *candidates, uint32_t count, uint64_t banned) {
     Draw draw;
-    if (!sampler_foresee(sampler, &draw)) return SAMPLE_UNDECIDED;
+    if (!sampler->sampling.top_k || !sampler_foresee(sampler, &draw)) return SAMPLE_UNDECIDED;
     int32_t token = draw_from_candidates(&draw, candidates, count, banned, sampler->bias);
-    if (token >= 0) random_bits(&sampler->random);
+    if (token >= 0) sampler_skip(sampler);
     return token;
 }
 
@@ -162,11 +172,10 @@ int32_t sampler_from_logits(Sampler *sampler, const float *logits, const uint32_
     write_scores(sampler, logits, mask);
     float highest = spread_highest(&sampler->spread);
     if (!isfinite(highest)) return SAMPLE_NOT_FINITE;
-    if (s->top_k == 0 || s->top_k >= sampler->vocabulary)
-        return spread_draw(&sampler->spread, highest, MAX(s->temperature, FLT_MIN), s->top_p, s->min_p,
-                           &sampler->random);
+    Random random = {random_bits(&sampler->random)};
+    if (!s->top_k) return spread_draw(&sampler->spread, highest, s->temperature, s->top_p, s->min_p, random);
     pool_best(sampler, sampler->spread.scores, s->top_k);
-    return draw_from_best(s, sampler->pool, random_unit(&sampler->random));
+    return draw_from_best(s, sampler->pool, random_unit(&random));
 }
 
 float sampler_rank(Sampler *sampler, const float *logits, Pick *likeliest, uint32_t count) {

@@ -30,8 +30,9 @@ bool sampler_add_bias(Sampler *sampler, int32_t token, float bias, Error *error)
 
 enum { SAMPLE_UNDECIDED = DRAW_UNDECIDED, SAMPLE_NOT_FINITE = -2 };
 
-/* Describes the next draw, if the highest logits can settle it. */
+/* Describes the next draw, if a device can make it. Once one has, skip it here. */
 bool sampler_foresee(const Sampler *sampler, Draw *draw);
+void sampler_skip(Sampler *sampler);
 /* Samples from a row's highest logits, best first, if the rest provably cannot matter. Otherwise it returns
  * SAMPLE_UNDECIDED and draws nothing. Either way the token is the one that sampler_from_logits gives.
  * Bit i of `banned` rules out candidate i, as the mask does there. */

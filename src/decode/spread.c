@@ -1,12 +1,13 @@
 #include "decode/spread.h"
 
 #include <math.h>
-#include <stddef.h>
+#include <string.h>
 
 typedef float Floats __attribute__((vector_size(16), aligned(4), may_alias));
 typedef int32_t Flags __attribute__((vector_size(16)));
 
-enum { LANES = sizeof(Floats) / sizeof(float), RUN_VECTORS = SPREAD_RUN / LANES };
+enum { LANES = SPREAD_LANES, RUN_VECTORS = SPREAD_RUN / LANES };
+_Static_assert(sizeof(Floats) == LANES * sizeof(float), "a vector has the interleaved sums");
 
 static Floats *run_at(const Spread *spread, size_t run) {
     return (Floats *)spread->scores + run * RUN_VECTORS;
@@ -36,21 +37,26 @@ float spread_highest(const Spread *spread) {
     return highest;
 }
 
-/* 2^x for x <= 0, to two parts in ten million, and 0 where that would be subnormal. The polynomial is exact
- * at 0. */
 static Floats power_of_two(Floats x) {
-    const float rounder = 0x1.8p23f;
-    Floats shifted = x + rounder, f = x - (shifted - rounder);
-    Floats power =
-        1 + f * (0.693147f + f * (0.2402224f + f * (0.05550733f + f * (0.00967151f + f * 0.00132647f))));
     typedef uint32_t Bits __attribute__((vector_size(16)));
-    return only(x > -125, (Floats)((Bits)power + ((Bits)shifted << 23)));
+    Floats shifted = x + SPREAD_ROUNDER, f = x - (shifted - SPREAD_ROUNDER);
+    return only(x > SPREAD_LOWEST, (Floats)((Bits)SPREAD_POWER(f) + ((Bits)shifted << 23)));
+}
+
+static double *group_sums(const Spread *spread) {
+    return spread->sums + (size_t)spread->groups * SPREAD_GROUP;
+}
+
+static double add_up(const Spread *spread) {
+    for (size_t i = 0; i < spread->groups; i++)
+        group_sums(spread)[i] = spread_sum(spread->sums + i * SPREAD_GROUP, SPREAD_GROUP);
+    return spread_sum(group_sums(spread), spread->groups);
 }
 
 /* Turns the scores into weights, zero below `least`, and returns the sum of them all. */
 static double weigh(const Spread *spread, float highest, float temperature, float least) {
-    float factor = (float)fmin(M_LOG2E / temperature, 0x1p100);
-    double total = 0;
+    float factor = spread_factor(temperature);
+    memset(group_sums(spread), 0, spread->groups * sizeof *spread->sums);
     for (size_t run = 0; run < spread->runs; run++) {
         Floats *x = run_at(spread, run), all = {0}, kept = {0};
         for (size_t i = 0; i < RUN_VECTORS; i++) {
@@ -59,20 +65,17 @@ static double weigh(const Spread *spread, float highest, float temperature, floa
             kept += x[i] = only(weights >= least, weights);
         }
         spread->sums[run] = sum_of(kept);
-        total += sum_of(all);
+        group_sums(spread)[run / SPREAD_GROUP] += sum_of(all);
     }
-    return total;
+    return spread_sum(group_sums(spread), spread->groups);
 }
 
-/* Where rounding leaves `target` beyond the end, it gives the last that has any weight. */
 static size_t find(const Spread *spread, double target) {
-    size_t run = 0, token = 0;
-    double rest = 0;
-    for (size_t i = 0; i < spread->runs && target >= 0; target -= spread->sums[i++])
-        if (spread->sums[i] > 0) run = i, rest = target;
-    for (size_t i = run * SPREAD_RUN; i < (run + 1) * SPREAD_RUN && rest >= 0; rest -= spread->scores[i++])
-        if (spread->scores[i] > 0) token = i;
-    return token;
+    double weights[SPREAD_RUN];
+    size_t run = (size_t)spread_find(group_sums(spread), spread->groups, &target) * SPREAD_GROUP;
+    run += spread_find(spread->sums + run, SPREAD_GROUP, &target);
+    for (size_t i = 0; i < SPREAD_RUN; i++) weights[i] = spread->scores[run * SPREAD_RUN + i];
+    return run * SPREAD_RUN + spread_find(weights, SPREAD_RUN, &target);
 }
 
 /* Leaves only the tokens that rank above this one, the lower id first among equals, and returns their weight.
@@ -80,7 +83,6 @@ static size_t find(const Spread *spread, double target) {
 static double keep_better(const Spread *spread, size_t token) {
     float bar = spread->scores[token], lower_bar = nextafterf(bar, 0);
     size_t own_run = token / SPREAD_RUN;
-    double mass = 0;
     for (size_t i = token; i < (own_run + 1) * SPREAD_RUN; i++)
         if (spread->scores[i] == bar) spread->scores[i] = 0;
     for (size_t run = 0; run < spread->runs; run++) {
@@ -88,19 +90,18 @@ static double keep_better(const Spread *spread, size_t token) {
         if (spread->sums[run] == 0) continue;
         for (size_t i = 0; i < RUN_VECTORS; i++)
             kept += x[i] = only(x[i] > (run <= own_run ? lower_bar : bar), x[i]);
-        mass += spread->sums[run] = sum_of(kept);
+        spread->sums[run] = sum_of(kept);
     }
-    return mass;
+    return add_up(spread);
 }
 
 /* A token is in the nucleus if the better ones weigh less than top_p. One that is not rules out all that are
  * worse, and the draw is made again. */
 int32_t spread_draw(const Spread *spread, float highest, float temperature, float top_p, float min_p,
-                    Random *random) {
-    double total = weigh(spread, highest, temperature, min_p), mass = 0;
-    for (size_t run = 0; run < spread->runs; run++) mass += spread->sums[run];
+                    Random random) {
+    double total = weigh(spread, highest, temperature, min_p), mass = add_up(spread);
     for (;;) {
-        size_t token = find(spread, random_unit(random) * mass);
+        size_t token = find(spread, random_unit(&random) * mass);
         if (top_p == 1 || (mass = keep_better(spread, token)) == 0 || mass < top_p * total)
             return (int32_t)token;
     }

@@ -1,6 +1,8 @@
 /* What every device does: compile a program, then run steps over it. One thread calls a device at a time. */
 #pragma once
 
+#include <string.h>
+
 #include "program/draw.h"
 #include "program/profile.h"
 #include "program/program.h"
@@ -8,7 +10,7 @@
 #include "tier/slots.h"
 
 /* A plug-in is used only with the library that it was built with. Raise this when a type here changes. */
-enum { DEVICE_ABI = 8 };
+enum { DEVICE_ABI = 9 };
 
 /* Paging has a reader for each thread, within these bounds. */
 enum { FEWEST_READERS = 4, MOST_READERS = 12 };
@@ -19,7 +21,7 @@ typedef struct DeviceConfig {
     uint32_t max_context; /* cache indices are below this */
     uint32_t pages, slots;
     uint32_t threads;    /* for steps on a CPU, and for loading anywhere */
-    const char *variant; /* one of `variants`; NULL takes the fastest */
+    const char *variant; /* one of DeviceInfo's; NULL takes the fastest */
     bool no_graph;       /* launch kernels one by one */
     Log log;             /* told once of each shape or format that misses the fast kernels */
 
@@ -29,6 +31,7 @@ typedef struct DeviceConfig {
     /* A GPU may have CPU threads compute experts that are in RAM. Where those lie, and the two's speeds, then
      * show in the last bits of decode rows. */
     bool cpu_helps;
+    uint32_t card; /* of a GPU */
 } DeviceConfig;
 
 /* They are spread evenly, so that reads and compute overlap. The last layer, the output head, always stays.
@@ -82,12 +85,29 @@ typedef struct DeviceNeeds {
     uint64_t host;       /* RAM besides, for a device that has memory of its own */
 } DeviceNeeds;
 
+enum { MOST_VARIANTS = 16 };
+
 typedef struct DeviceInfo {
-    char description[128]; /* "NVIDIA H100 80GB HBM3", "AVX2" */
-    uint64_t free_bytes;   /* of the memory that holds its weights and state */
-    uint64_t own_bytes;    /* of that memory, what its driver has taken for this process */
-    uint64_t host_bytes;   /* and the RAM that the driver takes */
+    char description[128];               /* "NVIDIA H100 80GB HBM3", "AVX2" */
+    uint64_t free_bytes;                 /* of the memory that holds its weights and state */
+    uint64_t own_bytes;                  /* of that memory, what its driver has taken for this process */
+    uint64_t host_bytes;                 /* and the RAM that the driver takes */
+    uint32_t card, cards;                /* which GPU it is, of how many */
+    const char *variants[MOST_VARIANTS]; /* the kernel sets that it can run, slowest first */
+    uint32_t variant_count;
 } DeviceInfo;
+
+/* The device's own copy of that name, or NULL. */
+static inline const char *device_variant(const DeviceInfo *info, const char *name) {
+    for (uint32_t i = 0; name && i < info->variant_count; i++)
+        if (strcmp(info->variants[i], name) == 0) return info->variants[i];
+    return NULL;
+}
+
+/* What ranks' devices find each other by. */
+typedef struct Ticket {
+    char bytes[128];
+} Ticket;
 
 typedef enum RunStatus { RUN_DONE, RUN_PENDING, RUN_ROUTED, RUN_FAILED } RunStatus;
 
@@ -117,9 +137,7 @@ struct DeviceApi {
     const char *name;
 
     /* Fails with ERROR_DEVICE, saying why, if this machine cannot run the device. */
-    bool (*probe)(DeviceInfo *info, Error *error);
-    /* The kernel sets that this machine can run, slowest first. Returns how many. */
-    size_t (*variants)(const char **names, size_t capacity);
+    bool (*probe)(uint32_t card, DeviceInfo *info, Error *error);
 
     /* Allocates nothing that lasts. A format, op or parameter that the device lacks is ERROR_UNSUPPORTED. */
     bool (*measure)(const Program *program, const DeviceConfig *config, DeviceNeeds *needs, Error *error);
@@ -174,12 +192,19 @@ struct DeviceApi {
 
     /* In place of `finish`, for a step of one selected decode row for each of at most DECODE_TILE sequences,
      * with every expert resident. Queues `next`, which has the same shape and becomes the step in hand, with
-     * the tokens that draw_from_candidates gives. Returns those once the earlier step is complete. A sequence
-     * whose token is DRAW_UNDECIDED keeps its recurrent state. A device may lack this. */
+     * the tokens that draw_from_candidates gives, or without a top_k spread_draw. Returns those once the
+     * earlier step is complete. A sequence whose token is DRAW_UNDECIDED keeps its recurrent state. A device
+     * may lack this. */
     bool (*follow)(Device *device, const Step *next, const Draw *draws, int32_t *tokens, Error *error);
     /* After that, copies a row of the earlier step's program_top, or of its input if the draw is undecided.
      */
     void (*read_earlier)(Device *device, ValueId value, uint32_t row, void *out);
+
+    /* A GPU's way to make OP_SUM without the host, before the first step. Every rank's `invite` must succeed,
+     * and the first gives it a ticket to fill in. They then all join with that, or if one cannot, leave again
+     * with NULL. */
+    bool (*invite)(Device *device, Ticket *ticket, Error *error);
+    bool (*join)(Device *device, const Ticket *ticket, uint32_t rank, uint32_t count, Error *error);
 
     /* Between steps: adds the cost of later ones to `profile`, until it is given NULL. A device may lack
      * this. */

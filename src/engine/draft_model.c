@@ -39,7 +39,8 @@ bool draft_model_prepare(DraftModel *d, const weir_model *target, const weir_mod
                               .prefill_chunk = o->prefill_chunk,
                               .no_cuda_graph = o->no_cuda_graph,
                               .host_context = WEIR_NONE,
-                              .spec = WEIR_SPEC_NONE};
+                              .spec = WEIR_SPEC_NONE,
+                              .gpus = o->gpus};
     if (!(d->model = model_prepare(o->draft_model, &own, error)))
         return fail_context(error, "the draft model");
     if (check_vocabulary(d->model, target, error)) return true;

@@ -1,7 +1,7 @@
 /* Keeps the host out of the way of plain decoding. While one step runs, the next is queued behind it, and the
- * device draws the tokens in between. The host then draws the same tokens at its leisure.
+ * device draws the tokens in between. The host hears of them at its leisure.
  *
- * This takes a step of one row for each session, and sampling that needs nothing but the best logits. */
+ * This takes a step of one row for each session, and sampling that needs nothing from the host. */
 #include "engine/engine.h"
 
 /* An undecided draw wastes a row. Steps then go one by one for a while, in case the next is undecided too. */

@@ -135,7 +135,7 @@ static bool plan_all(weir_model *m, const weir_model_options *o, Error *error) {
 
 static bool plan_share(weir_model *m, weir_model_options o, Error *error) {
     Split *split = &m->split;
-    return split_summon(split, &m->model, &o, error) &&
+    return split_summon(split, m->checkpoint->path, &m->model, &o, error) &&
            split_meet(split, true, m->checkpoint, &m->model, &o, error) &&
            split_settle(split, split_divide(split, &m->model, &o, error) && plan_all(m, &o, error), &m->plan,
                         error);

@@ -175,7 +175,9 @@ static bool verify(weir_model *m, weir_session *s, uint32_t first, uint32_t draf
     const Sequence *sequence = &s->sequence;
     for (*accepted = 0;; ++*accepted) {
         int32_t token, guess = *accepted < drafted ? sequence->tokens[sequence->count] : -1;
-        LogitRow row = {m->device, &m->model, first + *accepted, m->logits, m->batch.in_flight};
+        uint32_t row_number = first + *accepted;
+        LogitRow row = {m->device, &m->model,          row_number,
+                        m->logits, m->batch.in_flight, m->batch.tokens[row_number]};
         if (!generation_choose(s->generation, &row, &token, error) || !session_take_token(s, token, error))
             return false;
         if (sequence->tokens[sequence->count - 1] != guess || generation_finish(s->generation)) break;

@@ -24,5 +24,6 @@ int32_t draw_from_candidates(const Draw *draw, const Pick *candidates, uint32_t 
     }
     /* Every token outside the candidates stands behind the last of them. */
     if (real < s->top_k || pick_is_better(candidates[count - 1], ranked[s->top_k - 1])) return DRAW_UNDECIDED;
-    return draw->forced >= 0 ? draw->forced : draw_from_best(s, ranked, draw->unit);
+    return draw->forced >= 0 ? draw->forced
+                             : draw_from_best(s, ranked, random_unit(&(Random){draw->random.state}));
 }

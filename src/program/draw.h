@@ -4,6 +4,7 @@
 
 #include <math.h>
 
+#include "base/random.h"
 #include "program/program.h"
 
 /* weir_sampling documents these. They apply in transformers' order. */
@@ -15,9 +16,9 @@ typedef struct Sampling {
 } Sampling;
 
 typedef struct Draw {
-    Sampling sampling;    /* top_k is at least 1, and no penalty raises a logit */
+    Sampling sampling;    /* no penalty raises a logit, and without a top_k there is none */
     uint32_t vocabulary;  /* ids from here on are padding, and are never chosen */
-    double unit;          /* the random number, in [0, 1) */
+    Random random;        /* for this draw alone */
     const uint32_t *uses; /* [vocabulary]: twice the count in the reply, plus 1 if in the prompt; or NULL */
     int32_t forced;       /* unless negative, this stands in for the token that is drawn */
 } Draw;

@@ -152,3 +152,9 @@ const Op *program_top(const Program *program) {
         if (op->kind == OP_TOP && op->layer < program->layers) return op;
     return NULL;
 }
+
+bool program_has_op(const Program *program, OpKind kind) {
+    for (const Op *op = program->ops; op < program->ops + program->op_count; op++)
+        if (op->kind == kind) return true;
+    return false;
+}

@@ -5,14 +5,8 @@
  * width, so a device need not. Vectors (norm weights, biases, taps) are floats owned by the program. */
 #pragma once
 
+#include "base/size.h"
 #include "checkpoint/matrix.h"
-
-/* For a GPU's compiler too. */
-#ifdef __CUDACC__
-#define SHARED_INLINE static inline __host__ __device__
-#else
-#define SHARED_INLINE static inline
-#endif
 
 /* Index into Program.values. Zero is no value. */
 typedef uint32_t ValueId;
@@ -525,6 +519,8 @@ typedef struct ProgramSizes {
 } ProgramSizes;
 
 ProgramSizes program_sizes(const Program *program);
+
+bool program_has_op(const Program *program, OpKind kind);
 
 /* Whether its steps must give each sequence's `words`. */
 bool program_reads_words(const Program *program);

@@ -46,7 +46,6 @@ typedef struct Case {
     uint32_t length; /* of the longest sequence, in place of the usual one */
 } Case;
 
-/* Only the CPU runs the second list. */
 extern const Case cases[], sparse_cases[];
 extern const size_t case_count, sparse_case_count;
 

@@ -13,12 +13,30 @@ static void streams_case(Fixture *f, Format format, const uint32_t *sizes) {
     ValueId one = tap(f, op_mix(b, x, 0, (MixOp){count, 1, 0.3f}));
     tap(f, op_mix(b, one, likeness, (MixOp){1, count, 2}));
     tap(f, op_gate(b, x, input(f, count, 2), ACTIVATION_SIGMOID));
+    ValueId shares = op_activate(b, input(f, count, 2), ACTIVATION_SIGMOID);
+    ValueId joined = op_add(b, x, op_mix(b, one, shares, (MixOp){1, count, 2}));
+    ScaleOp scale = {0.7f, random_vector(f, count * sizes[1], 0.5f, 2),
+                     random_vector(f, count * sizes[1], -1, 1)};
+    ValueId normed = op_scale(b, op_norm(b, joined, (NormOp){sizes[1], 1e-6f}), scale);
+    tap(f, op_mix(b, op_gate(b, normed, x, ACTIVATION_SIGMOID), 0, (MixOp){count, 1, 0.25f}));
     RopeOp rope = rotation(f, sizes[1], 5, true);
     rope.first = sizes[1] - 10;
     float *taps = random_vector(f, 6, 0, 0);
     taps[0] = taps[2] = taps[4] = 1;
     ValueId earlier = op_conv(b, op_position(b), (ConvOp){0, 2, taps, .activation = ACTIVATION_NONE});
     tap(f, op_rope_at(b, x, earlier, rope));
+}
+
+/* width, rank */
+static void low_rank_case(Fixture *f, Format format, const uint32_t *sizes) {
+    Builder *b = &f->builder;
+    ValueId x = input(f, sizes[0], 1);
+    ValueId low =
+        op_project(b, x, random_matrix(f, format, sizes[0], sizes[1], 4 / sqrtf((float)sizes[0])), NULL);
+    low = op_activate(b, op_scale(b, low, (ScaleOp){0.25f}), ACTIVATION_SILU);
+    ValueId gates = input(f, 4, 2),
+            y = op_project(b, low, random_matrix(f, format, sizes[1], sizes[0], 0.3f), NULL);
+    tap(f, op_gate(b, y, gates, ACTIVATION_SIGMOID));
 }
 
 /* width, ratio */
@@ -101,13 +119,17 @@ static void root_routing_case(Fixture *f, Format format, const uint32_t *sizes) 
 
 const Case sparse_cases[] = {
     {"streams", streams_case, {4, 256}, FLOAT},
+    {"streams many", streams_case, {8, 24}, FLOAT},
+    {"low rank", low_rank_case, {512, 40}, CHAIN, FORMATS_FLOAT},
     {"streams odd", streams_case, {3, 37}, FLOAT},
     {"pool", pool_case, {128, 4}, FLOAT},
     {"pool long odd", pool_case, {37, 70}, FLOAT},
     {"sparse", sparse_case, {12, 2, 128, 4, 20}, CACHED, FORMATS_NONE, 300},
+    {"sparse wide", sparse_case, {40, 2, 256, 2, 90}, CACHED, FORMATS_NONE, 300},
     {"sparse long", sparse_case, {4, 1, 32, 1, 70}, CACHED, FORMATS_NONE, 1200},
     {"sparse odd", sparse_case, {9, 3, 22, 3, 5}, CACHED},
     {"compressed", compressed_case, {8, 96, 4, 57}, CACHED, FORMATS_NONE, 500},
+    {"compressed wide", compressed_case, {18, 512, 2, 128}, CACHED, FORMATS_NONE, 400},
     {"compressed odd", compressed_case, {5, 21, 100, 7}, CACHED, FORMATS_NONE, 500},
     {"delta by channel", channel_delta_case, {2, 128, true}, {1e-4, 1e-2}},
     {"delta by channel odd", channel_delta_case, {3, 21, false}, {1e-4, 1e-2}},

@@ -1,4 +1,4 @@
-/* The CUDA device takes every op of the harness's first list, and refuses by name what it has no kernel for.
+/* The CUDA device takes every op of the harness, and refuses by name what it has no kernel for.
  */
 #include "device/cuda/support.h"
 #include "device/harness.h"
@@ -24,8 +24,7 @@ int main(void) {
     Error error = {0};
     for (const Case *c = cases; c < cases + case_count; c++)
         if (!CHECK(supports(c, &error))) fprintf(stderr, "  %s: %s\n", c->name, error.message);
-    for (const Case *c = sparse_cases; c < sparse_cases + sparse_case_count; c++)
-        CHECK(!supports(c, &error) && error.code == ERROR_UNSUPPORTED);
+    for (const Case *c = sparse_cases; c < sparse_cases + sparse_case_count; c++) CHECK(supports(c, &error));
     CHECK(!supports(&(Case){"", vast_rotation, {1 << 15}}, &error));
     CHECK(error.code == ERROR_UNSUPPORTED && strstr(error.message, "Hadamard"));
     return check_result();

@@ -9,7 +9,7 @@
 #include "device/loader.h"
 #include "support/check.h"
 
-enum { MAX_SLOTS = 1024, MAX_VARIANTS = 16, SMALL_POOL_FRAMES = 3 };
+enum { MAX_SLOTS = 1024, SMALL_POOL_FRAMES = 3 };
 
 /* Rounding an activation to 8 bits moves a product by about 0.6%, and a block chains up to three of those
  * through gates and a softmax. */
@@ -279,7 +279,7 @@ static const DeviceApi *find_device(const char *name, Error *error) {
 
 int main(int argc, char **argv) {
     static Harness h = {.seed = 1};
-    const char *wanted = NULL, *variants[MAX_VARIANTS];
+    const char *wanted = NULL;
     REQUIRE(argc > 1);
     setvbuf(stdout, NULL, _IOLBF, 0);
     for (int i = 2; i < argc; i++) {
@@ -297,16 +297,16 @@ int main(int argc, char **argv) {
     }
     Error error;
     DeviceInfo info;
-    if (!(h.api = find_device(argv[1], &error)) || !h.api->probe(&info, &error)) {
+    if (!(h.api = find_device(argv[1], &error)) || !h.api->probe(0, &info, &error)) {
         printf("skipped: %s\n", error.message);
         return CHECK_SKIPPED;
     }
     printf("%s, seed %llu\n", info.description, (unsigned long long)h.seed);
-    size_t count = h.api->variants(variants, MAX_VARIANTS);
+
     h.missing = find_missing_formats(&h);
-    for (size_t i = 0; i < count; i++) {
-        if (wanted && strcmp(wanted, variants[i]) != 0) continue;
-        h.variant = variants[i];
+    for (size_t i = 0; i < info.variant_count; i++) {
+        if (wanted && strcmp(wanted, info.variants[i]) != 0) continue;
+        h.variant = info.variants[i];
         run_variant(&h);
     }
     if (h.variant) return check_result();

@@ -8,20 +8,14 @@
 #include "device/cpu/state.h"
 #include "program/sources.h"
 
-static bool cpu_probe(DeviceInfo *info, Error *error) {
-    (void)error;
+static bool cpu_probe(uint32_t card, DeviceInfo *info, Error *error) {
+    (void)card, (void)error;
     const Kernels *tables[MAX_VARIANTS];
     size_t count = usable_kernels(tables);
+    *info = (DeviceInfo){.free_bytes = system_free_memory(), .variant_count = (uint32_t)count};
     snprintf(info->description, sizeof info->description, "%s", tables[count - 1]->description);
-    info->free_bytes = system_free_memory();
+    for (size_t i = 0; i < count; i++) info->variants[i] = tables[i]->isa;
     return true;
-}
-
-static size_t cpu_variants(const char **names, size_t capacity) {
-    const Kernels *tables[MAX_VARIANTS];
-    size_t count = usable_kernels(tables);
-    for (size_t i = 0; i < MIN(count, capacity); i++) names[i] = tables[i]->isa;
-    return count;
 }
 
 static const Kernels *choose_kernels(const char *variant, Error *error) {
@@ -316,7 +310,7 @@ const DeviceApi *cpu_device(void) {
     static const DeviceApi api = {.abi = DEVICE_ABI,
                                   .name = "cpu",
                                   .probe = cpu_probe,
-                                  .variants = cpu_variants,
+
                                   .measure = cpu_measure,
                                   .packed_bytes = packed_bytes,
                                   .open = cpu_open,

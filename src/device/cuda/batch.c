@@ -1,6 +1,10 @@
 #include "device/cuda/batch.h"
 
+#include "base/parallel.h"
 #include "device/cuda/status.h"
+#include "program/sources.h"
+
+enum { GIVEN_RUN = 64 }; /* rows that a thread makes at a time */
 
 bool batcher_open(Batcher *b, const DeviceConfig *c, Error *error) {
     uint64_t bytes =
@@ -21,12 +25,6 @@ void batcher_close(Batcher *b) {
 
 static uint32_t page_count(const StepSequence *sequence) {
     return (uint32_t)ceil_div((uint64_t)sequence->index + sequence->rows, PAGE_TOKENS);
-}
-
-static bool has_kind(const Compiled *compiled, OpKind kind) {
-    for (uint32_t i = 0; i < compiled->instruction_count; i++)
-        if (compiled->instructions[i].kind == kind) return true;
-    return false;
 }
 
 static bool sequences_fit(const Step *step, const DeviceConfig *config, const Compiled *compiled,
@@ -98,8 +96,37 @@ static bool send_embeddings(const Step *step, const Embed *embed, const Gpu *gpu
     return true;
 }
 
-static bool send_source(const Step *step, const Instruction *in, const Gpu *gpu, Error *error) {
+typedef struct Giving {
+    const Given *given;
+    const Step *step;
+} Giving;
+
+static bool make_rows(void *context, size_t run, uint32_t worker, Error *error) {
+    (void)worker;
+    const Given *g = ((Giving *)context)->given;
+    const Step *step = ((Giving *)context)->step;
+    for (size_t row = run * GIVEN_RUN; row < MIN((run + 1) * GIVEN_RUN, step->rows); row++)
+        if (!source_read(g->program, g->op, step, (uint32_t)row,
+                         g->staged + row * value_width(g->program, g->op->out), error))
+            return false;
+    return true;
+}
+
+/* A prompt's reads keep the disk busy by coming from many threads. */
+static bool send_given(const Step *step, const Given *g, uint32_t threads, const Gpu *gpu, Error *error) {
+    size_t runs = ceil_div(step->rows, GIVEN_RUN);
+    if (runs < threads) sources_read_ahead(g->program, step);
+    return parallel_for((uint32_t)MIN(runs, threads), runs, make_rows, &(Giving){g, step}, error) &&
+           cuda_ok(cudaMemcpyAsync(g->out, g->staged, step->rows * value_row_bytes(g->program, g->op->out),
+                                   cudaMemcpyHostToDevice, gpu->stream),
+                   "starting a step", error);
+}
+
+static bool send_source(const Step *step, const Instruction *in, uint32_t threads, const Gpu *gpu,
+                        Error *error) {
     switch (in->kind) {
+    case OP_NGRAMS:
+    case OP_CANVAS: return send_given(step, &in->given, threads, gpu, error);
     case OP_EMBED: return send_embeddings(step, &in->embed, gpu, error);
     case OP_INPUT: return send_rows(step, &in->embed, (Rows){0, step->rows}, 0, gpu, error);
     case OP_SELECT: return check_runs(step, in->rowwise.select, error);
@@ -139,7 +166,8 @@ static size_t fill_batch(Batcher *b, const Step *step, bool paged, bool recurren
                                        batch->query_tile_count,
                                        recurrent ? b->history[s->slot] : 0,
                                        s->tentative,
-                                       s->block};
+                                       s->block,
+                                       s->canvas};
         bool decodes = s->first_row < batch->split.decode;
         batch->sequence_split.decode += decodes;
         for (uint32_t r = 0; !decodes && r < s->rows; r += QUERY_TILE_ROWS)
@@ -150,8 +178,11 @@ static size_t fill_batch(Batcher *b, const Step *step, bool paged, bool recurren
         const StepSequence *s = &step->sequences[i];
         for (uint32_t r = 0, row = s->first_row; r < s->rows; r++, row++)
             rows[row] = (BatchRow){step->tokens ? step->tokens[row] : 0,
-                                   step->positions ? step->positions[row] : (Position){{0}}, s->index + r, i,
-                                   page_total};
+                                   step->positions ? step->positions[row] : (Position){{0}},
+                                   s->index + r,
+                                   i,
+                                   page_total,
+                                   s->words ? s->words[r] : 0};
         for (uint32_t page = 0; paged && page < page_count(s); page++) pages[page_total++] = s->pages[page];
     }
     for (uint32_t i = 0; i < page_total; i++) b->pages_used = MAX(b->pages_used, pages[i] + 1);
@@ -165,14 +196,15 @@ static size_t fill_batch(Batcher *b, const Step *step, bool paged, bool recurren
 
 bool batcher_stage(Batcher *b, const Step *step, const DeviceConfig *config, const Compiled *compiled,
                    const Gpu *gpu, Error *error) {
-    bool paged = step->kind != STEP_REPLAY && has_kind(compiled, OP_ATTENTION);
+    bool paged = step->kind != STEP_REPLAY && compiled->page_bytes;
     if (!step_fits(step, config, compiled, paged))
         return fail(error, ERROR_INVALID_ARGUMENT,
                     "the step does not fit the limits that the device was opened with");
+    if (!cuda_ok(cudaEventSynchronize(b->sent), "running a step", error)) return false;
     Rows own = instructions_of(compiled, step);
     for (uint32_t i = own.first; step->kind != STEP_REPLAY && i < own.first + own.count; i++)
-        if (!send_source(step, &compiled->instructions[i], gpu, error)) return false;
-    if (!cuda_ok(cudaEventSynchronize(b->sent), "running a step", error)) return false;
+        if (!send_source(step, &compiled->instructions[i], MAX(config->threads, 1), gpu, error)) return false;
+
     b->bytes = fill_batch(b, step, paged, compiled->slot_bytes > 0);
     return true;
 }

@@ -67,6 +67,7 @@ static Source bind_source(Binder *b, const FusedInput *in, uint32_t parts, bool 
         source.gate = binder_input(b, in->gate->in[1]);
         source.activation = in->gate->gate.activation;
     }
+    if (in->activate) source.gate = source.x, source.activation = ACTIVATION_SIGMOID; /* which makes SiLU */
     source.operand = binder_scratch(b, (uint64_t)b->rows * parts * source.stride);
     return source;
 }
@@ -92,6 +93,7 @@ static void bind_product(Binder *b, const Fused *fused, Instruction *instruction
     for (uint32_t i = 0; i < fused->out_count; i++) {
         Segment *segment = &product->segments[i];
         segment->matrix = bind_matrix(b, region, fused->out[i].op);
+        if (fused->out[i].scale) segment->matrix.scale *= fused->out[i].scale->scale.factor;
         segment->gate = bind_matrix(b, region, fused->out[i].partner);
         segment->sink = bind_sink(b, &fused->out[i]);
         fine = fine || holds_floats(&segment->matrix) || holds_floats(&segment->gate);
@@ -117,6 +119,8 @@ static Choice bind_choice(Binder *b, const Op *op) {
     choice.op = op->route;
     choice.op.bias = binder_floats(b, choice.op.bias, choice.width);
     choice.op.scales = binder_floats(b, choice.op.scales, choice.width);
+    choice.op.by_token =
+        binder_vector(b, choice.op.by_token, (size_t)choice.op.words * choice.picks, sizeof(int32_t));
     if (choice.op.groups == choice.op.kept_groups) choice.op.groups = 0;
     return choice;
 }
@@ -191,14 +195,6 @@ static void bind_experts(Binder *b, const Fused *fused, Instruction *instruction
     e->groups = binder_scratch(b, expert_groups_bytes(bank->count, entries));
 }
 
-static void warn_general(Binder *b, OpKind kind, uint32_t key_width, uint32_t value_width) {
-    if (b->warned[kind]) return;
-    b->warned[kind] = true;
-    log_line(&b->config->log, LOG_WARNING,
-             "no fast CUDA kernel for %s with keys of %u and values of %u; using a general one",
-             op_name(kind), key_width, value_width);
-}
-
 static Heads bind_heads(Binder *b, const FusedInput *in) {
     Heads heads = {binder_input(b, in->value), bind_norm(b, in->norm)};
     heads.rope = bind_rope(b, in->rope);
@@ -235,11 +231,7 @@ static void bind_window(Binder *b, const State *state, BoundCache *bound) {
 static void read_window(Binder *b, const Op *op, BoundCache *bound, Attention *a) {
     a->ring_pages = window_ring_pages(b->program->states[op->attention.state].window);
     a->spill = bound->spill;
-    if (op_drafts(b->program, op)) return;
-    Lifetime *spill = &b->buffers[bound->spill_buffer];
-    spill->last = MAX(spill->last, b->current);
-    if (bound->last_reader) bound->last_reader->folds = false;
-    (bound->last_reader = a)->folds = true;
+    if (!op_drafts(b->program, op)) binder_read_spill(b, bound, &a->folds);
 }
 
 static void bind_cached(Binder *b, const Op *op, Attention *a) {
@@ -249,6 +241,7 @@ static void bind_cached(Binder *b, const Op *op, Attention *a) {
     if (op_starts_cache(b->program, op) && state->window) bind_window(b, state, bound);
     if (op_starts_cache(b->program, op) && !state->window) bind_caches(b, state, caches);
     *a = (Attention){.op = op->attention,
+                     .meets_canvas = program_has_op(b->program, OP_CANVAS),
                      .kv_heads = state->kv_heads,
                      .keys = caches[0],
                      .values = caches[1],
@@ -282,7 +275,7 @@ static void bind_attention(Binder *b, const Fused *fused, Attention *a) {
     a->v = bind_heads(b, &fused->in[2]);
     a->out = binder_output(b, op->out);
     a->queries = binder_scratch(b, (uint64_t)b->rows * a->op.heads * a->keys.width * sizeof *a->queries);
-    if (!attention_is_fast(a)) warn_general(b, op->kind, a->keys.width, a->values.width);
+    if (!attention_is_fast(a)) binder_warn_general(b, op->kind, a->keys.width, a->values.width);
 }
 
 static Relative bind_relative(Binder *b, const Op *op) {
@@ -299,11 +292,13 @@ static void bind_delta(Binder *b, const Fused *fused, Delta *d) {
                  binder_input(b, op->in[2]), .op = op->delta};
     d->out = binder_output(b, op->out);
     d->op.rate = binder_floats(b, op->delta.rate, op->delta.v_heads);
-    d->op.bias = binder_floats(b, op->delta.bias, op->delta.v_heads);
+    d->op.bias = binder_floats(b, op->delta.bias, value_width(b->program, op->in[1]));
     d->state = bind_recurrent(b, b->program->states[op->delta.state].floats);
-    d->prepared = binder_scratch(b, delta_prepared_bytes(&op->delta, b->rows));
-    d->chunks = binder_scratch(b, delta_chunks_bytes(&op->delta, b->rows, b->config->max_sequences));
-    if (!delta_is_fast(&op->delta)) warn_general(b, op->kind, op->delta.key_width, op->delta.value_width);
+    uint32_t chunked_rows = op->delta.by_channel ? 0 : b->rows;
+    d->prepared = binder_scratch(b, delta_prepared_bytes(&op->delta, chunked_rows));
+    d->chunks = binder_scratch(b, delta_chunks_bytes(&op->delta, chunked_rows, b->config->max_sequences));
+    if (!delta_is_fast(&op->delta))
+        binder_warn_general(b, op->kind, op->delta.key_width, op->delta.value_width);
 }
 
 static Mamba bind_mamba(Binder *b, const Op *op) {
@@ -312,8 +307,50 @@ static Mamba bind_mamba(Binder *b, const Op *op) {
     m.op.bias = binder_floats(b, m.op.bias, m.op.heads);
     m.op.skip = binder_floats(b, m.op.skip, m.op.heads);
     m.state = bind_recurrent(b, b->program->states[op->mamba.state].floats);
-    if (!mamba_is_fast(&m.op)) warn_general(b, op->kind, m.op.state_width, m.op.head_width);
+    if (!mamba_is_fast(&m.op)) binder_warn_general(b, op->kind, m.op.state_width, m.op.head_width);
     return m;
+}
+
+static Pooling bind_pooling(Binder *b, const Op *op) {
+    Pooling p = {binder_input(b, op->in[0]), binder_input(b, op->in[1]), binder_output(b, op->out),
+                 value_width(b->program, op->in[0]), op->pool};
+    p.op.bias = binder_floats(b, p.op.bias, (size_t)p.op.ratio * p.width);
+    p.state = bind_recurrent(b, b->program->states[op->pool.state].floats);
+    return p;
+}
+
+static Norm bind_whole_norm(Binder *b, const FusedOutput *out) {
+    Norm norm = {binder_input(b, out->op->in[0]), bind_norm(b, out->op)};
+    norm.sink = bind_sink(b, out);
+    if (!out->scale) return norm;
+    const ScaleOp *scale = &out->scale->scale;
+    float *scales = binder_next_vector(b);
+    for (size_t i = 0; scales && i < norm.sink.width; i++)
+        scales[i] = scale->factor * (scale->weight ? scale->weight[i] : 1);
+    norm.scales = binder_take(b, REGION_VECTORS, norm.sink.width * sizeof *scales);
+    norm.sink.bias = binder_floats(b, scale->bias, norm.sink.width);
+    return norm;
+}
+
+static Mix bind_mix(Binder *b, const Fused *fused) {
+    const Op *op = fused->out[0].op, *gate = fused->in[0].gate, *activate = fused->in[1].activate;
+    return (Mix){binder_input(b, fused->in[0].value),
+                 binder_input(b, gate ? gate->in[1] : 0),
+                 binder_input(b, fused->in[1].value),
+                 binder_input(b, fused->out[0].add[0]),
+                 binder_output(b, fused->out[0].value),
+                 value_width(b->program, op->out) / op->mix.to,
+                 op->mix,
+                 gate ? gate->gate.activation : ACTIVATION_NONE,
+                 activate ? activate->activation : ACTIVATION_NONE};
+}
+
+static Sum bind_sum(Binder *b, const Op *op) {
+    uint32_t width = value_width(b->program, op->out);
+    if (width > b->summed_width)
+        b->summed = binder_take(b, REGION_RAM, sizeof(float) * b->config->max_rows * width);
+    b->summed_width = MAX(b->summed_width, width);
+    return (Sum){binder_input(b, op->in[0]), binder_output(b, op->out), b->summed, width, op->sum};
 }
 
 static Rowwise bind_rowwise(Binder *b, const Op *op) {
@@ -340,6 +377,7 @@ static Rowwise bind_rowwise(Binder *b, const Op *op) {
         break;
     case OP_CLAMP: r.clamp = op->clamp; break;
     case OP_SELECT: r.select = op->select; break;
+    case OP_SINKHORN: r.sinkhorn = op->sinkhorn; break;
     case OP_SLICE: r.slice = op->slice; break;
     case OP_JOIN: r.join = op->join; break;
     case OP_GATE: r.activation = op->gate.activation; break;
@@ -399,10 +437,19 @@ void bind_instruction(Binder *b, const Fused *fused, Instruction *to) {
     case OP_EMBED:
     case OP_LOOKUP:
     case OP_INPUT: to->embed = bind_source_op(b, op); break;
-    case OP_NORM:
-        to->norm = (Norm){binder_input(b, op->in[0]), bind_norm(b, op)};
-        to->norm.sink = bind_sink(b, &fused->out[0]);
+    case OP_NGRAMS:
+    case OP_CANVAS:
+        to->given = (Given){b->program, op,
+                            binder_take(b, REGION_RAM, b->rows * value_row_bytes(b->program, op->out)),
+                            binder_output(b, op->out)};
         break;
+    case OP_NORM: to->norm = bind_whole_norm(b, &fused->out[0]); break;
+    case OP_MIX: to->mix = bind_mix(b, fused); break;
+    case OP_SUM: to->sum = bind_sum(b, op); break;
+    case OP_POOL: to->pooling = bind_pooling(b, op); break;
+    case OP_KEEP: to->keep = bind_keep(b, op); break;
+    case OP_INDEX: to->index = bind_index(b, op); break;
+    case OP_SPARSE: bind_sparse(b, op, &to->sparse); break;
     case OP_PROJECT: bind_product(b, fused, to); break;
     case OP_EXPERTS: bind_experts(b, fused, to); break;
     case OP_ATTENTION:

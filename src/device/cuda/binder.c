@@ -56,7 +56,8 @@ void *binder_output(Binder *b, ValueId value) {
     if (is_sent_home(b->program, value)) c->values[value] = binder_take(b, REGION_RAM, buffer->bytes);
     if (b->program->values[value].tapped) buffer->last = UINT32_MAX;
     /* Rows that are given as embeddings are written when the step begins. */
-    if (kind == OP_INPUT || (kind == OP_EMBED && !value_producer(b->program, value)->embed.tokens_only))
+    if (kind == OP_INPUT || kind == OP_NGRAMS || kind == OP_CANVAS ||
+        (kind == OP_EMBED && !value_producer(b->program, value)->embed.tokens_only))
         buffer->first = 0;
     return c->values[value];
 }
@@ -74,4 +75,19 @@ uint64_t binder_place(Binder *b, RegionKind region, Placement placement, uint64_
     placement.in_ram = region == REGION_RAM;
     b->compiled->placements[b->compiled->placement_count++] = placement;
     return offset;
+}
+
+void binder_read_spill(Binder *b, BoundCache *cache, bool *folds) {
+    Lifetime *spill = &b->buffers[cache->spill_buffer];
+    spill->last = MAX(spill->last, b->current);
+    if (cache->folds) *cache->folds = false;
+    *(cache->folds = folds) = true;
+}
+
+void binder_warn_general(Binder *b, OpKind kind, uint32_t key_width, uint32_t value_width) {
+    if (b->warned[kind]) return;
+    b->warned[kind] = true;
+    log_line(&b->config->log, LOG_WARNING,
+             "no fast CUDA kernel for %s with keys of %u and values of %u; using a general one",
+             op_name(kind), key_width, value_width);
 }

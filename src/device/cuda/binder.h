@@ -12,9 +12,10 @@ enum { REGION_ALIGNMENT = 256, MOST_SCRATCH_BUFFERS = 6 /* of one instruction */
 
 typedef struct BoundCache {
     Cache parts[4]; /* the keys, the values, and the ring of each if they are coarse */
+    Listed list;    /* or else this */
     uint8_t *spill; /* if it has a window */
     uint32_t spill_buffer;
-    Attention *last_reader;
+    bool *folds; /* of the last op so far that reads that */
 } BoundCache;
 
 typedef struct Binder {
@@ -34,6 +35,8 @@ typedef struct Binder {
     uint32_t current;                /* instruction */
     uint32_t rows;                   /* the most that it takes */
     uint64_t table_bytes;
+    float *summed; /* where sums are staged */
+    uint32_t summed_width;
     bool warned[OP_KIND_COUNT];
 } Binder;
 
@@ -56,5 +59,13 @@ void *binder_input(Binder *binder, ValueId value);
 /* Finds room for `placement`, and returns its offset in the region. */
 uint64_t binder_place(Binder *binder, RegionKind region, Placement placement, uint64_t bytes);
 
+/* The current instruction reads a window's scratch. `folds` will say whether it is the last to. */
+void binder_read_spill(Binder *binder, BoundCache *cache, bool *folds);
+void binder_warn_general(Binder *binder, OpKind kind, uint32_t key_width, uint32_t value_width);
+
 /* bind.c: the arguments of the current instruction's kernels. */
 void bind_instruction(Binder *binder, const Fused *fused, Instruction *to);
+/* bind_listed.c */
+Keep bind_keep(Binder *binder, const Op *op);
+Index bind_index(Binder *binder, const Op *op);
+void bind_sparse(Binder *binder, const Op *op, Sparse *sparse);

@@ -19,11 +19,16 @@ static size_t variant_of(const Gpu *gpu) {
     return gpu->warpgroups ? 2 : gpu->dependent_launch ? 1 : 0;
 }
 
-static bool find_card(Gpu *gpu, struct cudaDeviceProp *card, Error *error) {
-    int driver = 0;
+static bool find_card(uint32_t number, Gpu *gpu, struct cudaDeviceProp *card, Error *error) {
+    int driver = 0, count = 0;
     if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0)
         return fail(error, ERROR_DEVICE, "this machine has no NVIDIA driver");
-    cudaError_t status = cudaGetDeviceProperties(card, 0);
+    cudaError_t status = cudaGetDeviceCount(&count);
+    if (status == cudaSuccess && number >= (uint32_t)count) {
+        error_set(error, ERROR_DEVICE, "there is no GPU %u: this machine has %d", number, count);
+        return fail_remedy(error, "Number them from 0 in --gpus.");
+    }
+    if (status == cudaSuccess) status = cudaGetDeviceProperties(card, (int)number);
     if (status == cudaErrorInsufficientDriver) {
         error_set(error, ERROR_DEVICE, "the NVIDIA driver runs CUDA %d.%d, and this build needs %d",
                   driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000);
@@ -34,19 +39,23 @@ static bool find_card(Gpu *gpu, struct cudaDeviceProp *card, Error *error) {
     if (card->major < 8)
         return fail(error, ERROR_DEVICE, "the %s has compute capability %d.%d, and Weir needs 8.0",
                     card->name, card->major, card->minor);
-    status = gpu_describe(gpu);
+    status = gpu_describe(gpu, number);
     return status == cudaSuccess ||
            fail(error, ERROR_DEVICE, "cannot start on the %s (compute capability %d.%d): %s", card->name,
                 card->major, card->minor, cudaGetErrorString(status));
 }
 
-bool card_probe(DeviceInfo *info, Error *error) {
+bool card_probe(uint32_t number, DeviceInfo *info, Error *error) {
     Gpu gpu;
     struct cudaDeviceProp card;
     size_t free_bytes, total_bytes;
-    if (!find_card(&gpu, &card, error) ||
+    int cards = 1;
+    if (!find_card(number, &gpu, &card, error) ||
         !cuda_ok(cudaMemGetInfo(&free_bytes, &total_bytes), "starting", error))
         return false;
+    cudaGetDeviceCount(&cards);
+    *info = (DeviceInfo){.card = number, (uint32_t)cards, .variant_count = (uint32_t)variant_of(&gpu) + 1};
+    memcpy((void *)info->variants, (const void *)variant_names, sizeof variant_names);
     snprintf(info->description, sizeof info->description, "%.100s", card.name);
     info->free_bytes = free_bytes - MIN(growth_promised(), free_bytes);
     info->own_bytes = CONTEXT_BYTES + (uint64_t)gpu.processors * PROCESSOR_BYTES;
@@ -54,16 +63,11 @@ bool card_probe(DeviceInfo *info, Error *error) {
     return true;
 }
 
-size_t card_variants(const char **names, size_t capacity) {
-    Gpu gpu;
-    size_t count = gpu_describe(&gpu) == cudaSuccess ? variant_of(&gpu) + 1 : 0;
-    for (size_t i = 0; i < MIN(count, capacity); i++) names[i] = variant_names[i];
-    return count;
-}
-
-bool card_describe(Gpu *gpu, const char *variant, Error *error) {
+bool card_describe(Gpu *gpu, const DeviceConfig *config, Error *error) {
+    const char *variant = config->variant;
     struct cudaDeviceProp card;
-    if (gpu_describe(gpu) != cudaSuccess && !find_card(gpu, &card, error)) return false;
+    if (gpu_describe(gpu, config->card) != cudaSuccess && !find_card(config->card, gpu, &card, error))
+        return false;
     for (size_t i = 0; variant && i <= variant_of(gpu); i++) {
         if (strcmp(variant, variant_names[i]) != 0) continue;
         gpu->dependent_launch = i >= 1;
@@ -94,6 +98,13 @@ static const char *const kernel_names[KERNEL_COUNT] = {
     [KERNEL_ATTENTION_PREFILL] = "attention_prefill",
     [KERNEL_ATTENTION_GENERAL] = "attention_general",
     [KERNEL_RELATIVE] = "relative",
+    [KERNEL_MIX] = "mix",
+    [KERNEL_SINKHORN] = "sinkhorn",
+    [KERNEL_LIKENESS] = "likeness",
+    [KERNEL_POOL] = "pool",
+    [KERNEL_INDEX] = "index",
+    [KERNEL_SPARSE] = "sparse",
+    [KERNEL_SPARSE_GENERAL] = "sparse_general",
     [KERNEL_HELP] = "experts_on_cpu",
 };
 

@@ -9,6 +9,7 @@
 static void bind_all(Binder *b) {
     memset(b->sizes, 0, sizeof b->sizes);
     b->buffer_count = b->compiled->placement_count = 0;
+    b->summed_width = 0;
     for (b->current = 0; b->current < b->compiled->instruction_count; b->current++) {
         bind_instruction(b, &b->fused[b->current], &b->compiled->instructions[b->current]);
         if (!op_drafts(b->program, b->fused[b->current].out->op)) b->compiled->draft_start = b->current + 1;
@@ -79,6 +80,7 @@ static bool measure_with(Binder *b, Arena *temporary, Error *error) {
     if (!cuda_supports(p, error) || !check_formats(p, error)) return false;
     size_routes(c, p, b->config->max_rows);
     c->has_tails = program_has_tails(p);
+    c->has_sums = program_has_op(p, OP_SUM);
     b->fused = fuse_program(p, temporary, &c->instruction_count);
     b->buffers =
         ARENA_NEW(temporary, Lifetime, p->value_count + (size_t)c->instruction_count * MOST_SCRATCH_BUFFERS);
@@ -124,7 +126,7 @@ bool compile_measure(const Program *program, const DeviceConfig *config, const G
                            .scratch = b.sizes[REGION_VALUES] + b.sizes[REGION_ROUTES],
                            .page = compiled.page_bytes,
                            .slot = compiled.slot_bytes,
-                           .host = b.sizes[REGION_ROUTES]};
+                           .host = b.sizes[REGION_ROUTES] + b.sizes[REGION_RAM]};
     arena_free(&compiled.arena);
     return ok;
 }

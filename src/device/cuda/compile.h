@@ -5,6 +5,20 @@
 #include "device/cuda/kernels/kernels.h"
 #include "device/device.h"
 
+/* An op whose rows the host makes, and sends with the step. */
+typedef struct Given {
+    const Program *program;
+    const Op *op;
+    float *staged, *out; /* pinned, and on the GPU */
+} Given;
+
+typedef struct Sum {
+    const float *x;
+    float *out, *staged; /* which is pinned */
+    uint32_t width;
+    SumOp op;
+} Sum;
+
 typedef struct Instruction {
     OpKind kind; /* of the op at its heart */
     uint32_t layer;
@@ -15,6 +29,9 @@ typedef struct Instruction {
     RowLog log;                             /* of a recurrent op */
     union {
         Embed embed;
+        Given given;
+        Sum sum;
+        Mix mix;
         Norm norm;
         Rowwise rowwise;
         Choice choice;
@@ -22,6 +39,10 @@ typedef struct Instruction {
         Experts experts;
         Attention attention;
         Relative relative;
+        Keep keep;
+        Index index;
+        Sparse sparse;
+        Pooling pooling;
         Conv conv;
         Delta delta;
         Mamba mamba;
@@ -73,7 +94,7 @@ typedef struct Compiled {
     uint64_t page_bytes;  /* one page of every paged state */
     uint64_t route_bytes; /* each of `route_count` values has this much of REGION_ROUTES */
     uint32_t route_count, most_picks;
-    bool has_tails;
+    bool has_tails, has_sums;
     uint8_t *regions[REGION_COUNT];
     Growth pages; /* owns REGION_PAGES */
     Arena arena;

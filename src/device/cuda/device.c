@@ -5,6 +5,7 @@
 #include "device/cuda/follower.h"
 #include "device/cuda/pool.h"
 #include "device/cuda/status.h"
+#include "device/cuda/sums.h"
 
 enum {
     MOST_ROWS = 32768, /* a grid's second axis is short */
@@ -35,12 +36,20 @@ typedef struct Cuda {
     Pool pool;
     Batcher batcher;
     Follower follower;
+    Sums sums;
     Graph graphs[GRAPH_COUNT];
     uint8_t *landing; /* pinned, for short reads such as a row of logits */
     uint64_t clock;
     const Step *step;
     uint32_t next, end; /* instructions */
 } Cuda;
+
+/* Any thread may call, and CUDA keeps the card for each. */
+static Cuda *enter(Device *device) {
+    Cuda *c = (Cuda *)device;
+    cudaSetDevice((int)c->config.card);
+    return c;
+}
 
 /* Decode reads streamed weights once, so it reads them from RAM. Prefill has them copied. */
 static void launch_product(Cuda *c, const Instruction *in, RowSplit rows) {
@@ -73,6 +82,9 @@ static void launch_recurrent(Cuda *c, const Instruction *in) {
     } else if (in->kind == OP_DELTA) {
         own.delta.conv.x = x[0], own.delta.a = x[1], own.delta.b = x[2];
         launch_delta(gpu, &own.delta, batch);
+    } else if (in->kind == OP_POOL) {
+        own.pooling.x = x[0], own.pooling.gates = x[1];
+        launch_pooling(gpu, &own.pooling, batch);
     } else {
         own.mamba.x = x[0], own.mamba.a = x[1];
         launch_mamba(gpu, &own.mamba, batch);
@@ -85,6 +97,8 @@ static RunStatus launch_instruction(Cuda *c, const Instruction *in, MissingExper
     RowSplit rows = in->selected ? batch->selected_split : batch->split;
     if (rows.total == 0 || (c->step->kind == STEP_REPLAY && !op_is_recurrent(in->kind))) return RUN_DONE;
     switch (in->kind) {
+    case OP_NGRAMS:
+    case OP_CANVAS:
     case OP_INPUT: break; /* it came with the step */
     case OP_EMBED:
     case OP_LOOKUP: launch_embed(gpu, &in->embed, batch); break;
@@ -92,11 +106,24 @@ static RunStatus launch_instruction(Cuda *c, const Instruction *in, MissingExper
     case OP_PROJECT: launch_product(c, in, rows); break;
     case OP_BIDIRECTIONAL:
     case OP_ATTENTION: launch_attention(gpu, &in->attention, batch); break;
+    case OP_MIX: launch_mix(gpu, &in->mix, rows.total); break;
+    case OP_SINKHORN: launch_sinkhorn(gpu, &in->rowwise, rows.total); break;
+    case OP_LIKENESS: launch_likeness(gpu, &in->rowwise, rows.total); break;
+    case OP_SUM: sums_launch(&c->sums, &in->sum, rows.total, gpu); break;
+    case OP_KEEP: launch_keep(gpu, &in->keep, batch); break;
+    case OP_INDEX: launch_index(gpu, &in->index, batch); break;
+    case OP_SPARSE: launch_sparse(gpu, &in->sparse, batch); break;
+    case OP_POOL:
     case OP_CONV:
     case OP_DELTA:
     case OP_MAMBA: launch_recurrent(c, in); break;
     case OP_RELATIVE: launch_relative(gpu, &in->relative, batch); break;
-    case OP_ROUTE: launch_route(gpu, &in->choice, rows.total); break;
+    case OP_ROUTE:
+        if (in->choice.op.by_token)
+            launch_named_route(gpu, &in->choice, batch);
+        else
+            launch_route(gpu, &in->choice, rows.total);
+        break;
     case OP_EXPERTS: return pool_launch(&c->pool, in, rows, gpu, missing);
     case OP_TOP: launch_top(gpu, &in->choice, rows.total); break;
     default: launch_rowwise(gpu, &in->rowwise, batch, rows.total); break;
@@ -185,14 +212,14 @@ static bool stage(Cuda *c, const Step *step, Error *error) {
 }
 
 static bool begin(Device *device, const Step *step, Error *error) {
-    Cuda *c = (Cuda *)device;
+    Cuda *c = enter(device);
     if (!stage(c, step, error)) return false;
     batcher_send(&c->batcher, &c->gpu);
     return cuda_ok(c->gpu.failure, "starting a step", error);
 }
 
 static RunStatus run(Device *device, uint32_t end_layer, MissingExperts *missing, Error *error) {
-    Cuda *c = (Cuda *)device;
+    Cuda *c = enter(device);
     if (c->next == c->end) return RUN_DONE;
     RowSplit rows = c->batcher.batch.split;
     bool replays = c->step->kind == STEP_REPLAY;
@@ -201,7 +228,8 @@ static RunStatus run(Device *device, uint32_t end_layer, MissingExperts *missing
     RunStatus status = RUN_DONE;
     if (c->pool.watch < WATCH_PICKS) pool_send_table(&c->pool, &c->gpu);
     if (c->pool.helped) crew_wake(c->pool.crew, &c->gpu);
-    if (whole && !c->config.no_graph && rows.decode == rows.total && rows.total <= MOST_GRAPH_ROWS)
+    bool stops = c->compiled.has_sums && !c->sums.communicator && c->step->kind == STEP_MODEL;
+    if (whole && !stops && !c->config.no_graph && rows.decode == rows.total && rows.total <= MOST_GRAPH_ROWS)
         gpu_note(&c->gpu, launch_graph(c));
     else
         status = launch_layers(c, end_layer, missing);
@@ -214,14 +242,14 @@ static RunStatus run(Device *device, uint32_t end_layer, MissingExperts *missing
 }
 
 static bool finish(Device *device, Error *error) {
-    Cuda *c = (Cuda *)device;
+    Cuda *c = enter(device);
     cudaError_t status = cudaStreamSynchronize(c->gpu.stream);
     crew_rest(c->pool.crew);
     return cuda_ok(status, "running a step", error);
 }
 
 static bool follow(Device *device, const Step *next, const Draw *draws, int32_t *tokens, Error *error) {
-    Cuda *c = (Cuda *)device;
+    Cuda *c = enter(device);
     MissingExperts none;
     if (!stage(c, next, error)) return false;
     follower_launch(&c->follower, &c->batcher, draws, &c->gpu);
@@ -240,7 +268,7 @@ static void read_earlier(Device *device, ValueId value, uint32_t row, void *out)
 
 static bool read_value(Device *device, ValueId value, uint32_t first_row, uint32_t rows, void *out,
                        Error *error) {
-    Cuda *c = (Cuda *)device;
+    Cuda *c = enter(device);
     size_t bytes = value_row_bytes(c->program, value);
     const uint8_t *from = (const uint8_t *)c->compiled.values[value] + first_row * bytes;
     bytes *= rows;
@@ -252,6 +280,17 @@ static bool read_value(Device *device, ValueId value, uint32_t first_row, uint32
         return false;
     if (to != out) memcpy(out, to, bytes);
     return true;
+}
+
+static bool invite(Device *device, Ticket *ticket, Error *error) {
+    enter(device);
+    return sums_invite(ticket, error);
+}
+
+static bool join(Device *device, const Ticket *ticket, uint32_t rank, uint32_t count, Error *error) {
+    Sums *sums = &enter(device)->sums;
+    sums_leave(sums);
+    return !ticket || sums_join(sums, ticket, rank, count, error);
 }
 
 static uint64_t unit_bytes(const Cuda *c, StateKind kind) {
@@ -280,7 +319,7 @@ static bool move_unit(Cuda *c, StateKind kind, void *to, const void *from, Error
 }
 
 static bool copy_state(Device *device, StateKind kind, uint32_t to, uint32_t from, Error *error) {
-    Cuda *c = (Cuda *)device;
+    Cuda *c = enter(device);
     if (unit_bytes(c, kind) == 0 || to == from) return true;
     if (!move_unit(c, kind, find_unit(c, kind, to, error), find_unit(c, kind, from, error), error))
         return false;
@@ -289,7 +328,7 @@ static bool copy_state(Device *device, StateKind kind, uint32_t to, uint32_t fro
 }
 
 static bool save_state(Device *device, StateKind kind, uint32_t unit, void *out, Error *error) {
-    Cuda *c = (Cuda *)device;
+    Cuda *c = enter(device);
     if (unit_bytes(c, kind) == 0) return true;
     if (!move_unit(c, kind, out, find_unit(c, kind, unit, error), error)) return false;
     if (kind == STATE_RECURRENT)
@@ -298,7 +337,7 @@ static bool save_state(Device *device, StateKind kind, uint32_t unit, void *out,
 }
 
 static bool load_state(Device *device, StateKind kind, uint32_t unit, const void *bytes, Error *error) {
-    Cuda *c = (Cuda *)device;
+    Cuda *c = enter(device);
     if (unit_bytes(c, kind) == 0) return true;
     if (!move_unit(c, kind, find_unit(c, kind, unit, error), bytes, error)) return false;
     if (kind == STATE_RECURRENT) c->batcher.history[unit] = ((const uint8_t *)bytes)[unit_bytes(c, kind)] & 1;
@@ -310,21 +349,21 @@ static uint64_t expert_bytes(const Device *device, uint32_t bank) {
 }
 
 static bool reserve_experts(Device *device, uint64_t bytes, Error *error) {
-    return pool_reserve(&((Cuda *)device)->pool, bytes, error);
+    return pool_reserve(&enter(device)->pool, bytes, error);
 }
 
 static bool place_experts(Device *device, const ExpertSlot *slots, size_t count, Error *error) {
-    Cuda *c = (Cuda *)device;
+    Cuda *c = enter(device);
     return pool_place(&c->pool, slots, count, &c->gpu, &c->uploader, error);
 }
 
 static bool extend_pool(Device *device, uint64_t bytes, Error *error) {
-    Cuda *c = (Cuda *)device;
+    Cuda *c = enter(device);
     return pool_extend(&c->pool, bytes, &c->config, error);
 }
 
 static bool pack(Device *device, const PackJob *job, Error *error) {
-    Cuda *c = (Cuda *)device;
+    Cuda *c = enter(device);
     Placement placement = {job->matrix, .to = pool_address(&c->pool, job->offset), .packs = true,
                            .in_ram = job->offset >= c->pool.bytes};
     return uploader_put(&c->uploader, placement, job, error);
@@ -335,7 +374,7 @@ static void map_experts(Device *device, const ExpertSlot *slots, size_t count) {
 }
 
 static bool copy_expert(Device *device, uint32_t bank, uint64_t to, uint64_t from, Error *error) {
-    Cuda *c = (Cuda *)device;
+    Cuda *c = enter(device);
     return cuda_ok(cudaMemcpyAsync(pool_address(&c->pool, to), pool_address(&c->pool, from),
                                    expert_bytes(device, bank), cudaMemcpyDefault, c->gpu.stream),
                    "moving an expert", error);
@@ -356,10 +395,11 @@ static size_t kernels(const Device *device, KernelSlot *slots, size_t capacity) 
 }
 
 static void close_device(Device *device) {
-    Cuda *c = (Cuda *)device;
+    Cuda *c = enter(device);
     if (c->gpu.stream) cudaStreamSynchronize(c->gpu.stream);
     for (int i = 0; i < GRAPH_COUNT; i++)
         if (c->graphs[i].executable) cudaGraphExecDestroy(c->graphs[i].executable);
+    sums_leave(&c->sums);
     cudaFreeHost(c->landing);
     batcher_close(&c->batcher);
     follower_close(&c->follower);
@@ -388,7 +428,7 @@ static bool load_weights(Cuda *c, Error *error) {
 static bool start(Cuda *c, Error *error) {
     if (c->config.max_rows > MOST_ROWS)
         return fail(error, ERROR_INVALID_ARGUMENT, "a step on the GPU has at most %d rows", MOST_ROWS);
-    return card_describe(&c->gpu, c->config.variant, error) &&
+    return card_describe(&c->gpu, &c->config, error) &&
            cuda_ok(cudaStreamCreateWithFlags(&c->gpu.stream, cudaStreamNonBlocking), "starting", error) &&
            compile_program(&c->compiled, c->program, &c->config, &c->gpu, error) &&
            cuda_allocate_pinned(&c->landing, LANDING_BYTES, "results", error) &&
@@ -399,7 +439,7 @@ static bool start(Cuda *c, Error *error) {
 
 static bool measure(const Program *program, const DeviceConfig *config, DeviceNeeds *needs, Error *error) {
     Gpu gpu;
-    if (!card_describe(&gpu, config->variant, error) || !compile_measure(program, config, &gpu, needs, error))
+    if (!card_describe(&gpu, config, error) || !compile_measure(program, config, &gpu, needs, error))
         return false;
     uint64_t loading = uploader_bytes(program, upload_threads(config));
     needs->staging = pool_staging_bytes(program);
@@ -409,7 +449,8 @@ static bool measure(const Program *program, const DeviceConfig *config, DeviceNe
 }
 
 static void pin(void *memory, size_t bytes, bool pinned) {
-    if ((pinned ? cudaHostRegister(memory, bytes, 0) : cudaHostUnregister(memory)) != cudaSuccess)
+    if ((pinned ? cudaHostRegister(memory, bytes, cudaHostRegisterPortable) : cudaHostUnregister(memory)) !=
+        cudaSuccess)
         (void)cudaGetLastError(); /* which clears it */
 }
 
@@ -428,7 +469,7 @@ const DeviceApi *weir_device_plugin(void) {
         .abi = DEVICE_ABI,
         .name = "cuda",
         .probe = card_probe,
-        .variants = card_variants,
+
         .measure = measure,
         .packed_bytes = placed_bytes,
         .pin = pin,
@@ -450,6 +491,8 @@ const DeviceApi *weir_device_plugin(void) {
         .read = read_value,
         .follow = follow,
         .read_earlier = read_earlier,
+        .invite = invite,
+        .join = join,
         .state_bytes = state_bytes,
         .copy_state = copy_state,
         .save_state = save_state,

@@ -32,11 +32,16 @@ bool follower_open(Follower *f, const Program *program, const DeviceConfig *conf
     op->earlier_logits = (float *)(op->earlier_picks + rows * op->count);
     op->uses = (uint32_t *)(op->earlier_logits + rows * op->width);
     op->tokens = (int32_t *)(op->uses + rows * op->width);
+    size_t bytes = rows * spread_scratch_bytes(op->width);
+    if (!cuda_allocate(&op->scratch, bytes + rows * sizeof *op->spread_tokens, "sampling", error))
+        return false;
+    op->spread_tokens = (int32_t *)(op->scratch + bytes);
     return true;
 }
 
 void follower_close(Follower *f) {
     cudaFreeHost(f->pinned);
+    cudaFree(f->op.scratch);
 }
 
 void follower_launch(Follower *f, Batcher *batcher, const Draw *draws, Gpu *gpu) {

@@ -1,7 +1,7 @@
 /* Three patterns fuse, whatever the family:
- *  - a cheap op is deferred into its readers, which redo it as they load (norms, gates, RoPE, convolution,
- * routes);
- *  - a gate and sums are absorbed by the product whose result they take, and sums by a norm too;
+ *  - a cheap op is deferred into its readers, which redo it as they load (norms, gates, activations, RoPE,
+ *    convolution, routes);
+ *  - a scale, a gate and sums are absorbed by the product, norm or mix whose result they take;
  *  - projections of one input are hoisted into one instruction. */
 #include "device/cuda/fusion.h"
 
@@ -31,9 +31,18 @@ static bool only_products_read(const Fuser *f, ValueId value) {
     return !v->tapped && v->readers == f->uses[value].product_readers;
 }
 
-static bool gate_defers(const Fuser *f, const Op *gate) {
-    return source_takes_activation(gate->gate.activation) && only_products_read(f, gate->out) &&
+static bool is_usual_gate(const Fuser *f, const Op *gate) {
+    return source_takes_activation(gate->gate.activation) &&
            value_width(f->program, gate->in[1]) == value_width(f->program, gate->out);
+}
+
+static bool gate_defers(const Fuser *f, const Op *gate) {
+    return is_usual_gate(f, gate) && only_products_read(f, gate->out);
+}
+
+static bool feeds_mix(const Fuser *f, ValueId value, int input) {
+    const Op *mix = sole_reader(f, value, OP_MIX);
+    return mix && mix->in[input] == value;
 }
 
 /* Whether `value` is an attention's queries, keys or values, in heads of that width. */
@@ -44,11 +53,15 @@ static bool feeds_heads(const Fuser *f, ValueId value, uint32_t head_width) {
     return value_width(f->program, op->in[2] == value ? op->out : op->in[0]) == heads * head_width;
 }
 
+static bool rope_defers(const Fuser *f, const Op *rope) {
+    return !rope->rope.first && !rope->in[1] && feeds_heads(f, rope->out, rope->rope.head_width);
+}
+
 static bool norm_defers(const Fuser *f, const Op *norm) {
     uint32_t group = norm->norm.group;
     const Op *rope = sole_reader(f, norm->out, OP_ROPE), *gate = sole_reader(f, norm->out, OP_GATE);
     if (norm->norm.centred || norm->norm.bias) return false;
-    if (rope) return rope->rope.head_width == group && feeds_heads(f, rope->out, group);
+    if (rope) return rope->rope.head_width == group && rope_defers(f, rope);
     if (feeds_heads(f, norm->out, group)) return true;
     return source_takes_norm(group, value_width(f->program, norm->out)) &&
            (gate ? gate->in[0] == norm->out && gate_defers(f, gate) : only_products_read(f, norm->out));
@@ -58,12 +71,16 @@ static bool defers(const Fuser *f, const Op *op) {
     const Op *reader = f->uses[op->out].reader;
     switch (op->kind) {
     case OP_NORM: return norm_defers(f, op);
-    case OP_GATE: return gate_defers(f, op);
-    case OP_ROPE: return feeds_heads(f, op->out, op->rope.head_width);
+    case OP_GATE: return gate_defers(f, op) || (is_usual_gate(f, op) && feeds_mix(f, op->out, 0));
+    case OP_ACTIVATE:
+        return feeds_mix(f, op->out, 1) ||
+               (op->activation == ACTIVATION_SILU && only_products_read(f, op->out));
+    case OP_ROPE: return rope_defers(f, op);
     case OP_CONV:
         return !op->conv.bias && op->conv.activation == ACTIVATION_SILU &&
                sole_reader(f, op->out, OP_DELTA) && reader->in[0] == op->out && delta_is_fast(&reader->delta);
-    case OP_ROUTE: return f->program->values[op->out].readers == 1; /* the experts store it */
+    case OP_ROUTE:
+        return !op->route.by_token && f->program->values[op->out].readers == 1; /* the experts store it */
     default: return false;
     }
 }
@@ -77,6 +94,7 @@ static FusedInput unwrap(const Fuser *f, ValueId value) {
         if (op->kind == OP_ROPE) in.rope = op;
         if (op->kind == OP_CONV) in.conv = op;
         if (op->kind == OP_ROUTE) in.route = op;
+        if (op->kind == OP_ACTIVATE) in.activate = op;
         in.value = op->in[0];
     }
     return in;
@@ -93,7 +111,17 @@ static bool is_free_projection(const Fuser *f, const Op *op, const Op *like) {
 
 static const Op *fusing_gate(const Fuser *f, const Op *projection) {
     const Op *gate = sole_reader(f, projection->out, OP_GATE);
-    return gate && sink_takes_activation(gate->gate.activation) ? gate : NULL;
+    if (!gate || !sink_takes_activation(gate->gate.activation)) return NULL;
+    uint32_t gates = value_width(f->program, gate->in[1]);
+    return gates == 1 || gates == value_width(f->program, gate->out) ? gate : NULL;
+}
+
+/* A norm takes any. A projection takes a plain factor into its weights' scale. */
+static const Op *fusing_scale(const Fuser *f, const Op *op) {
+    const Op *scale = sole_reader(f, op->out, OP_SCALE);
+    if (!scale || op->kind == OP_NORM) return scale;
+    return op->kind == OP_PROJECT && !op->project.bias && !scale->scale.weight && !scale->scale.bias ? scale
+                                                                                                     : NULL;
 }
 
 /* The gate that `projection` meets with another projection of the same input, if there is one. */
@@ -123,8 +151,9 @@ static FusedOutput extend_result(Fuser *f, const Op *op) {
         if (gate && f->uses[gate->in[1]].stored) out.gate = gate;
     }
     absorb(f, &out, out.op);
+    if ((out.scale = fusing_scale(f, op))) absorb(f, &out, out.scale);
     if (out.gate) absorb(f, &out, out.gate);
-    for (size_t i = 0; i < COUNT_OF(out.add); i++) {
+    for (size_t i = 0; i < (op->kind == OP_MIX ? 1 : COUNT_OF(out.add)); i++) {
         const Op *sum = sole_reader(f, out.value, OP_ADD);
         if (!sum || !f->uses[sum->in[sum->in[0] == out.value]].stored) break;
         out.add[i] = sum->in[sum->in[0] == out.value];
@@ -136,7 +165,7 @@ static FusedOutput extend_result(Fuser *f, const Op *op) {
 static Fused fuse_from(Fuser *f, const Op *op) {
     Fused fused = {.out = {{op, .value = op->out}}, .out_count = 1};
     for (int i = 0; i < OP_MAX_INPUTS; i++) fused.in[i] = unwrap(f, op->in[i]);
-    if (is_whole_projection(op) || op->kind == OP_EXPERTS || op->kind == OP_NORM)
+    if (is_whole_projection(op) || op->kind == OP_EXPERTS || op->kind == OP_NORM || op->kind == OP_MIX)
         fused.out[0] = extend_result(f, op);
     const Op *end = is_whole_projection(op) ? f->program->ops + f->program->op_count : op;
     for (const Op *next = op + 1; next < end && next->layer == op->layer && fused.out_count < MAX_SEGMENTS;

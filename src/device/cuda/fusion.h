@@ -6,13 +6,13 @@
 /* A stored value, and the ops that its reader applies as it reads. Any of them may be NULL. */
 typedef struct FusedInput {
     ValueId value;
-    const Op *norm, *gate, *rope, *conv, *route;
+    const Op *norm, *gate, *rope, *conv, *route, *activate;
 } FusedInput;
 
-/* One value that an instruction stores: op's result, gated, plus up to two others. */
+/* One value that an instruction stores: op's result, scaled or gated, plus up to two others. */
 typedef struct FusedOutput {
     const Op *op;
-    const Op *gate;
+    const Op *scale, *gate;
     const Op *partner; /* the projection that gives the gate, if that is not stored either */
     ValueId add[2];
     ValueId value;

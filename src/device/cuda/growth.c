@@ -4,7 +4,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "base/size.h"
+#include "device/cuda/kernels/kernels.h"
 #include "device/cuda/status.h"
 
 enum { LEAST_PIECE = 32 << 20, MOST_PIECES = 64, DRIVER_VERSION = 12000 };
@@ -22,7 +22,7 @@ static struct {
     bool complete;
 } driver;
 
-static _Atomic uint64_t promised;
+static _Atomic uint64_t promised[MOST_GPUS];
 
 static bool find_call(const char *name, void *pointer_address) {
     enum cudaDriverEntryPointQueryResult found;
@@ -59,7 +59,7 @@ static bool reserve(Growth *g, uint64_t bytes) {
     // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver gives addresses as integers
     *g = (Growth){(uint8_t *)start, round_up(bytes, grain),
                   .piece = round_up(MAX(bytes / MOST_PIECES, LEAST_PIECE), grain)};
-    promised += g->bytes;
+    promised[on_this_card().location.id] += g->bytes;
     return true;
 }
 
@@ -94,7 +94,7 @@ bool growth_commit(Growth *g, uint64_t bytes, cudaStream_t stream, Error *error)
         if (result)
             return fail(error, ERROR_DEVICE, "the GPU's driver failed to map memory, with code %d", result);
         g->committed += more;
-        promised -= more;
+        promised[on_this_card().location.id] -= more;
         if (!cuda_ok(cudaMemsetAsync(at, 0, more, stream), "growing the context", error)) return false;
     }
     return true;
@@ -105,7 +105,7 @@ void growth_close(Growth *g) {
         for (uint64_t at = 0; at < g->committed; at += g->piece)
             driver.cuMemUnmap((CUdeviceptr)g->start + at, MIN(g->piece, g->committed - at));
         driver.cuMemAddressFree((CUdeviceptr)g->start, g->bytes);
-        promised -= g->bytes - g->committed;
+        promised[on_this_card().location.id] -= g->bytes - g->committed;
     } else {
         cudaFree(g->start);
     }
@@ -113,5 +113,5 @@ void growth_close(Growth *g) {
 }
 
 uint64_t growth_promised(void) {
-    return promised;
+    return promised[on_this_card().location.id];
 }

@@ -17,5 +17,6 @@ bool growth_open(Growth *growth, uint64_t bytes, const char *what, cudaStream_t 
 bool growth_commit(Growth *growth, uint64_t bytes, cudaStream_t stream, Error *error);
 void growth_close(Growth *growth);
 
-/* What this process's growths have yet to commit, and so is not free for another model. */
+/* What this process's growths have yet to commit on the thread's card, and so is not free for another model.
+ */
 uint64_t growth_promised(void);

@@ -33,7 +33,8 @@ bool cuda_allocate_pinned(void *pointer_address, uint64_t bytes, const char *wha
 uint8_t *cuda_map_pinned(uint64_t bytes, const char *what, Error *error) {
     uint8_t *memory = mem_map(bytes, true);
     cudaError_t status =
-        memory ? cudaHostRegister(memory, bytes, cudaHostRegisterMapped) : cudaErrorMemoryAllocation;
+        memory ? cudaHostRegister(memory, bytes, cudaHostRegisterMapped | cudaHostRegisterPortable)
+               : cudaErrorMemoryAllocation;
     if (check_locking(status, bytes, what, error)) return memory;
     mem_unmap(memory, bytes);
     return NULL;

@@ -1,6 +1,6 @@
 #include "device/cuda/support.h"
 
-enum { WIDEST_HADAMARD = 16384 /* it lies in shared memory */ };
+enum { WIDEST_HADAMARD = 16384, WIDEST_INDEXER = 16384 }; /* these lie in shared memory */
 
 /* Each case spells out all its op's parameters, so a new one does not compile until it is judged here. */
 #pragma GCC diagnostic error "-Wmissing-field-initializers"
@@ -25,15 +25,11 @@ static const char *lacked(const Program *program, const Op *op) {
         JUDGED(HadamardOp, op->hadamard.block, op->hadamard.signs, op->hadamard.order);
         return op->hadamard.block > WIDEST_HADAMARD ? "so wide a Hadamard transform" : NULL;
     case OP_PROJECT: JUDGED(ProjectOp, op->project.matrix, op->project.bias, op->project.parts); break;
-    case OP_GATE: {
-        uint32_t gates = value_width(program, op->in[1]);
-        JUDGED(GateOp, op->gate.activation);
-        return gates > 1 && gates < value_width(program, op->out) ? "a gate for each head" : NULL;
-    }
+    case OP_GATE: JUDGED(GateOp, op->gate.activation); break;
     case OP_ROPE: {
         RopeOp r = op->rope;
         JUDGED(RopeOp, r.head_width, r.pairs, r.adjacent, r.magnitude, r.frequency, r.axis, r.first);
-        return r.first || op->in[1] ? "RoPE on the end of a head or at a given position" : NULL;
+        break;
     }
     case OP_ATTENTION: {
         AttentionOp a = op->attention;
@@ -58,7 +54,7 @@ static const char *lacked(const Program *program, const Op *op) {
         DeltaOp d = op->delta;
         JUDGED(DeltaOp, d.state, d.k_heads, d.v_heads, d.key_width, d.value_width, d.tiled, d.epsilon, d.rate,
                d.bias, d.by_channel, d.floor);
-        return d.by_channel || d.floor != 0 ? "a delta rule that decays by channel" : NULL;
+        break;
     }
     case OP_MAMBA: {
         MambaOp m = op->mamba;
@@ -69,7 +65,7 @@ static const char *lacked(const Program *program, const Op *op) {
         RouteOp r = op->route;
         JUDGED(RouteOp, r.rescale, r.sigmoid, r.bias, r.scales, r.groups, r.kept_groups, r.root_softplus,
                r.by_token, r.words);
-        return r.root_softplus || r.by_token ? "routing by token or by the root of a softplus" : NULL;
+        break;
     }
     case OP_EXPERTS: {
         ExpertBank b = program->banks[op->experts.bank];
@@ -77,6 +73,24 @@ static const char *lacked(const Program *program, const Op *op) {
         JUDGED(ExpertBank, b.count, b.gate, b.up, b.down, b.gate_bias, b.up_bias, b.down_bias);
         break;
     }
+    case OP_MIX: JUDGED(MixOp, op->mix.from, op->mix.to, op->mix.factor); break;
+    case OP_SINKHORN: JUDGED(SinkhornOp, op->sinkhorn.size, op->sinkhorn.rounds, op->sinkhorn.epsilon); break;
+    case OP_POOL: JUDGED(PoolOp, op->pool.state, op->pool.ratio, op->pool.overlaps, op->pool.bias); break;
+    case OP_SUM: JUDGED(SumOp, op->sum.add_up, op->sum.user); break;
+    case OP_KEEP: JUDGED(KeepOp, op->keep.state); break;
+    case OP_INDEX:
+        JUDGED(IndexOp, op->index.state);
+        return value_width(program, op->in[0]) > WIDEST_INDEXER ? "so wide an indexer" : NULL;
+    case OP_SPARSE: {
+        SparseOp s = op->sparse;
+        JUDGED(SparseOp, s.heads, s.kv_heads, s.value_width, s.values_at, s.scale, s.far, s.span, s.near,
+               s.window, s.sinks);
+        break;
+    }
+    case OP_NGRAMS: /* the host makes these two */
+    case OP_CANVAS:
+    case OP_POSITION:
+    case OP_LIKENESS:
     case OP_INPUT:
     case OP_SLICE:
     case OP_JOIN:

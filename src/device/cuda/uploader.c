@@ -116,6 +116,7 @@ static bool upload_piece(void *context, size_t index, uint32_t thread, Error *er
     Uploader *u = context;
     const Piece *piece = &u->pieces[index];
     uint32_t lane = thread * LANES_PER_THREAD + u->turns[thread]++ % LANES_PER_THREAD;
+    cudaSetDevice((int)u->gpu.card);
     return await_lane(u, lane, error) &&
            matrix_read(piece->placement.matrix, piece->placement.part.first + piece->rows.first,
                        piece->rows.count, u->pinned + lane * u->piece_bytes, error) &&

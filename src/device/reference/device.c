@@ -369,15 +369,10 @@ static Device *open_device(const Program *program, const DeviceConfig *config, E
     return NULL;
 }
 
-static bool probe(DeviceInfo *info, Error *error) {
-    (void)error;
-    *info = (DeviceInfo){"reference kernels", system_free_memory()};
+static bool probe(uint32_t card, DeviceInfo *info, Error *error) {
+    (void)card, (void)error;
+    *info = (DeviceInfo){"reference kernels", system_free_memory(), .variants = {"reference"}, 1};
     return true;
-}
-
-static size_t variants(const char **names, size_t capacity) {
-    if (capacity) names[0] = "reference";
-    return 1;
 }
 
 static size_t kernels(const Device *device, KernelSlot *slots, size_t capacity) {
@@ -390,7 +385,7 @@ const DeviceApi *reference_device(void) {
         .abi = DEVICE_ABI,
         .name = "reference",
         .probe = probe,
-        .variants = variants,
+
         .measure = measure,
         .packed_bytes = reference_packed_bytes,
         .open = open_device,

@@ -132,14 +132,26 @@ static bool explain_rank(const Sight *sight, const Model *whole, ShareRule rule,
     return ok;
 }
 
-/* As if every rank had a machine like this one, and messages took no time. */
+/* On this machine's GPUs if it has enough, or else as if every rank had a machine like it. */
+static bool seat_rank(const weir_model_options *o, uint32_t rank, Seat *seat, weir_model_options *own,
+                      Error *error) {
+    Error ignored;
+    *own = *o;
+    own->ranks = NULL;
+    return !split_check(own, true, &ignored) || split_seat(seat, rank, ranks_asked(o), true, own, error);
+}
+
+/* As if messages took no time. */
 static bool explain_split(const Sight *sight, const Model *model, Companions companions,
                           const weir_model_options *o, Findings *f, Buffer *out, Error *error) {
     uint64_t budgets[MOST_RANKS];
     Division division;
+    Seat seat;
+    weir_model_options own;
     double all = 0, seconds = 0;
-    if (!plan_budget(o, budgets, error)) return false;
-    for (size_t rank = 1; rank < MOST_RANKS; rank++) budgets[rank] = budgets[0];
+    for (uint32_t rank = 0; rank < ranks_asked(o); rank++)
+        if (!seat_rank(o, rank, &seat, &own, error) || !plan_budget(&own, &budgets[rank], error))
+            return false;
     bool ok = division_make(model, o, budgets, (SumOp){0}, &division, error);
     if (!ok) return false;
     report_open(out, NULL, '{');
@@ -147,7 +159,8 @@ static bool explain_split(const Sight *sight, const Model *model, Companions com
     report_text(out, "split", str_from(o->layer_split > 1 ? "layers" : "channels"));
     report_open(out, "ranks", '[');
     for (uint32_t rank = 0; ok && rank < division.count; rank++) {
-        ok = explain_rank(sight, model, division.rules[rank], rank ? (Companions){{0}} : companions, o, f,
+        ok = seat_rank(o, rank, &seat, &own, error) &&
+             explain_rank(sight, model, division.rules[rank], rank ? (Companions){{0}} : companions, &own, f,
                           out, &seconds, error);
         all = o->layer_split > 1 ? all + seconds : MAX(all, seconds);
     }

@@ -3,7 +3,7 @@
 
 #include "base/size.h"
 #include "base/system.h"
-#include "device/loader.h"
+#include "engine/placement/cards.h"
 #include "engine/placement/estimate.h"
 #include "engine/placement/survey.h"
 #include "engine/placement/words.h"
@@ -12,7 +12,7 @@ enum {
     MAX_THREADS = 1024,
     MAX_SESSIONS = 1024,
     MAX_CHUNK = 65536,
-    MAX_VARIANTS = 16,
+
     HEADROOM_SHARE = 16,
     RAM_HEADROOM_MIB = 4096, /* the most, by default */
     VRAM_HEADROOM_MIB = 512,
@@ -25,6 +25,10 @@ static _Atomic int64_t promised;
 
 void survey_note_promise(int64_t bytes) {
     promised += bytes;
+}
+
+static bool insists_on_gpu(const weir_model_options *o) {
+    return o->device > WEIR_DEVICE_CPU || o->gpus;
 }
 
 static bool check_options(const weir_model_options *o, Error *error) {
@@ -52,9 +56,11 @@ static bool check_options(const weir_model_options *o, Error *error) {
                   o->max_context, (uint32_t)o->kv_capacity);
         return fail_remedy(error, "Raise --kv-capacity, or leave out --max-context.");
     }
-    if (o->numerics == WEIR_NUMERICS_LOSSLESS && o->device == WEIR_DEVICE_CUDA) {
+    if (o->device == WEIR_DEVICE_CPU && o->gpus)
+        return fail(error, ERROR_INVALID_ARGUMENT, "--device cpu and --gpus exclude each other");
+    if (o->numerics == WEIR_NUMERICS_LOSSLESS && insists_on_gpu(o)) {
         error_set(error, ERROR_INVALID_ARGUMENT, "the lossless route runs on the CPU only");
-        return fail_remedy(error, "Leave out --lossless or --device cuda.");
+        return fail_remedy(error, "Leave out --lossless or %s.", o->gpus ? "--gpus" : "--device");
     }
     return true;
 }
@@ -107,22 +113,16 @@ bool model_read(const Checkpoint *checkpoint, const Checkpoint *drafter, const w
     return true;
 }
 
-static bool check_variant(const DeviceApi *api, const char *wanted, Error *error) {
-    const char *names[MAX_VARIANTS];
-    size_t count = wanted ? api->variants(names, MAX_VARIANTS) : 0;
+static bool check_variant(const Venue *venue, const char *wanted, Error *error) {
+    if (!wanted || device_variant(&venue->info, wanted)) return true;
     Buffer list = {0};
-    bool found = !wanted;
-    for (size_t i = 0; i < count; i++) {
-        found |= strcmp(names[i], wanted) == 0;
-        buffer_printf(&list, "%s%s", i ? ", " : "", names[i]);
-    }
-    if (!found) {
-        error_set(error, ERROR_INVALID_ARGUMENT, "the %s device has no \"%s\" kernels on this machine",
-                  api->name, wanted);
-        error_set_remedy(error, "Choose one of: %s.", buffer_str(&list).data);
-    }
+    for (size_t i = 0; i < venue->info.variant_count; i++)
+        buffer_printf(&list, "%s%s", i ? ", " : "", venue->info.variants[i]);
+    error_set(error, ERROR_INVALID_ARGUMENT, "the %s device has no \"%s\" kernels on this machine",
+              venue->api->name, wanted);
+    error_set_remedy(error, "Choose one of: %s.", buffer_str(&list).data);
     buffer_free(&list);
-    return found;
+    return false;
 }
 
 static void exclude(Venue *venue, const char *option) {
@@ -131,25 +131,27 @@ static void exclude(Venue *venue, const char *option) {
     error_set_remedy(&venue->why, "Leave out %s.", option);
 }
 
-static void open_venue(Venue *venue, const DeviceApi *api, const char *variant) {
-    venue->api = api;
-    if (!api || !api->probe(&venue->info, &venue->why))
+static void judge_venue(Venue *venue, bool found, const char *variant) {
+    if (!found)
         venue->refusal = REFUSAL_NO_DEVICE;
-    else if (!check_variant(api, variant, &venue->why))
+    else if (!check_variant(venue, variant, &venue->why))
         venue->refusal = REFUSAL_EXCLUDED;
 }
 
 static void open_venues(Survey *s) {
     const weir_model_options *o = s->options;
+    Venue *gpu = &s->gpu, *cpu = &s->cpu;
     bool lossless = o->numerics == WEIR_NUMERICS_LOSSLESS;
-    if (lossless || o->device == WEIR_DEVICE_CPU)
-        exclude(&s->gpu, lossless ? "--lossless" : "--device cpu");
+    if (cards_allowed(o))
+        judge_venue(gpu, cards_probe(o, &gpu->api, &gpu->info, &gpu->why), o->kernels);
     else
-        open_venue(&s->gpu, device_plugin("cuda", &s->gpu.why), o->kernels);
-    if (o->device == WEIR_DEVICE_CUDA)
-        exclude(&s->cpu, "--device cuda");
-    else
-        open_venue(&s->cpu, lossless ? reference_device() : cpu_device(), o->kernels);
+        exclude(gpu, lossless ? "--lossless" : "--device cpu");
+    if (insists_on_gpu(o)) {
+        exclude(cpu, o->gpus ? "--gpus" : "--device cuda");
+    } else {
+        cpu->api = lossless ? reference_device() : cpu_device();
+        judge_venue(cpu, cpu->api->probe(0, &cpu->info, &cpu->why), o->kernels);
+    }
 }
 
 /* A budget that was asked for is kept unless the memory is not there, since that would mean swapping. */
@@ -208,8 +210,7 @@ static const Verdict *nearest_miss(const Survey *s, bool gpu) {
 }
 
 bool survey_fail(const Survey *s, Error *error) {
-    *error =
-        nearest_miss(s, s->cpu.refusal && (s->options->device == WEIR_DEVICE_CUDA || !s->gpu.refusal))->why;
+    *error = nearest_miss(s, s->cpu.refusal && (insists_on_gpu(s->options) || !s->gpu.refusal))->why;
     return error->code == ERROR_BUDGET_TOO_SMALL ? fail_context(error, "the model does not fit") : false;
 }
 
@@ -256,12 +257,12 @@ bool plan_budget(const weir_model_options *options, uint64_t *bytes, Error *erro
     s->options = options;
     open_venues(s);
     set_budgets(s);
-    *bytes = s->budgets[s->gpu.refusal || options->tensor_parallel > 1 ? TIER_RAM : TIER_VRAM];
+    *bytes = s->budgets[s->gpu.refusal ? TIER_RAM : TIER_VRAM];
     mem_free(s);
     return true;
 }
 
 const char *plan_kernels(const Plan *plan) {
-    const char *names[MAX_VARIANTS];
-    return plan->config.variant ? plan->config.variant : names[plan->api->variants(names, MAX_VARIANTS) - 1];
+    return plan->config.variant ? plan->config.variant
+                                : plan->machine.variants[plan->machine.variant_count - 1];
 }

@@ -5,14 +5,10 @@
 #include "engine/placement/answer.h"
 #include "engine/store.h"
 
-enum { MAX_VARIANTS = 16 };
-
-static void report_device(Buffer *out, const DeviceApi *api, const DeviceInfo *info) {
-    const char *names[MAX_VARIANTS];
-    size_t count = api->variants(names, MAX_VARIANTS);
+static void report_device(Buffer *out, const DeviceInfo *info) {
     report_text(out, "name", str_from(info->description));
     report_open(out, "kernels", '[');
-    for (size_t i = 0; i < count && i < MAX_VARIANTS; i++) report_text(out, NULL, str_from(names[i]));
+    for (size_t i = 0; i < info->variant_count; i++) report_text(out, NULL, str_from(info->variants[i]));
     report_close(out, ']');
 }
 
@@ -37,9 +33,9 @@ static void report_features(Buffer *out) {
 static void report_host(Buffer *out) {
     DeviceInfo info;
     Error never;
-    cpu_device()->probe(&info, &never);
+    cpu_device()->probe(0, &info, &never);
     report_open(out, "cpu", '{');
-    report_device(out, cpu_device(), &info);
+    report_device(out, &info);
     report_features(out);
     report_count(out, "cores", system_cores());
     report_close(out, '}');
@@ -54,12 +50,14 @@ static void report_gpus(Buffer *out) {
     DeviceInfo info;
     Error why;
     const DeviceApi *api = device_plugin("cuda", &why);
-    bool found = api && api->probe(&info, &why);
+    bool found = api && api->probe(0, &info, &why);
     report_open(out, "gpus", '[');
-    if (found) {
+    for (uint32_t card = 0, cards = found ? info.cards : 0; card < cards; card++) {
+        if (card && !api->probe(card, &info, &why)) continue;
         report_open(out, NULL, '{');
         report_text(out, "device", str_from(api->name));
-        report_device(out, api, &info);
+        report_count(out, "number", card);
+        report_device(out, &info);
         report_count(out, "free_bytes", info.free_bytes + info.own_bytes);
         report_close(out, '}');
     }

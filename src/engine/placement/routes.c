@@ -14,7 +14,8 @@ enum {
     CPU_CHUNK = 512,
     PIPELINED_CHUNK = 2048, /* it is cut into pieces, which must not be too short */
     GPU_CHUNK = 4096,
-    SHORT_TEXT = 8, /* tokens; an encoder's step has room for as many of these as fill it */
+    LONG_GPU_CHUNK = 8192, /* for pieces too, and where each chunk brings most experts over the bus */
+    SHORT_TEXT = 8,        /* tokens; an encoder's step has room for as many of these as fill it */
     /* Where weights are paged, memory is speed. These parts of the budget are all that the defaults take. */
     CONTEXT_SHARE = 8,
     SCRATCH_SHARE = 4,
@@ -90,6 +91,7 @@ static void configure(const Layout *l, Limits limits) {
         .spills = l->home == TIER_VRAM && !is_resident(plan->route),
         .readers = is_resident(plan->route) ? 0 : MIN(MAX(threads, FEWEST_READERS), MOST_READERS),
         .cpu_helps = plan->route == ROUTE_GPU_PAGED && !plan->decode_always && threads > 1,
+        .card = plan->machine.card,
     };
     const Diffusion *diffusion = &l->survey->model->diffusion;
     /* A canvas runs whole, and an MDLM's is its whole context. */
@@ -273,7 +275,9 @@ static bool shrink(const Layout *l, Limits *limits) {
 static bool fit(const Layout *l, Error *error) {
     const weir_model_options *o = l->options;
     uint32_t sessions = MAX(o->max_sessions, 1);
-    uint32_t usual = l->home == TIER_VRAM ? GPU_CHUNK : o->layer_split > 1 ? PIPELINED_CHUNK : CPU_CHUNK;
+    uint32_t usual = o->layer_split > 1 ? PIPELINED_CHUNK : CPU_CHUNK;
+    if (l->home == TIER_VRAM)
+        usual = o->layer_split > 1 || l->plan->route == ROUTE_GPU_PAGED ? LONG_GPU_CHUNK : GPU_CHUNK;
     uint32_t context = o->max_context ? o->max_context : USUAL_CONTEXT;
     if (o->kv_capacity && !o->max_context) context = (uint32_t)MIN(context, MAX(o->kv_capacity, 2));
     Limits limits = {MIN(context, l->survey->model->context), sessions, sessions + LEAST_SNAPSHOTS,

@@ -100,7 +100,8 @@ TrialSpeeds speed_trial(const Program *model, const Plan *plan, bool streamed) {
                            1,
                            plan->config.threads,
                            plan->config.variant,
-                           .streamed_layers = streamed ? program.layers - 1 : 0};
+                           .streamed_layers = streamed ? program.layers - 1 : 0,
+                           .card = plan->config.card};
     Device *device = plan->api->open(&program, &config, &error);
     if (device) {
         if (plan->route > ROUTE_CPU_RESIDENT)

@@ -1,1 +1,1 @@
-target_sources(weir PRIVATE assist.c division.c messages.c pieces.c relay.c split.c)
+target_sources(weir PRIVATE assist.c division.c local.c messages.c pieces.c relay.c split.c)

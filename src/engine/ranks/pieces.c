@@ -61,11 +61,12 @@ bool pieces_open(Pieces *p, const DeviceConfig *c, Arena *arena) {
     return p->tokens && p->positions && p->sequences && p->selected;
 }
 
-void pieces_start(Pieces *p, const Step *whole, uint32_t stages) {
+void pieces_start(Pieces *p, const Step *whole, uint32_t stages, uint32_t least_rows) {
     p->whole = whole;
     p->size = stages < 2 || whole->embedding_count
                   ? whole->rows
                   : (uint32_t)round_up(ceil_div(whole->rows, (uint64_t)PIECES_A_STAGE * stages), PAGE_TOKENS);
+    p->size = MAX(p->size, least_rows);
     p->sequence = p->sent = 0;
 }
 

@@ -23,5 +23,5 @@ typedef struct Pieces {
 } Pieces;
 
 bool pieces_open(Pieces *pieces, const DeviceConfig *config, Arena *arena);
-void pieces_start(Pieces *pieces, const Step *whole, uint32_t stages);
+void pieces_start(Pieces *pieces, const Step *whole, uint32_t stages, uint32_t least_rows);
 bool pieces_next(Pieces *pieces);

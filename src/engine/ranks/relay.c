@@ -1,8 +1,11 @@
 #include "engine/ranks/relay.h"
 
 #include "base/size.h"
+#include "engine/ranks/local.h"
 #include "engine/ranks/messages.h"
 #include "engine/ranks/pieces.h"
+
+enum { LEAST_GPU_PIECE = 1024 }; /* rows */
 
 /* A piece's activations. If it has failed they mean nothing, and an Error follows. */
 typedef struct Parcel {
@@ -18,6 +21,9 @@ struct Relay {
     Pager *pager;
     Device *own;
     uint32_t input_width;
+    uint32_t least_piece;
+    bool joined; /* the GPUs make their sums among themselves */
+    size_t parcel_room[2];
     uint64_t state_bytes[MOST_RANKS][STATE_KINDS];
     Pieces pieces;
     Parcel *in, *out;
@@ -55,7 +61,11 @@ static void give_parcel(Relay *r, uint32_t rows, const Error *failure) {
 static bool run_piece(Relay *r, Step *step, Error *error) {
     ValueId out = r->share->out;
     if (r->ranks->rank) step->selected_count = 0;
-    if (pager_step(r->pager, step, error) &&
+    bool begun = pager_begin(r->pager, step, error);
+    /* Nothing stops a GPU that waits for another, and a resident model's step can only fail as it begins. */
+    if (r->joined && !ranks_agree(r->ranks, begun, error)) return false;
+    if (begun && pager_run(r->pager, step_end_layer(&r->share->program, step), error) &&
+        pager_finish(r->pager, error) &&
         (!out || r->own->api->read(r->own, out, 0, step->rows, r->out->values, error)))
         return true;
     error_add_context(error, "rank %u", r->ranks->rank);
@@ -69,7 +79,7 @@ static bool run_step(Relay *r, const Step *whole, Error *error) {
     if (whole->kind == STEP_REPLAY)
         return ranks_collect(r->ranks, pager_replay(r->pager, whole, error), error);
     bool ok = true;
-    for (pieces_start(&r->pieces, whole, shares_channels(r) ? 1 : r->ranks->count);
+    for (pieces_start(&r->pieces, whole, shares_channels(r) ? 1 : r->ranks->count, r->least_piece);
          pieces_next(&r->pieces);) {
         Step *step = &r->pieces.step;
         if (r->share->in_width && !take_parcel(r, step, error)) ok = false;
@@ -98,8 +108,17 @@ static bool move_state(Relay *r, Order order, char *bytes, Error *error) {
     return ranks_collect(ranks, ok, error);
 }
 
+static void pin_parcels(const Relay *r, bool pinned) {
+    Parcel *parcels[] = {r->in, r->out};
+    for (size_t i = 0; r->own->api->pin && i < COUNT_OF(parcels); i++)
+        if (parcels[i]) r->own->api->pin(parcels[i], r->parcel_room[i], pinned);
+}
+
 static void relay_free(Relay *r) {
     if (!r) return;
+    pin_parcels(r, false);
+    mem_unmap(r->in, r->parcel_room[0]);
+    mem_unmap(r->out, r->parcel_room[1]);
     buffer_free(&r->wire);
     arena_free(&r->arena);
     mem_free(r);
@@ -122,12 +141,13 @@ void relay_serve(Relay *r) {
 static bool relay_begin(Device *device, const Step *step, Error *error) {
     Relay *r = (Relay *)device;
     if (step->kind == STEP_DRAFT) return pager_step(r->pager, step, error);
+    if (!ranks_are_intact(r->ranks, error)) return false;
     Step sized = *step;
     sized.embedding_stride = MAX(step->embedding_stride, r->input_width);
     step_pack(&sized, &r->wire);
     ranks_announce(r->ranks, &(Order){ORDER_STEP, .bytes = r->wire.size}, sizeof(Order));
     ranks_announce(r->ranks, r->wire.data, r->wire.size);
-    return run_step(r, step, error);
+    return run_step(r, step, error) && ranks_are_intact(r->ranks, error);
 }
 
 static RunStatus relay_run(Device *device, uint32_t end_layer, MissingExperts *missing, Error *error) {
@@ -198,10 +218,34 @@ static bool make_room(Relay *r, const DeviceConfig *config) {
         r->state_bytes[r->ranks->rank][kind] = r->own->api->state_bytes(r->own, kind);
         if (r->ranks->rank) bytes = MAX(bytes, r->state_bytes[r->ranks->rank][kind]);
     }
-    r->in = arena_alloc(&r->arena, 1, parcel_bytes(config->max_rows, share->in_width));
-    r->out =
-        arena_alloc(&r->arena, 1, parcel_bytes(config->max_rows, value_width(&share->program, share->out)));
+    r->parcel_room[0] = round_up(parcel_bytes(config->max_rows, share->in_width), DIRECT_ALIGNMENT);
+    r->parcel_room[1] =
+        round_up(parcel_bytes(config->max_rows, value_width(&share->program, share->out)), DIRECT_ALIGNMENT);
+    r->in = mem_map(r->parcel_room[0], false);
+    r->out = mem_map(r->parcel_room[1], false);
+    pin_parcels(r, true);
     return r->in && r->out && buffer_extend(&r->wire, bytes) && pieces_open(&r->pieces, config, &r->arena);
+}
+
+static void join_gpus(Relay *r, const Plan *plan) {
+    const weir_ranks *ranks = r->ranks;
+    const DeviceApi *api = r->own->api;
+    Ticket ticket = {{0}};
+    Error why;
+    bool able = plan->route == ROUTE_GPU_RESIDENT && api->invite
+                    ? api->invite(r->own, ranks->rank ? NULL : &ticket, &why)
+                    : fail(&why, ERROR_UNSUPPORTED, "its share is not resident on an NVIDIA GPU");
+    if (ranks_agree(ranks, able, &why)) {
+        ranks_announce(ranks, &ticket, sizeof ticket);
+        r->joined = ranks_agree(ranks, api->join(r->own, &ticket, ranks->rank, ranks->count, &why), &why);
+        if (!r->joined) api->join(r->own, NULL, 0, 0, &(Error){0});
+    }
+    if (ranks->rank || !route_on_gpu(plan->route)) return;
+    if (r->joined)
+        log_line(&plan->config.log, LOG_INFO, "the GPUs add up through NCCL");
+    else
+        log_line(&plan->config.log, LOG_WARNING, "the GPUs add up by way of the host, which is slow: %s",
+                 why.message);
 }
 
 Relay *relay_open(const weir_ranks *ranks, const Share *share, const Model *model, const Plan *plan,
@@ -211,5 +255,10 @@ Relay *relay_open(const weir_ranks *ranks, const Share *share, const Model *mode
     bool ok = pager && ((r && make_room(r, &plan->config)) || fail_memory(error));
     if (!ranks_agree(ranks, ok, error) || !r) return relay_free(r), NULL;
     ranks_exchange(ranks, r->state_bytes, sizeof *r->state_bytes);
+    bool on_gpu[MOST_RANKS] = {0};
+    on_gpu[ranks->rank] = route_on_gpu(plan->route);
+    ranks_exchange(ranks, on_gpu, sizeof *on_gpu);
+    if (memchr(on_gpu, true, ranks->count)) r->least_piece = LEAST_GPU_PIECE;
+    if (shares_channels(r)) join_gpus(r, plan);
     return r;
 }

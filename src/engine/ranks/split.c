@@ -6,16 +6,32 @@
 #include "base/size.h"
 #include "base/system.h"
 #include "engine/fingerprint.h"
+#include "engine/placement/cards.h"
 #include "engine/ranks/messages.h"
 #include "state/checksum.h"
 
 /* Raise this when a message changes. */
-enum { PROTOCOL = 1 };
+enum { PROTOCOL = 2 };
 
 /* The other ranks serve one model at a time. */
 static atomic_flag engaged = ATOMIC_FLAG_INIT;
 
-bool split_check(const weir_model_options *o, bool used, Error *error) {
+/* Those that the options name, or else all that there are. */
+static bool find_cards(const weir_model_options *o, Cards *cards, Error *error) {
+    const DeviceApi *api;
+    DeviceInfo info;
+    Error ignored;
+    if (!cards_parse(o->gpus, cards, error)) return false;
+    if (o->gpus || !cards_allowed(o) || !cards_probe(o, &api, &info, &ignored)) return true;
+    for (; cards->count < MIN(info.cards, MOST_CARDS); cards->count++)
+        cards->numbers[cards->count] = cards->count;
+    return true;
+}
+
+bool split_check(weir_model_options *o, bool used, Error *error) {
+    Cards cards;
+    if (!cards_parse(o->gpus, &cards, error)) return false;
+    if (ranks_asked(o) < 2 && !o->ranks) o->layer_split = cards.count;
     uint32_t asked = ranks_asked(o), count = o->ranks ? o->ranks->count : 1;
     const char *flag = o->layer_split > 1 ? "--layer-split" : "--tp";
     if (o->layer_split > 1 && o->tensor_parallel > 1)
@@ -23,9 +39,40 @@ bool split_check(const weir_model_options *o, bool used, Error *error) {
     if (asked > MOST_RANKS)
         return fail(error, ERROR_INVALID_ARGUMENT, "%s is %u, over its limit of %d", flag, asked, MOST_RANKS);
     if (!used || asked < 2 || asked == count) return true;
-    error_set(error, ERROR_INVALID_ARGUMENT, "%s %u needs that many ranks, and this job has %u", flag, asked,
-              count);
-    return fail_remedy(error, "Put \"mpirun -n %u\" before the command.", asked);
+    if (!o->ranks && find_cards(o, &cards, error) && asked <= cards.count) return true;
+    if (o->ranks)
+        error_set(error, ERROR_INVALID_ARGUMENT, "%s %u needs that many ranks, and this job has %u", flag,
+                  asked, count);
+    else
+        error_set(error, ERROR_INVALID_ARGUMENT, "%s %u needs that many GPUs or ranks, and there %s %u", flag,
+                  asked, cards.count == 1 ? "is" : "are", cards.count);
+    return fail_remedy(error, "Put \"mpirun -n %u\" before the command%s.", asked,
+                       o->ranks ? "" : ", or name that many with --gpus");
+}
+
+bool split_seat(Seat *seat, uint32_t rank, uint32_t neighbours, bool local, weir_model_options *o,
+                Error *error) {
+    Cards cards;
+    if (!find_cards(o, &cards, error)) return false;
+    /* No rank has loaded a weight yet. */
+    if (neighbours > 1 && (local || !o->ram))
+        o->ram = (o->ram ? o->ram : system_free_memory() / 8 * 7) / neighbours;
+    if (local) o->threads = MAX((o->threads ? o->threads : system_cores()) / neighbours, 1);
+    if (local && rank && o->expert_state && o->expert_state[0]) {
+        snprintf(seat->expert_state, sizeof seat->expert_state, "%s.%u", o->expert_state, rank);
+        o->expert_state = seat->expert_state;
+    }
+    /* A process that is given one GPU cannot know which its neighbours have. */
+    if (cards.count == 0 || neighbours == 1 || (o->gpus && cards.count == 1)) return true;
+    uint32_t own = cards.numbers[rank % neighbours % cards.count], sharing = 0;
+    for (uint32_t other = 0; other < neighbours; other++)
+        sharing += cards.numbers[other % cards.count] == own;
+    snprintf(seat->gpu, sizeof seat->gpu, "%u", own % MOST_CARDS);
+    o->gpus = seat->gpu;
+    if (sharing == 1 || o->vram) return true;
+    if (!plan_budget(o, &o->vram, error)) return false;
+    o->vram /= sharing;
+    return true;
 }
 
 static bool greet(const weir_ranks *ranks, Error *error) {
@@ -42,14 +89,27 @@ static bool greet(const weir_ranks *ranks, Error *error) {
     return true;
 }
 
-bool split_summon(Split *split, const Model *model, const weir_model_options *o, Error *error) {
-    if (atomic_flag_test_and_set(&engaged)) return fail(error, ERROR_BUSY, "the ranks hold another model");
-    split->ranks = o->ranks;
-    ranks_announce(o->ranks, &(Order){ORDER_OPEN}, sizeof(Order));
-    if (!greet(o->ranks, error)) return false;
+static void assist(const weir_ranks *ranks, void *context) {
+    const Split *split = context;
+    weir_model_options options = split->options;
+    options.ranks = ranks;
+    options.file = NULL;
+    weir_ranks_assist(split->path, &options);
+}
+
+bool split_summon(Split *split, const char *path, const Model *model, const weir_model_options *o,
+                  Error *error) {
+    split->path = path;
+    split->options = *o;
+    if (o->ranks && atomic_flag_test_and_set(&engaged))
+        return fail(error, ERROR_BUSY, "the ranks hold another model");
+    if (!o->ranks && !(split->local = local_open(ranks_asked(o), assist, split, error))) return false;
+    split->ranks = o->ranks ? o->ranks : local_ranks(split->local);
+    ranks_announce(split->ranks, &(Order){ORDER_OPEN}, sizeof(Order));
+    if (!greet(split->ranks, error)) return false;
     weir_model_options terms = *o;
     if (!model->drafter.kind) terms.spec = WEIR_SPEC_NONE;
-    ranks_announce(o->ranks, &terms, sizeof terms);
+    ranks_announce(split->ranks, &terms, sizeof terms);
     return true;
 }
 
@@ -102,10 +162,10 @@ bool split_meet(Split *split, bool ok, const Checkpoint *checkpoint, const Model
                 weir_model_options *o, Error *error) {
     const weir_ranks *ranks = split->ranks;
     uint64_t contents = 0, *budgets = split->budgets;
-    /* No rank has loaded a weight yet. */
-    if (!o->ram && ranks->on_this_host > 1) o->ram = system_free_memory() / 8 * 7 / ranks->on_this_host;
-    ok = ok && checkpoint_contents(checkpoint, &contents, error) &&
-         plan_budget(o, &budgets[ranks->rank], error);
+    ok = ok &&
+         split_seat(&split->seat, ranks->rank, MAX(ranks->on_this_host, 1), ranks_are_local(ranks), o,
+                    error) &&
+         checkpoint_contents(checkpoint, &contents, error) && plan_budget(o, &budgets[ranks->rank], error);
     if (!ranks_agree(ranks, ok, error) ||
         !check_sameness(ranks, contents, "model files", "Give every host a copy of the same file.", error) ||
         !check_sameness(ranks, model->program.op_count, "drafters", "Give every rank the same --draft-model.",
@@ -166,6 +226,10 @@ bool split_settle(Split *split, bool ok, Plan *plan, Error *error) {
 }
 
 void split_close(Split *split) {
-    if (split->ranks && !split->ranks->rank) atomic_flag_clear(&engaged);
+    if (split->local)
+        weir_ranks_dismiss(split->ranks);
+    else if (split->ranks && !split->ranks->rank)
+        atomic_flag_clear(&engaged);
+    local_close(split->local);
     program_free(&split->whole);
 }

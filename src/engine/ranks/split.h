@@ -1,7 +1,16 @@
 /* Opening a model on several ranks. Each makes these calls in turn, and they all succeed or fail together. */
 #pragma once
 
+#include <limits.h>
+
+#include "engine/ranks/local.h"
 #include "engine/ranks/relay.h"
+
+/* What stands in a rank's options for the whole job's. */
+typedef struct Seat {
+    char gpu[4];
+    char expert_state[PATH_MAX];
+} Seat;
 
 typedef struct Split {
     const weir_ranks *ranks; /* NULL for a model that is not split */
@@ -9,13 +18,23 @@ typedef struct Split {
     Program whole;
     Share share;   /* its program is the model's */
     uint64_t mark; /* of how saved state is laid out */
+    Seat seat;
+    Local *local; /* on rank 0, if the others are its threads. They start from: */
+    const char *path;
+    weir_model_options options;
 } Split;
 
-/* Whether the options make sense, and, if they are to be `used` rather than planned, match their ranks. */
-bool split_check(const weir_model_options *options, bool used, Error *error);
+/* Whether the options make sense, and, if they are to be `used` rather than planned, match their ranks or
+ * GPUs. It names the split that several GPUs imply. */
+bool split_check(weir_model_options *options, bool used, Error *error);
+
+/* Leaves `options` with that rank's GPU and its part of the machine, which `neighbours` ranks share. */
+bool split_seat(Seat *seat, uint32_t rank, uint32_t neighbours, bool local, weir_model_options *options,
+                Error *error);
 
 /* On rank 0, once it has read the model: has the others read theirs. */
-bool split_summon(Split *split, const Model *model, const weir_model_options *options, Error *error);
+bool split_summon(Split *split, const char *path, const Model *model, const weir_model_options *options,
+                  Error *error);
 /* On the others, after ORDER_OPEN: takes those of rank 0's options that all must share. */
 bool split_answer(Split *split, weir_model_options *options, Error *error);
 

@@ -183,6 +183,7 @@ bool generation_choose(Generation *g, const LogitRow *row, int32_t *token, Error
     *token = reasoning_forced_token(&g->reasoning, &g->reply);
     if (*token < 0 || !constraint_allows(&g->constraint, *token)) *token = SAMPLE_UNDECIDED;
     if (*token < 0 && g->sampler.sampling.top_k && !choose_candidate(g, row, token, error)) return false;
+    if (*token < 0 && row->followed && row->drawn >= 0) *token = row->drawn, sampler_skip(&g->sampler);
     if (*token >= 0 && !g->logprobs.width) return true;
 
     if (!read_row(row, row->model->logits, row->room, error) ||

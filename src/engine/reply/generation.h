@@ -20,6 +20,7 @@ typedef struct LogitRow {
     uint32_t row;
     float *room;   /* for all of its logits */
     bool followed; /* the device has gone on to the next step */
+    int32_t drawn; /* and then, with this token or DRAW_UNDECIDED */
 } LogitRow;
 
 /* Describes the draw that generation_choose will make, if that needs nothing from the host and is not sure

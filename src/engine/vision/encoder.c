@@ -72,7 +72,8 @@ static Sizes find_sizes(const Optics *optics, const Tower *t) {
                                       .max_sequences = stage->span > 1 ? rows / stage->span : most_windows(t),
                                       .max_context = rows,
                                       .threads = optics->threads,
-                                      .variant = optics->variant};
+                                      .variant = optics->variant,
+                                      .card = optics->card};
         s.rows = MAX(s.rows, rows);
         if (needs_copy(stage)) s.gathered = MAX(s.gathered, rows * input_width(stage));
         grid = stage_output(stage, grid);

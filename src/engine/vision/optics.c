@@ -2,11 +2,11 @@
 
 #include "base/size.h"
 #include "base/system.h"
-#include "device/loader.h"
+#include "engine/placement/cards.h"
 #include "engine/store.h"
 #include "engine/vision/encoder.h"
 
-enum { MAX_VARIANTS = 16, MOST_IMAGE_TOKENS = 1 << 16 };
+enum { MOST_IMAGE_TOKENS = 1 << 16 };
 
 /* Leaves `path` empty if there is none. */
 static bool find_projector(const char *name, const char *model_path, const weir_model_options *o,
@@ -38,24 +38,26 @@ static bool open_projector(Optics *optics, const char *name, const char *model_p
     return optics->source;
 }
 
-static void use_device(Optics *optics, const DeviceApi *api, const char *variant) {
-    const char *names[MAX_VARIANTS];
+static void use_device(Optics *optics, const DeviceApi *api, const DeviceInfo *info, const char *variant) {
     optics->api = api;
-    optics->variant = NULL;
-    for (size_t i = variant ? api->variants(names, MAX_VARIANTS) : 0; i-- > 0;)
-        if (strcmp(names[i], variant) == 0) optics->variant = names[i];
+    optics->variant = device_variant(info, variant);
+    optics->card = info->card;
 }
 
 static bool measure(Optics *optics, Sense sense, const weir_model_options *o, Error *error) {
     bool lossless = o->numerics == WEIR_NUMERICS_LOSSLESS;
-    const DeviceApi *gpu = lossless || o->device == WEIR_DEVICE_CPU ? NULL : device_plugin("cuda", error);
+    const DeviceApi *api;
+    DeviceInfo info;
+    bool gpu = cards_allowed(o) && cards_probe(o, &api, &info, error);
     uint64_t own = 0, ram = 0;
-    if (gpu) use_device(optics, gpu, o->kernels);
+    if (gpu) use_device(optics, api, &info, o->kernels);
     bool on_gpu = gpu && (optics->bytes.vram || !optics->bytes.ram) &&
                   encoder_measure(optics, sense, &own, &ram, error);
     TowerBytes sum = {optics->bytes.ram, on_gpu ? optics->bytes.vram + own : 0,
                       on_gpu ? optics->bytes.ram_beside + ram : 0};
-    use_device(optics, lossless ? reference_device() : cpu_device(), o->kernels);
+    api = lossless ? reference_device() : cpu_device();
+    api->probe(0, &info, error);
+    use_device(optics, api, &info, o->kernels);
     if (!encoder_measure(optics, sense, &own, &ram, error)) return false;
     sum.ram += own + ram;
     optics->bytes = sum;
@@ -63,7 +65,8 @@ static bool measure(Optics *optics, Sense sense, const weir_model_options *o, Er
 }
 
 void optics_follow(Optics *optics, const Plan *plan) {
-    if (plan->bytes[TIER_VRAM][PART_VISION]) use_device(optics, plan->api, plan->config.variant);
+    if (plan->bytes[TIER_VRAM][PART_VISION])
+        use_device(optics, plan->api, &plan->machine, plan->config.variant);
 }
 
 static bool find_source(Optics *optics, const char *name, const Checkpoint *checkpoint, const Model *model,

@@ -18,7 +18,7 @@ typedef struct Optics {
     /* Where they would run: on the CPU, until a plan has found them room on a GPU. */
     const DeviceApi *api;
     const char *variant;
-    uint32_t threads;
+    uint32_t card, threads;
     TowerBytes bytes; /* for their weights and for encoding the largest inputs */
 } Optics;
 

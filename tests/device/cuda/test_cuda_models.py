@@ -46,7 +46,7 @@ def assert_close(got, want, routed):
     assert np.quantile(tiny.row_errors(got, want), 0.9 if routed else 1) < FAST
 
 
-@pytest.mark.parametrize("name", [name for name in tiny.MODELS if name not in tiny.GIANTS])
+@pytest.mark.parametrize("name", tiny.MODELS)
 @pytest.mark.parametrize("chunk", [1, 512])
 def test_matches_transformers(cuda, weir_logits, tiny_model, name, chunk):
     folder, want = tiny_model(name)
@@ -72,6 +72,33 @@ def test_reproducible_bits(cuda, synthetic_logits):
     first = synthetic_logits(*cuda, "--prefill-chunk", 1)
     for options in [("--prefill-chunk", 5), ("--prefill-chunk", 512), ("--no-cuda-graph",)]:
         assert np.array_equal(synthetic_logits(*cuda, "--reproducible", *options), first)
+
+
+@pytest.mark.parametrize(
+    "sampling",
+    ["--top-k 20", "--top-k 0 --top-p 1", "--top-k 0 --top-p 0.3 --temperature 0.5", "--top-k 0 --min-p 0.2"],
+)
+def test_the_card_draws_what_the_host_would(card, weir, synthetic, sampling):
+    """Without graphs, the host draws."""
+    command = [
+        "run",
+        synthetic,
+        "--device",
+        "cuda",
+        "--raw",
+        "--prompt",
+        "a b",
+        "--max-tokens",
+        200,
+        "--ignore-eos",
+        "--seed",
+        5,
+        "--verbose",
+    ]
+    command += ["--spec", "none", "--presence-penalty", 0, *sampling.split()]
+    on_card, on_host = weir(*command), weir(*command, "--no-cuda-graph")
+    assert "tokens, and left 0 of them" in on_card.stderr and "the device drew" not in on_host.stderr
+    assert on_card.stdout == on_host.stdout and len(set(on_card.stdout.split())) > 20
 
 
 def test_weight_beyond_a_half_is_refused(cuda, weir, tmp_path):

@@ -5,7 +5,12 @@
 
 #include "device/cuda/kernels/cache.cuh"
 
-enum { ATTENTION_WARPS = 4, ATTENTION_THREADS = ATTENTION_WARPS * WARP, MMA_QUERIES = 16 };
+enum {
+    ATTENTION_WARPS = 4,
+    ATTENTION_THREADS = ATTENTION_WARPS * WARP,
+    MMA_QUERIES = 16,
+    WIDEST_FAST_HEAD = 576
+};
 static const float LOG2_E = 1.44269504f;
 
 /* A block's shared memory: TOKENS keys, as many values, then the queries, all as halves. Heads are padded
@@ -50,6 +55,20 @@ DEVICE void prefetch_page(const Cache &cache, const Context &context, uint32_t i
         prefetch(head + at);
 }
 
+/* A feed's `pass`, where `ask` starts copies. */
+template <typename Feed> DEVICE void pass_copies(Feed &feed, bool value, uint32_t start, uint32_t end) {
+    if (value) {
+        __syncthreads();
+        feed.ask(true, start);
+        await_copies<1>();
+        __syncthreads();
+    } else {
+        await_copies<0>();
+        __syncthreads();
+        if (start < end) feed.ask(false, start);
+    }
+}
+
 /* Keys and values come to shared memory in turn, each while the block works on the other. `pass` finishes the
  * lines last asked for, for the whole block, and asks for those of the other kind from index `start` on. */
 template <typename L, bool COMPACT> struct Feed {
@@ -63,18 +82,7 @@ template <typename L, bool COMPACT> struct Feed {
                 context.end - start, cache.width);
     }
 
-    METHOD void pass(bool value, uint32_t start) {
-        if (value) {
-            __syncthreads();
-            ask(true, start);
-            await_copies<1>();
-            __syncthreads();
-        } else {
-            await_copies<0>();
-            __syncthreads();
-            if (start < context.end) ask(false, start);
-        }
-    }
+    METHOD void pass(bool value, uint32_t start) { pass_copies(*this, value, start, context.end); }
 };
 
 /* Compact lines wait in registers, and are expanded on their way to shared memory. */
@@ -183,6 +191,34 @@ template <int COLUMNS> struct Softmax {
                 *(float2 *)(head + column) = {out[n][2 * r] * factor, out[n][2 * r + 1] * factor};
         }
     }
+
+    /* The same, as a part that merge_head takes. */
+    METHOD void store_part(int r, float *part, uint32_t first_column, uint32_t width) const {
+        store(r, part, first_column, width);
+        if (first_column == 0 && lane_id() % 4 == 0) *(float2 *)(part + width) = {top[r], total[r]};
+    }
+};
+
+/* The general kernels' softmax: a warp has one query, takes key after key, and sums the values in `out`. */
+struct PlainSoftmax {
+    float *out;
+    uint32_t width;
+    float top, total;
+
+    METHOD PlainSoftmax(float *out, uint32_t width, const float *sink)
+        : out(out), width(width), top(sink ? *sink : -INFINITY), total(sink != NULL) {
+        for (uint32_t i = lane_id(); i < width; i += WARP) out[i] = 0;
+    }
+
+    template <typename Value> METHOD void add(float score, Value value) {
+        float larger = fmaxf(top, score), shrink = expf(top - larger), weight = expf(score - larger);
+        top = larger, total = fmaf(total, shrink, weight);
+        for (uint32_t i = lane_id(); i < width; i += WARP) out[i] = fmaf(weight, value(i), out[i] * shrink);
+    }
+
+    METHOD void finish(void) {
+        for (uint32_t i = lane_id(); i < width; i += WARP) out[i] /= total;
+    }
 };
 
 /* Adds the products of a warp's queries with STEPS times eight keys. Both are the lane's shared addresses. */
@@ -199,20 +235,20 @@ template <typename L, int STEPS> DEVICE void score(uint32_t queries, uint32_t ke
     }
 }
 
-/* The block walks its context. The warp's queries start at line `first_query`, and their copy must have been
- * committed. Warps that all have the same queries share out the keys, and pool their scores. */
-template <typename L, bool COMPACT, bool SAME_QUERIES, int COLUMNS>
-DEVICE void attend(const Attention &op, const Context &context, uint32_t first_query, uint32_t first_column,
-                   Softmax<COLUMNS> &s) {
+/* The block walks what `feed` has from `start` to `end`. The warp's queries start at line `first_query`, and
+ * their copy must have been committed. Warps that all have the same queries share out the keys, and pool
+ * their scores. */
+template <typename L, bool SAME_QUERIES, typename Feed, int COLUMNS>
+DEVICE void attend(Feed &feed, uint32_t start, uint32_t end, float scale, uint32_t first_query,
+                   uint32_t first_column, Softmax<COLUMNS> &s) {
     enum { STEPS = L::TOKENS / 8 };
     uint32_t base = shared_address(dynamic_shared()), lane = lane_id();
     uint32_t queries = base + L::QUERIES + (first_query + lane % 16) * L::PITCH + lane / 16 * 16;
     uint32_t keys = base + (lane / 16 * 8 + lane % 8) * L::PITCH + lane / 8 % 2 * 16;
     uint32_t values = base + L::VALUES + lane % 16 * L::PITCH + 2 * first_column + lane / 16 * 16;
-    uint32_t start = context.start - context.start % L::TOKENS;
-    Feed<L, COMPACT> feed = {op, context};
+    start -= start % L::TOKENS;
     feed.ask(false, start);
-    for (; start < context.end; start += L::TOKENS) {
+    for (; start < end; start += L::TOKENS) {
         feed.pass(true, start);
         float scores[STEPS][4] = {};
         if constexpr (SAME_QUERIES) {
@@ -234,7 +270,7 @@ DEVICE void attend(const Attention &op, const Context &context, uint32_t first_q
             feed.pass(false, start + L::TOKENS);
         }
 
-        s.weigh(scores, start, op.op.scale * LOG2_E);
+        s.weigh(scores, start, scale * LOG2_E);
 #pragma unroll
         for (int k = 0; k < L::TOKENS / 16; k++) {
             const float *low = scores[2 * k], *high = scores[2 * k + 1];

@@ -1,8 +1,7 @@
 /* Attention over the paged cache, once heads.cu has stored the step's rows. Prefill rows attend in tiles.
  * Decode rows cut their context into parts, which another kernel merges. */
 #include "device/cuda/kernels/attend.cuh"
-
-enum { WIDEST_FAST_HEAD = 576 };
+#include "device/cuda/kernels/merge.cuh"
 
 bool attention_is_fast(const Attention *op) {
     return op->keys.width % 8 == 0 && op->values.width % 8 == 0 &&
@@ -56,15 +55,16 @@ static __global__ void __launch_bounds__(ATTENTION_THREADS, 2)
             heads * op.keys.width, T::PREFILL_ROWS, tile.count, op.keys.width);
 
     Place place = place_of(op, batch, tile.first);
-    Context context = {place, kv_head_of(op, head), first_seen(op, place.index),
-                       last_seen(op, place.index + tile.count - 1, place.end) + 1};
+    Context context = {place, kv_head_of(op, head), first_seen(op, place, place.index),
+                       last_seen(op, place, place.index + tile.count - 1) + 1};
     uint32_t first_query = warp_id() / T::SHARING_WARPS * MMA_QUERIES, own = first_query + lane_id() / 4;
     uint32_t first_column = warp_id() % T::SHARING_WARPS * COLUMNS;
     Softmax<COLUMNS> s;
 #pragma unroll
     for (uint32_t r = 0, index = place.index + own; r < 2; r++, index += 8)
-        s.start(r, first_seen(op, index), last_seen(op, index, place.end), sink_of(op, head));
-    attend<L, COMPACT, false>(op, context, first_query, first_column, s);
+        s.start(r, first_seen(op, place, index), last_seen(op, place, index), sink_of(op, head));
+    Feed<L, COMPACT> feed = {op, context};
+    attend<L, false>(feed, context.start, context.end, op.op.scale, first_query, first_column, s);
 #pragma unroll
     for (int r = 0; r < 2; r++)
         if (own + 8 * r < tile.count)
@@ -78,19 +78,14 @@ struct Cut {
 };
 
 DEVICE Cut cut_context(const Attention &op, const Place &place) {
-    uint32_t first = first_seen(op, place.index) / PAGE_TOKENS;
-    uint32_t pages = last_seen(op, place.index, place.end) / PAGE_TOKENS + 1 - first;
+    uint32_t first = first_seen(op, place, place.index) / PAGE_TOKENS;
+    uint32_t pages = last_seen(op, place, place.index) / PAGE_TOKENS + 1 - first;
     uint32_t each = parts_of(pages, op.splits);
     return {first, each, parts_of(pages, each)};
 }
 
-/* A part is its own softmax's values, then the largest score and the sum of weights. */
-SHARED_WITH_HOST uint32_t part_floats(const Attention &op) {
-    return op.values.width + 2;
-}
-
 DEVICE float *parts_of_head(const Attention &op, uint32_t head) {
-    return op.parts + ((size_t)blockIdx.z * op.op.heads + head) * op.splits * part_floats(op);
+    return op.parts + ((size_t)blockIdx.z * op.op.heads + head) * op.splits * part_floats(op.values.width);
 }
 
 SHARED_WITH_HOST uint32_t query_runs(const Attention &op) {
@@ -113,7 +108,7 @@ static __global__ void __launch_bounds__(ATTENTION_THREADS)
     uint32_t skipped = blockIdx.x % query_runs(op) * MMA_QUERIES, first_head = kv_head * sharing + skipped;
     uint32_t heads = min(sharing - skipped, MMA_QUERIES), first_column = warp_id() * COLUMNS;
     uint32_t start = (cut.first_page + part * cut.pages) * PAGE_TOKENS;
-    uint32_t first = first_seen(op, place.index), last = last_seen(op, place.index, place.end);
+    uint32_t first = first_seen(op, place, place.index), last = last_seen(op, place, place.index);
     Context context = {place, kv_head, max(start, first), min(start + cut.pages * PAGE_TOKENS, last + 1)};
 
     /* The first page can come as far as L2 while the row's own entry is still being stored. */
@@ -127,53 +122,23 @@ static __global__ void __launch_bounds__(ATTENTION_THREADS)
 
     L::copy(L::QUERIES, op.queries + (row * op.op.heads + first_head) * op.keys.width, op.keys.width,
             MMA_QUERIES, heads, op.keys.width);
-    attend<L, COMPACT, true>(op, context, 0, first_column, s);
+    Feed<L, COMPACT> feed = {op, context};
+    attend<L, true>(feed, context.start, context.end, op.op.scale, 0, first_column, s);
 #pragma unroll
     for (int r = 0; r < 2; r++) {
         uint32_t own = lane_id() / 4 + 8 * r;
-        if (own >= heads) continue;
-        float *out = parts_of_head(op, first_head + own) + part * part_floats(op);
-        s.store(r, out, first_column, op.values.width);
-        if (first_column == 0 && lane_id() % 4 == 0)
-            *(float2 *)(out + op.values.width) = {s.top[r], s.total[r]};
+        if (own < heads)
+            s.store_part(r, parts_of_head(op, first_head + own) + part * part_floats(op.values.width),
+                         first_column, op.values.width);
     }
 }
 
-enum { MERGE_WARPS = 16, MOST_SPLITS = 128 };
-
-/* The grid is the heads, by runs of WARP values, by the rows. The warps take the parts in turn. */
-static __global__ void __launch_bounds__(MERGE_WARPS *WARP)
+/* The grid is the heads, by runs of WARP values, by the rows.  */
+static __global__ void __launch_bounds__(MERGE_THREADS)
     merge_parts(ARGUMENT Attention op, ARGUMENT Batch batch, uint32_t first_row) {
-    enum { OWN = MOST_SPLITS / MERGE_WARPS };
-    __shared__ float tops[MERGE_WARPS], totals[MERGE_WARPS], sums[MERGE_WARPS][WARP];
     size_t row = first_row + blockIdx.z;
-    uint32_t count = cut_context(op, place_of(op, batch, row)).parts, warp = warp_id(), lane = lane_id();
-    uint32_t column = blockIdx.y * WARP + lane, width = op.values.width;
-    await_inputs();
-    float2 weights[OWN];
-    float values[OWN], top = -INFINITY, total = 0, sum = 0;
-#pragma unroll
-    for (uint32_t i = 0, part = warp; i < OWN; i++, part += MERGE_WARPS) {
-        const float *from = parts_of_head(op, blockIdx.x) + part * part_floats(op);
-        weights[i] = part < count ? load_as<float2>(from + width) : float2{-INFINITY, 0};
-        values[i] = part < count && column < width ? from[column] : 0;
-        top = fmaxf(top, weights[i].x);
-    }
-    if (lane == 0) tops[warp] = top;
-    __syncthreads();
-    top = lanes_max(tops[lane % MERGE_WARPS], MERGE_WARPS);
-#pragma unroll
-    for (int i = 0; i < OWN; i++) {
-        float weight = exp2f(weights[i].x - top) * weights[i].y;
-        total += weight, sum = fmaf(weight, values[i], sum);
-    }
-    if (lane == 0) totals[warp] = total;
-    sums[warp][lane] = sum;
-    __syncthreads();
-    if (warp != 0 || column >= width) return;
-#pragma unroll
-    for (int w = 1; w < MERGE_WARPS; w++) total += totals[w], sum += sums[w][lane];
-    op.out[(row * op.op.heads + blockIdx.x) * width + column] = sum / total;
+    merge_head(parts_of_head(op, blockIdx.x), cut_context(op, place_of(op, batch, row)).parts,
+               op.values.width, op.out + (row * op.op.heads + blockIdx.x) * op.values.width);
 }
 
 DEVICE float cached_value(const Cache &cache, Entry entry, uint32_t i) {
@@ -190,25 +155,20 @@ static __global__ void attend_general(ARGUMENT Attention op, ARGUMENT Batch batc
     uint32_t head = blockIdx.y, lane = lane_id();
     size_t own = (size_t)blockIdx.x * op.op.heads + head;
     Place place = place_of(op, batch, blockIdx.x);
-    uint32_t end = last_seen(op, place.index, place.end) + 1;
+    uint32_t end = last_seen(op, place, place.index) + 1;
     const half *query = (const half *)op.queries + own * op.keys.width;
-    const float *sink = sink_of(op, head);
-    float *out = op.out + own * op.values.width, top = sink ? *sink : -INFINITY, total = sink != NULL;
     await_inputs();
-    for (uint32_t i = lane; i < op.values.width; i += WARP) out[i] = 0;
-    for (uint32_t index = first_seen(op, place.index); index < end; index++) {
+    PlainSoftmax softmax(op.out + own * op.values.width, op.values.width, sink_of(op, head));
+    for (uint32_t index = first_seen(op, place, place.index); index < end; index++) {
         Located key = locate(op, false, place, index, kv_head_of(op, head));
         Located value = locate(op, true, place, index, kv_head_of(op, head));
         float dot = 0;
         for (uint32_t i = lane; i < op.keys.width; i += WARP)
             dot = fmaf(query[i], cached_value(key.cache, key.entry, i), dot);
-        float score = lanes_sum(dot) * op.op.scale, larger = fmaxf(top, score);
-        float shrink = expf(top - larger), weight = expf(score - larger);
-        top = larger, total = fmaf(total, shrink, weight);
-        for (uint32_t i = lane; i < op.values.width; i += WARP)
-            out[i] = fmaf(weight, cached_value(value.cache, value.entry, i), out[i] * shrink);
+        softmax.add(lanes_sum(dot) * op.op.scale,
+                    [&](uint32_t i) { return cached_value(value.cache, value.entry, i); });
     }
-    for (uint32_t i = lane; i < op.values.width; i += WARP) out[i] /= total;
+    softmax.finish();
 }
 
 uint32_t attention_splits(const Gpu *gpu, const Attention *op, uint32_t max_context) {
@@ -218,7 +178,7 @@ uint32_t attention_splits(const Gpu *gpu, const Attention *op, uint32_t max_cont
 }
 
 uint64_t attention_parts_bytes(const Attention *op, uint32_t max_rows) {
-    return (uint64_t)MIN(max_rows, DECODE_TILE) * op->op.heads * op->splits * part_floats(*op) *
+    return (uint64_t)MIN(max_rows, DECODE_TILE) * op->op.heads * op->splits * part_floats(op->values.width) *
            sizeof(float);
 }
 
@@ -242,8 +202,8 @@ static void launch_fast(Gpu *gpu, const Attention *op, const Batch *batch) {
         launch<attend_decode<WIDTH, COMPACT>>(gpu, dim3(op->kv_heads * query_runs(*op), op->splits, rows),
                                               ATTENTION_THREADS, L::QUERIES + MMA_QUERIES * L::PITCH, *op,
                                               *batch, row);
-        launch<merge_parts>(gpu, dim3(op->op.heads, parts_of(op->values.width, WARP), rows),
-                            MERGE_WARPS * WARP, 0, *op, *batch, row);
+        launch<merge_parts>(gpu, dim3(op->op.heads, parts_of(op->values.width, WARP), rows), MERGE_THREADS, 0,
+                            *op, *batch, row);
     }
     launch_tiles<WIDTH, COMPACT>(gpu, op, batch);
 }

@@ -33,8 +33,9 @@ struct Pages {
 struct Place {
     Pages pages;
     uint32_t index;
-    uint32_t slot; /* if the cache is coarse */
-    uint32_t end;  /* of what the step gives its sequence, if it sees ahead; or else 0 */
+    uint32_t slot;        /* if the cache is coarse */
+    uint32_t end;         /* of what the step gives its sequence, if it sees ahead; or else 0 */
+    uint32_t canvas_rows; /* if that is a canvas */
 };
 
 DEVICE uint32_t first_scratch_page(const Batch &batch, uint32_t sequence) {
@@ -57,20 +58,25 @@ DEVICE Place place_of(const Attention &op, const Batch &batch, uint32_t row) {
     if (op.ring_pages) place.pages = ring_of(op, batch, info.sequence);
     if (is_coarse(op.keys.format)) place.slot = batch.sequences[info.sequence].slot;
     if (op.whole_step) return {{NULL, 0}, row, 0, batch.split.total};
-    if (!op.op.sees_ahead && !(op.op.sees_blocks && batch.sequences[info.sequence].block)) return place;
+    bool canvas = op.meets_canvas && batch.sequences[info.sequence].canvas;
+    if (!canvas && !op.op.sees_ahead && !(op.op.sees_blocks && batch.sequences[info.sequence].block))
+        return place;
     Rows own = batch.sequences[info.sequence].rows;
     if (op.bidirectional) place = {{NULL, first_scratch_page(batch, info.sequence)}, row - own.first};
     place.end = place.index + (own.first + own.count - row);
+    place.canvas_rows = canvas ? own.count : 0;
     return place;
 }
 
-/* As attention_start and attention_last. */
-DEVICE uint32_t first_seen(const Attention &op, uint32_t index) {
+/* As sequence_start and sequence_last. */
+DEVICE uint32_t first_seen(const Attention &op, const Place &place, uint32_t index) {
+    if (place.canvas_rows) index = place.end - place.canvas_rows;
     return op.op.window && index >= op.op.window ? index - op.op.window + 1 : op.op.skips_first && index;
 }
 
-DEVICE uint32_t last_seen(const Attention &op, uint32_t index, uint32_t end) {
-    return !end ? index : (op.op.sees_ahead && op.op.window ? min(index + op.op.window, end) : end) - 1;
+DEVICE uint32_t last_seen(const Attention &op, const Place &place, uint32_t index) {
+    bool windowed = op.op.sees_ahead && op.op.window && !place.canvas_rows;
+    return !place.end ? index : (windowed ? min(index + op.op.window, place.end) : place.end) - 1;
 }
 
 SHARED_WITH_HOST uint32_t scale_bytes(KvFormat format) {

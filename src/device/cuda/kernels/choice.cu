@@ -42,7 +42,7 @@ static __global__ void route_together(ARGUMENT Choice route) {
     top = lanes_max(top);
     for (uint32_t id = lane_id(); id < route.width; id += WARP)
         total += merits[id] = raw_share(op, scores[id], top);
-    total = op.sigmoid ? 1 : lanes_sum(total);
+    total = route_shares_apart(&op) ? 1 : lanes_sum(total);
     for (uint32_t id = lane_id(); id < route.width; id += WARP)
         merits[id] = merits[id] / total + (op.bias ? op.bias[id] : 0);
     __syncwarp();
@@ -58,6 +58,22 @@ void launch_route(Gpu *gpu, const Choice *op, uint32_t rows) {
         launch<route_apart>(gpu, rows, WARP, 0, *op);
     else
         launch<route_together>(gpu, rows, WARP, 0, *op);
+}
+
+static __global__ void route_named(ARGUMENT Choice route, const BatchRow *rows) {
+    const float *scores = route.scores + (size_t)blockIdx.x * route.width;
+    size_t word = min((uint32_t)rows[blockIdx.x].word, route.op.words - 1);
+    Pick *picks = route.out + (size_t)blockIdx.x * route.picks;
+    float top = -INFINITY;
+    await_inputs();
+    for (uint32_t id = lane_id(); id < route.width; id += WARP) top = fmaxf(top, scores[id]);
+    for (uint32_t i = lane_id(); i < route.picks; i += WARP)
+        picks[i].id = route.op.by_token[word * route.picks + i];
+    weigh_picks(route, scores, lanes_max(top), picks);
+}
+
+void launch_named_route(Gpu *gpu, const Choice *op, const Batch *batch) {
+    launch<route_named>(gpu, batch->split.total, WARP, 0, *op, batch->rows);
 }
 
 enum {

@@ -28,6 +28,7 @@ DEVICE Key warp_max_key(Key key) {
 
 /* An expert's share, short of the softmax's divisor. */
 DEVICE float raw_share(const RouteOp &op, float score, float top) {
+    if (op.root_softplus) return sqrtf(softplus(score));
     float power = expf(op.sigmoid ? -score : score - top);
     return op.sigmoid ? 1 / (1 + power) : power;
 }
@@ -40,7 +41,7 @@ DEVICE float merit_of(const RouteOp &op, float score, uint32_t id) {
 /* One warp finds the weights of a row's picks from their ids. No score is far above `top`. */
 DEVICE void weigh_picks(const Choice &route, const float *scores, float top, Pick *picks) {
     const RouteOp &op = route.op;
-    uint32_t lane = lane_id(), summed = op.rescale ? route.picks : op.sigmoid ? 0 : route.width;
+    uint32_t lane = lane_id(), summed = op.rescale ? route.picks : route_shares_apart(&op) ? 0 : route.width;
     float sum = 0;
     for (uint32_t i = lane; i < summed; i += WARP)
         sum += raw_share(op, scores[op.rescale ? picks[i].id : i], top);

@@ -3,6 +3,8 @@
 
 #include <cuda_fp16.h>
 
+#include <atomic>
+
 #include "device/cuda/kernels/kernels.h"
 
 #define DEVICE static __device__ __forceinline__
@@ -34,8 +36,11 @@ template <auto kernel> static cudaError_t configure(const Gpu *gpu) {
 template <auto kernel, typename... Arguments>
 static void launch(Gpu *gpu, dim3 grid, uint32_t threads, size_t shared_bytes,
                    const Arguments &...arguments) {
-    static const cudaError_t configured = configure<kernel>(gpu);
-    if (gpu->failure == cudaSuccess) gpu->failure = configured;
+    static std::atomic<uint64_t> configured_cards;
+    uint64_t card = 1ull << gpu->card;
+    if (gpu->failure == cudaSuccess && !(configured_cards & card) &&
+        (gpu->failure = configure<kernel>(gpu)) == cudaSuccess)
+        configured_cards |= card;
     if (gpu->failure != cudaSuccess || !grid.x || !grid.y || !grid.z) return;
     gpu->held_bytes = 0;
     cudaLaunchAttribute overlap = {cudaLaunchAttributeProgrammaticStreamSerialization};
@@ -85,6 +90,14 @@ DEVICE float lanes_max(float value, uint32_t lanes = WARP) {
 #pragma unroll
     for (uint32_t step = 1; step < WARP; step *= 2)
         if (step < lanes) value = fmaxf(value, __shfl_xor_sync(ALL_LANES, value, step));
+    return value;
+}
+
+DEVICE uint32_t sum_up_to_lane(uint32_t value) {
+    for (uint32_t step = 1; step < WARP; step *= 2) {
+        uint32_t below = __shfl_up_sync(ALL_LANES, value, step);
+        if (lane_id() >= step) value += below;
+    }
     return value;
 }
 

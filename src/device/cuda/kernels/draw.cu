@@ -20,8 +20,8 @@ DEVICE int32_t draw_together(const Draw &draw, const uint32_t *uses, Pick own, u
     if (pick_is_better(last, ranked[s->top_k - 1])) return DRAW_UNDECIDED;
     if (i < s->top_k) picks[i] = {ranked[i].id, draw_weight(s, ranked[i].weight, ranked[0].weight)};
     __syncthreads();
-    int32_t token = i == 0 ? draw_among(s, picks, s->top_k, draw.unit) : 0;
-    return draw.forced >= 0 ? draw.forced : token;
+    Random random = draw.random;
+    return i == 0 ? draw_among(s, picks, s->top_k, random_unit(&random)) : 0;
 }
 
 /* A block takes a sequence. Everything is read from the host's memory at once, since each read is slow. */
@@ -38,12 +38,14 @@ static __global__ void __launch_bounds__(DRAW_THREADS) draw_tokens(ARGUMENT Foll
         op.batch[at] = op.sent[at];
     if (i < op.count) op.earlier_picks[sequence * op.count + i] = own;
 
-    int32_t token = draw_together(draw, op.uses + sequence * op.width, own, op.count);
+    int32_t token = draw.sampling.top_k ? draw_together(draw, op.uses + sequence * op.width, own, op.count)
+                                        : op.spread_tokens[sequence];
+    if (token >= 0 && draw.forced >= 0) token = draw.forced;
     for (size_t at = sequence * op.width + i; token < 0 && at < (sequence + 1) * op.width; at += DRAW_THREADS)
         op.earlier_logits[at] = op.logits[at];
     if (i > 0) return;
     op.tokens[sequence] = token;
-    row.token = max(token, 0);
+    row.word = row.token = max(token, 0);
     continued.tentative = token < 0;
     ((BatchRow *)op.batch)[sequence] = row;
     ((BatchSequence *)((BatchRow *)op.batch + gridDim.x))[sequence] = continued;
@@ -53,6 +55,7 @@ static __global__ void __launch_bounds__(DRAW_THREADS) draw_tokens(ARGUMENT Foll
 void launch_follow(Gpu *gpu, const Follow *op, uint32_t sequences) {
     bool overlaps = gpu->dependent_launch;
     gpu->dependent_launch = false;
+    launch_spreads(gpu, op, sequences);
     launch<draw_tokens>(gpu, sequences, DRAW_THREADS, 0, *op);
     gpu->dependent_launch = overlaps;
 }

@@ -15,14 +15,6 @@ uint64_t expert_groups_bytes(uint32_t experts, uint64_t entries) {
            (entries + experts) * sizeof(uint32_t);
 }
 
-DEVICE uint32_t sum_up_to_lane(uint32_t value) {
-    for (uint32_t step = 1; step < WARP; step *= 2) {
-        uint32_t below = __shfl_up_sync(ALL_LANES, value, step);
-        if (lane_id() >= step) value += below;
-    }
-    return value;
-}
-
 /* A counting sort in one block. */
 static __global__ void __launch_bounds__(SORT_THREADS)
     sort_entries(const Pick *picks, Rows entries, uint32_t experts, uint32_t tokens, ExpertGroup *groups,

@@ -13,16 +13,17 @@ enum { HAS_DEPENDENT_LAUNCH = 1, HAS_WARPGROUPS = 2 };
 
 __device__ uint32_t weir_cuda_features = FEATURES;
 
-cudaError_t gpu_describe(Gpu *gpu) {
+cudaError_t gpu_describe(Gpu *gpu, uint32_t number) {
     uint32_t features = 0;
-    int card = 0, processors = 0, shared_bytes = 0;
-    cudaError_t status = cudaMemcpyFromSymbol(&features, weir_cuda_features, sizeof features);
-    if (status == cudaSuccess) status = cudaGetDevice(&card);
+    int card = (int)number, processors = 0, shared_bytes = 0;
+    cudaError_t status = cudaSetDevice(card);
+    if (status == cudaSuccess) status = cudaMemcpyFromSymbol(&features, weir_cuda_features, sizeof features);
+
     if (status == cudaSuccess)
         status = cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, card);
     if (status == cudaSuccess)
         status = cudaDeviceGetAttribute(&shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, card);
-    *gpu = {NULL, (uint32_t)processors, (uint32_t)shared_bytes};
+    *gpu = {NULL, number, (uint32_t)processors, (uint32_t)shared_bytes};
     gpu->dependent_launch = features & HAS_DEPENDENT_LAUNCH;
     gpu->warpgroups = features & HAS_WARPGROUPS;
     return status;

@@ -11,7 +11,7 @@ extern "C" {
 #endif
 
 #include "base/size.h"
-#include "program/draw.h"
+#include "program/spread.h"
 #include "program/window.h"
 #include "tier/slots.h"
 
@@ -19,6 +19,7 @@ enum {
     TILE_ROWS = 16,        /* weight rows that are packed, and multiplied, together */
     UNIT_WIDTH = 256,      /* inputs in one unit of a tile */
     MAX_SEGMENTS = 6,      /* products of one input that share a launch */
+    MOST_GPUS = 64,        /* a bit of a word for each */
     QUERY_TILE_ROWS = 64,  /* prefill rows that attend together */
     MAX_FUSED_SCORES = 512 /* a thread has one */
 };
@@ -45,6 +46,13 @@ typedef enum Kernel {
     KERNEL_ATTENTION_PREFILL,
     KERNEL_ATTENTION_GENERAL,
     KERNEL_RELATIVE,
+    KERNEL_MIX,
+    KERNEL_SINKHORN,
+    KERNEL_LIKENESS,
+    KERNEL_POOL,
+    KERNEL_INDEX,
+    KERNEL_SPARSE,
+    KERNEL_SPARSE_GENERAL,
     KERNEL_HELP,
     KERNEL_COUNT,
     FIRST_PLAIN_KERNEL = KERNEL_NORM
@@ -52,7 +60,7 @@ typedef enum Kernel {
 
 typedef struct Gpu {
     cudaStream_t stream;
-    uint32_t processors;
+    uint32_t card, processors;
     uint32_t shared_bytes; /* the most that one block may take */
     bool dependent_launch; /* a kernel may start while the one before it still runs */
     bool warpgroups;       /* prefill products use Hopper's wgmma */
@@ -63,8 +71,9 @@ typedef struct Gpu {
     bool used[KERNEL_COUNT][FORMAT_COUNT]; /* a plain kernel has entry 0 */
 } Gpu;
 
-/* Fills in what this build and the current card can do together. Fails if the build has no code for it. */
-cudaError_t gpu_describe(Gpu *gpu);
+/* Makes the card this thread's, and fills in what it and this build can do together. Fails if the build has
+ * no code for it. */
+cudaError_t gpu_describe(Gpu *gpu, uint32_t number);
 
 typedef struct Rows {
     uint32_t first, count;
@@ -83,6 +92,7 @@ typedef struct BatchRow {
     uint32_t index; /* in its sequence's cache */
     uint32_t sequence;
     uint32_t first_page; /* where its sequence's page ids start in Batch.pages */
+    int32_t word;
 } BatchRow;
 
 typedef struct BatchSequence {
@@ -90,7 +100,7 @@ typedef struct BatchSequence {
     uint32_t index, slot;
     uint32_t first_tile; /* in Batch.query_tiles, if it is prefilled */
     uint32_t history;    /* which of the slot's two convolution histories is current */
-    bool tentative, block;
+    bool tentative, block, canvas;
 } BatchSequence;
 
 typedef struct Batch {
@@ -102,8 +112,8 @@ typedef struct Batch {
     uint32_t query_tile_count, logged_rows;
 } Batch;
 
-/* Draws a token for each sequence of one step, and sets up the next. Only `logits` and `batch` are on the
- * GPU. */
+/* Draws a token for each sequence of one step, and sets up the next. Only `logits`, `batch` and the last two
+ * are on the GPU. */
 typedef struct Follow {
     const Pick *candidates; /* [sequence][count] */
     const float *logits;    /* [sequence][width] */
@@ -116,8 +126,20 @@ typedef struct Follow {
     int32_t *tokens;
     Pick *earlier_picks;
     float *earlier_logits; /* written for undecided draws alone */
+    uint8_t *scratch;      /* for draws without a top_k, as is: */
+    int32_t *spread_tokens;
 } Follow;
 
+SHARED_INLINE uint32_t spread_groups(uint32_t width) {
+    return (width + SPREAD_GROUP * SPREAD_RUN - 1) / (SPREAD_GROUP * SPREAD_RUN);
+}
+
+/* For one sequence. */
+SHARED_INLINE size_t spread_scratch_bytes(uint32_t width) {
+    return (size_t)spread_groups(width) * SPREAD_GROUP * (2 * sizeof(double) + SPREAD_RUN * sizeof(float));
+}
+
+void launch_spreads(Gpu *gpu, const Follow *op, uint32_t sequences);
 void launch_follow(Gpu *gpu, const Follow *op, uint32_t sequences);
 
 /* ---- Weights ---- */
@@ -179,6 +201,7 @@ typedef struct Rowwise {
         SelectOp select;
         HadamardOp hadamard;
         SliceOp slice;
+        SinkhornOp sinkhorn;
         BlendOp blend;
         JoinOp join;
         Activation activation; /* of OP_GATE too */
@@ -207,7 +230,17 @@ typedef struct Norm {
     const float *x;
     NormOp op; /* always has weights */
     Sink sink;
+    const float *scales; /* [width], or NULL: multiplies the results before the sink has them */
 } Norm;
+
+/* out = the mix of x * activation(gate) by activation(weights), plus `add`. All but x may be NULL. */
+typedef struct Mix {
+    const float *x, *gate, *weights, *add;
+    float *out;
+    uint32_t run;
+    MixOp op;
+    Activation gate_activation, weight_activation;
+} Mix;
 
 /* OP_ROUTE or OP_TOP. */
 typedef struct Choice {
@@ -218,15 +251,23 @@ typedef struct Choice {
     void *scratch; /* of OP_TOP */
 } Choice;
 
-/* Whether an expert's rank needs no other's score. */
+/* Whether an expert's share needs no other's score, and whether its rank does not. */
+SHARED_INLINE bool route_shares_apart(const RouteOp *op) {
+    return op->sigmoid || op->root_softplus;
+}
+
 static inline bool route_ranks_apart(const RouteOp *op) {
-    return !op->groups && (op->sigmoid || !op->bias);
+    return !op->groups && (route_shares_apart(op) || !op->bias);
 }
 
 void launch_embed(Gpu *gpu, const Embed *embed, const Batch *batch); /* skips rows that have no token */
 void launch_norm(Gpu *gpu, const Norm *norm, uint32_t rows);
 void launch_rowwise(Gpu *gpu, const Rowwise *op, const Batch *batch, uint32_t rows);
+void launch_mix(Gpu *gpu, const Mix *mix, uint32_t rows);
+void launch_sinkhorn(Gpu *gpu, const Rowwise *op, uint32_t rows);
+void launch_likeness(Gpu *gpu, const Rowwise *op, uint32_t rows);
 void launch_route(Gpu *gpu, const Choice *route, uint32_t rows);
+void launch_named_route(Gpu *gpu, const Choice *route, const Batch *batch);
 uint64_t top_scratch_bytes(uint32_t width, uint32_t rows);
 void launch_top(Gpu *gpu, const Choice *top, uint32_t rows);
 
@@ -329,7 +370,7 @@ typedef struct Attention {
     Heads q, k, v;
     float *out;
     AttentionOp op;
-    bool bidirectional, whole_step;
+    bool bidirectional, whole_step, meets_canvas;
     uint32_t kv_heads;
     Cache keys, values;
     Cache rings[2]; /* of coarse keys and values, in slot 0 */
@@ -347,6 +388,50 @@ bool attention_is_fast(const Attention *attention);
 uint32_t attention_splits(const Gpu *gpu, const Attention *attention, uint32_t max_context);
 uint64_t attention_parts_bytes(const Attention *attention, uint32_t max_rows);
 void launch_attention(Gpu *gpu, const Attention *attention, const Batch *batch);
+
+/* A listed state, or with no `ratio` the lack of one. An entry is halves, padded with zeros. */
+typedef struct Listed {
+    uint8_t *first;  /* in page 0, or with a ring in slot 0 */
+    uint64_t stride; /* of the pages or slots */
+    uint32_t width, entry_bytes, ratio;
+    uint32_t ring;  /* its entries, if the state has a window */
+    uint8_t *spill; /* then scratch for an entry of each row */
+} Listed;
+
+typedef struct Keep {
+    const float *x;
+    Listed list;
+} Keep;
+
+typedef struct Index {
+    const float *queries, *weights;
+    Pick *out;
+    Listed list;
+    uint32_t heads, picks;
+    float *scores; /* scratch: [rows_at_once][most_entries] */
+    uint32_t rows_at_once, most_entries;
+} Index;
+
+typedef struct Sparse {
+    const float *queries;
+    const Pick *picks;
+    float *out;
+    SparseOp op;
+    Listed far, near;
+    uint32_t key_width;
+    uint32_t pick_count, pick_ratio; /* of the index */
+    bool folds;                      /* these three are as in Attention */
+    uint32_t splits;
+    float *parts;
+} Sparse;
+
+void launch_keep(Gpu *gpu, const Keep *keep, const Batch *batch);
+uint32_t index_rows_at_once(uint32_t most_entries, uint32_t max_rows);
+void launch_index(Gpu *gpu, const Index *index, const Batch *batch);
+bool sparse_is_fast(const Sparse *sparse);
+uint32_t sparse_splits(const Gpu *gpu, const Sparse *sparse, uint32_t max_context);
+uint64_t sparse_parts_bytes(const Sparse *sparse, uint32_t max_rows);
+void launch_sparse(Gpu *gpu, const Sparse *sparse, const Batch *batch);
 
 typedef struct Relative {
     const float *queries, *keys_and_values, *distances;
@@ -391,6 +476,14 @@ typedef struct Mamba {
     Recurrent state; /* [head][head_width][state_width] */
 } Mamba;
 
+typedef struct Pooling {
+    const float *x, *gates;
+    float *out;
+    uint32_t width; /* of x */
+    PoolOp op;
+    Recurrent state;
+} Pooling;
+
 /* A recurrent op's inputs, and room for DECODE_TILE rows of each. */
 typedef struct RowLog {
     const float *in[OP_MAX_INPUTS];
@@ -404,6 +497,7 @@ bool delta_is_fast(const DeltaOp *op);
 uint64_t delta_prepared_bytes(const DeltaOp *op, uint32_t rows);
 uint64_t delta_chunks_bytes(const DeltaOp *op, uint32_t rows, uint32_t sequences);
 void launch_delta(Gpu *gpu, const Delta *delta, const Batch *batch);
+void launch_pooling(Gpu *gpu, const Pooling *pooling, const Batch *batch);
 bool mamba_is_fast(const MambaOp *op);
 void launch_mamba(Gpu *gpu, const Mamba *mamba, const Batch *batch);
 

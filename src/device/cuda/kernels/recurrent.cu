@@ -47,10 +47,12 @@ static_assert(STATE_THREADS == 2 * KEY_WIDTH, "each of those threads convolves o
 
 /* The convolution and the rule in one. The grid is the heads, by runs of values, by the sequences. After the
  * warps that hold the state come one for v, one for the gates, and those that save the history. */
+template <bool BY_CHANNEL>
 static __global__ void __launch_bounds__(DECODE_THREADS)
     delta_decode(ARGUMENT Delta delta, ARGUMENT Batch batch) {
     __shared__ __align__(16) float inputs[2][INPUT_THREADS]; /* q, k and v, of even and odd rows */
     __shared__ Gates gates[2];
+    __shared__ __align__(16) float decays[2][BY_CHANNEL ? KEY_WIDTH : 4];
     const DeltaOp &op = delta.op;
     const Conv &conv = delta.conv;
     BatchSequence sequence = batch.sequences[blockIdx.z];
@@ -82,10 +84,13 @@ static __global__ void __launch_bounds__(DECODE_THREADS)
         if (thread < INPUT_THREADS)
             own[thread] = convolves ? conv_output<float>(conv, sequence, r, channel) : 0;
         if (thread == GATE_THREAD) gates[r % 2] = find_gates(delta, row, head);
+        if (BY_CHANNEL && thread < KEY_WIDTH)
+            decays[r % 2][i] = convolves ? channel_decay(delta, row, head, i) : 0;
         __syncthreads();
         if (thread >= STATE_THREADS) continue;
         Share q, k;
         q.load(own), k.load(own + KEY_WIDTH);
+        if (BY_CHANNEL) state.multiply(decays[r % 2]);
         Gates gate = gates[r % 2];
         float decay = expf(gate.log_decay);
         float k_factor = key_factor(op, k.dot(k)), q_factor = query_factor(op, q.dot(q));
@@ -113,6 +118,8 @@ static __global__ void delta_general(ARGUMENT Delta delta, ARGUMENT Batch batch)
         Gates gate = find_gates(delta, row, head);
         float decay = expf(gate.log_decay);
         float qq = 0, kk = 0, sk = 0, sq = 0;
+        for (uint32_t i = lane; op.by_channel && i < op.key_width; i += WARP)
+            state[i] *= channel_decay(delta, row, head, i);
         for (uint32_t i = lane; i < op.key_width; i += WARP)
             qq = fmaf(q[i], q[i], qq), kk = fmaf(k[i], k[i], kk), sk = fmaf(state[i], k[i], sk);
         float k_factor = key_factor(op, lanes_sum(kk));
@@ -138,6 +145,10 @@ void launch_delta(Gpu *gpu, const Delta *delta, const Batch *batch) {
     }
     if (sequences.decode) mark_used(gpu, KERNEL_DELTA_DECODE);
     uint32_t runs = parts_of(op.value_width, BLOCK_VALUES);
-    launch<delta_decode>(gpu, dim3(op.v_heads, runs, sequences.decode), DECODE_THREADS, 0, *delta, *batch);
+    if (op.by_channel) /* the chunked rule needs one decay for a whole head */
+        return launch<delta_decode<true>>(gpu, dim3(op.v_heads, runs, sequences.total), DECODE_THREADS, 0,
+                                          *delta, *batch);
+    launch<delta_decode<false>>(gpu, dim3(op.v_heads, runs, sequences.decode), DECODE_THREADS, 0, *delta,
+                                *batch);
     if (sequences.decode < sequences.total) launch_delta_prefill(gpu, delta, batch);
 }

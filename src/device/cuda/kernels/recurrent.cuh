@@ -108,6 +108,11 @@ struct Share {
         return lanes_sum(even + odd, ROW_LANES);
     }
 
+    METHOD void multiply(const float *row) {
+#pragma unroll
+        for (int i = 0; i < LANE_QUADS; i++) quads[i] = quads[i] * load_as<float4>(row + column(i));
+    }
+
     METHOD void decay_and_add(float decay, float amount, const Share &key) {
 #pragma unroll
         for (int i = 0; i < LANE_QUADS; i++) {
@@ -142,10 +147,22 @@ struct Gates {
     float log_decay, beta;
 };
 
+/* `at` counts among a row's values of a. */
+DEVICE float log_decay(const Delta &delta, size_t row, uint32_t head, uint32_t at) {
+    const DeltaOp &op = delta.op;
+    float a = delta.a[row * op.v_heads * (op.by_channel ? op.key_width : 1) + at] + op.bias[at],
+          rate = op.rate[head];
+    return op.floor != 0 ? op.floor * sigmoid(-rate * a) : rate * softplus(a);
+}
+
+/* A state that decays by channel does not decay as a whole. */
 DEVICE Gates find_gates(const Delta &delta, size_t row, uint32_t head) {
-    size_t at = row * delta.op.v_heads + head;
-    float a = delta.a[at] + delta.op.bias[head], b = delta.b[at], rate = delta.op.rate[head];
-    return {rate * softplus(a), sigmoid(b)};
+    float b = delta.b[row * delta.op.v_heads + head];
+    return {delta.op.by_channel ? 0 : log_decay(delta, row, head, head), sigmoid(b)};
+}
+
+DEVICE float channel_decay(const Delta &delta, size_t row, uint32_t head, uint32_t column) {
+    return expf(log_decay(delta, row, head, head * delta.op.key_width + column));
 }
 
 DEVICE float key_factor(const DeltaOp &op, float squares) {

@@ -4,34 +4,56 @@
 
 enum { THREADS = 256 };
 
-/* A block takes one group. */
-static __global__ void norm_groups(ARGUMENT Norm norm) {
+enum { NORM_HELD = 4 };
+
+/* What turns a normed value into its output, but for the sink. */
+struct NormTerms {
+    float weight, bias, scale;
+};
+
+DEVICE NormTerms norm_terms(const Norm &norm, uint32_t first, uint32_t i) {
+    return {norm.op.weight[i], norm.op.bias ? norm.op.bias[i] : 0, norm.scales ? norm.scales[first + i] : 1};
+}
+
+/* A block takes one group. The time goes in waiting for loads, so a thread holds its first values and all that they
+ * meet, and has the weights before the values exist. */
+static __global__ void __launch_bounds__(WARP *WARP) norm_groups(ARGUMENT Norm norm) {
     __shared__ float sums[2][WARP];
     const NormOp &op = norm.op;
-    uint32_t groups = norm.sink.width / op.group, row = blockIdx.x / groups,
-             first = blockIdx.x % groups * op.group;
+    uint32_t groups = norm.sink.width / op.group, row = blockIdx.x / groups, first = blockIdx.x % groups * op.group;
     const float *x = norm.x + (size_t)blockIdx.x * op.group;
-    for (uint32_t i = threadIdx.x * 8; blockIdx.x == 0 && i < op.group; i += blockDim.x * 8)
-        prefetch(op.weight + i);
+    float held[NORM_HELD], mean = 0, squares = 0;
+    NormTerms terms[NORM_HELD];
+    SinkTerms<float> sunk[NORM_HELD];
+    auto each_held = [&](auto use) {
+#pragma unroll
+        for (uint32_t k = 0, i = threadIdx.x; k < NORM_HELD; k++, i += blockDim.x)
+            if (i < op.group) use(k, i);
+    };
+    auto each_other = [&](auto use) {
+#pragma unroll 4
+        for (uint32_t i = NORM_HELD * blockDim.x + threadIdx.x; i < op.group; i += blockDim.x) use(i);
+    };
+    each_held([&](uint32_t k, uint32_t i) { terms[k] = norm_terms(norm, first, i); });
     await_inputs();
-    float mean = 0, squares = 0;
+    each_held([&](uint32_t k, uint32_t i) { held[k] = x[i], sunk[k] = read_terms(norm.sink, row, first + i); });
     if (op.centred) {
-        for (uint32_t i = threadIdx.x; i < op.group; i += blockDim.x) mean += x[i];
+        each_held([&](uint32_t k, uint32_t) { mean += held[k]; });
+        each_other([&](uint32_t i) { mean += x[i]; });
         mean = block_sum(mean, sums[0]) / (float)op.group;
     }
-#pragma unroll 4
-    for (uint32_t i = threadIdx.x; i < op.group; i += blockDim.x)
-        squares = fmaf(x[i] - mean, x[i] - mean, squares);
+    each_held([&](uint32_t k, uint32_t) { squares = fmaf(held[k] - mean, held[k] - mean, squares); });
+    each_other([&](uint32_t i) { squares = fmaf(x[i] - mean, x[i] - mean, squares); });
     float factor = norm_factor(block_sum(squares, sums[1]), op);
-#pragma unroll 4
-    for (uint32_t i = threadIdx.x; i < op.group; i += blockDim.x) {
-        float y = (x[i] - mean) * factor * op.weight[i] + (op.bias ? op.bias[i] : 0);
-        write_sink(norm.sink, row, first + i, y, read_terms(norm.sink, row, first + i), false);
-    }
+    auto write = [&](uint32_t i, float value, NormTerms own, SinkTerms<float> others) {
+        write_sink(norm.sink, row, first + i, ((value - mean) * factor * own.weight + own.bias) * own.scale, others, false);
+    };
+    each_held([&](uint32_t k, uint32_t i) { write(i, held[k], terms[k], sunk[k]); });
+    each_other([&](uint32_t i) { write(i, x[i], norm_terms(norm, first, i), read_terms(norm.sink, row, first + i)); });
 }
 
 void launch_norm(Gpu *gpu, const Norm *norm, uint32_t rows) {
-    uint32_t warps = MIN(parts_of(norm->op.group, 4 * WARP), WARP);
+    uint32_t warps = MIN(parts_of(norm->op.group, NORM_HELD * WARP), WARP);
     mark_used(gpu, KERNEL_NORM);
     launch<norm_groups>(gpu, rows * (norm->sink.width / norm->op.group), warps * WARP, 0, *norm);
 }
@@ -74,18 +96,26 @@ DEVICE float element(const Rowwise &op, const Batch &batch, size_t row, uint32_t
     const float *x = op.in[0] + row * op.in_width[0], *y = op.in[1] + row * op.in_width[1];
     switch (op.kind) {
     case OP_ADD: return x[column] + y[column];
-    case OP_GATE: return x[column] * activate_any(y[op.in_width[1] == 1 ? 0 : column], op.activation);
+    case OP_GATE:
+        return x[column] *
+               activate_any(y[op.in_width[1] == op.width ? column : column / (op.width / op.in_width[1])],
+                            op.activation);
     case OP_ACTIVATE: return activate_any(x[column], op.activation);
     case OP_SCALE:
         return x[column] * op.scale.factor * (op.scale.weight ? op.scale.weight[column] : 1) +
                (op.scale.bias ? op.scale.bias[column] : 0);
+    case OP_POSITION: return (float)batch.rows[row].position.axis[column];
     case OP_CLAMP: return fminf(fmaxf(x[column], op.clamp.low), op.clamp.high);
     case OP_SLICE: return x[op.slice.first + column];
     case OP_BLEND: return blended(op, batch, row, column);
     case OP_JOIN: return joined(op, row, column);
     case OP_ROPE: {
         uint32_t i = column % op.rope.head_width;
-        return rotated(op.rope, batch.rows[row].position, i, [&](uint32_t j) { return x[column - i + j]; });
+        if (i < op.rope.first) return x[column];
+        Position position =
+            op.in[1] ? Position{{(int32_t)y[0], (int32_t)y[1], (int32_t)y[2]}} : batch.rows[row].position;
+        i -= op.rope.first;
+        return rotated(op.rope, position, i, [&](uint32_t j) { return x[column - i + j]; });
     }
     default: return op.in[0][(size_t)batch.selected[row] * op.in_width[0] + column];
     }
