@@ -4,12 +4,14 @@ import importlib.util
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 from support import tiny
 
+SYNTH = Path(__file__).parents[2] / "bench/synth_gguf.py"
 FAST = 2e-2
 
 
@@ -21,8 +23,9 @@ def test_layers_give_the_same_bits(card, weir_logits, tiny_model, name, gpus):
     assert np.array_equal(weir_logits(folder, "--gpus", gpus, "--reproducible"), alone)
 
 
-def test_a_long_prompt_goes_in_pieces(card, weir, tiny_model):
-    run = ["run", tiny_model("qwen35moe")[0], "--raw", "--prompt", "one two three " * 400, "--reproducible"]
+def test_a_long_prompt_goes_in_pieces(card, weir, tmp_path):
+    subprocess.run([sys.executable, SYNTH, "tiny-moe", "q4_k_m", model := tmp_path / "m.gguf"], check=True)
+    run = ["run", model, "--raw", "--prompt", "one two three " * 900, "--reproducible"]
     run += ["--max-tokens", 30, "--seed", 1, "--ignore-eos", "--json", "--gpus"]
     alone, split = (json.loads(weir(*run, gpus).stdout) for gpus in ("0", "0,0"))
     assert split["text"] == alone["text"] and split["usage"]["prompt_tokens"] > 2048

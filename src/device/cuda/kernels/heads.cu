@@ -226,17 +226,25 @@ template <bool COMPACT> static __global__ void store_heads(ARGUMENT Attention op
     Head h = head_at(op, place, blockIdx.x, blockIdx.y);
     const Cache &cache = h.cache;
     const RopeOp &rope = h.kind.rope;
-    if (h.kind.norm.weight && threadIdx.x * 8 < cache.width) prefetch(h.kind.norm.weight + threadIdx.x * 8);
-    if (threadIdx.x < rope.pairs) prefetch(rope.frequency + threadIdx.x), prefetch(rope.axis + threadIdx.x);
+    /* All that a value meets but its head can be had before that exists. */
+    float2 turn, weights;
+    auto prepare = [&](uint32_t i) {
+        Partner partner = partner_of(rope, i);
+        const float *weight = h.kind.norm.weight;
+        if (partner.value != i) turn = turn_of(rope, info.position, partner.pair);
+        weights = weight && i < cache.width ? float2{weight[i], weight[partner.value]} : float2{1, 1};
+    };
+    prepare(threadIdx.x);
     await_inputs();
 
     float factor = h.norm();
-    auto normed = [&](uint32_t i) { return h.normed(i, factor); };
     float *whole = (float *)dynamic_shared();
     uint32_t pieces = parts_of(cache.width, PIECE_WIDTH);
     if (COMPACT) h.growth *= rsqrtf((float)cache.rotation);
     for (uint32_t i = threadIdx.x; i < (COMPACT ? pieces * PIECE_WIDTH : cache.width); i += blockDim.x) {
-        float y = i < cache.width ? rotated(rope, info.position, i, normed) * h.growth : 0;
+        if (i != threadIdx.x) prepare(i);
+ auto normed = [&](uint32_t j) { return h.x[j] * factor * (j == i ? weights.x : weights.y); };
+ float y = i < cache.width ? rotated_by(rope, [&](uint32_t) { return turn; }, i, normed) * h.growth : 0;
         if (COMPACT)
             whole[i] = y;
         else

@@ -66,10 +66,11 @@ static __global__ void __launch_bounds__(DECODE_THREADS)
                            : first_value_channel(op, head) + first_value + i;
     Share state;
     state.load_state(state_row(delta, sequence, head, value), holds && sequence.index ? op.key_width : 0);
-#pragma unroll 1
-    for (size_t tap = 0; convolves && tap < conv.taps; tap++) {
-        prefetch(conv.weight + tap * conv.width + channel);
-        if (tap > 0) prefetch(history(conv, sequence, sequence.history) + (tap - 1) * conv.width + channel);
+/* The first row's convolution is done but for its last tap before that row exists. */
+    float earlier = 0, last_weight = 1;
+    if (convolves && conv.taps) {
+        earlier = conv_sum<float>(conv, sequence, 0, channel, 1);
+        last_weight = conv.weight[(size_t)(conv.taps - 1) * conv.width + channel];
     }
     if (thread == GATE_THREAD) prefetch(op.rate + head), prefetch(op.bias + head);
     await_inputs();
@@ -81,8 +82,11 @@ static __global__ void __launch_bounds__(DECODE_THREADS)
     for (uint32_t r = 0; r < sequence.rows.count; r++) {
         size_t row = sequence.rows.first + r;
         float *own = inputs[r % 2];
-        if (thread < INPUT_THREADS)
-            own[thread] = convolves ? conv_output<float>(conv, sequence, r, channel) : 0;
+        if (r && convolves) earlier = conv_sum<float>(conv, sequence, r, channel, 1);
+ if (thread < INPUT_THREADS) {
+    float sum = convolves ? earlier + last_weight * conv.x[row * conv.width + channel] : 0;
+    own[thread] = conv.taps ? activate_usual(sum, ACTIVATION_SILU) : sum;
+ }
         if (thread == GATE_THREAD) gates[r % 2] = find_gates(delta, row, head);
         if (BY_CHANNEL && thread < KEY_WIDTH)
             decays[r % 2][i] = convolves ? channel_decay(delta, row, head, i) : 0;

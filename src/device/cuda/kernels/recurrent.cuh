@@ -23,15 +23,17 @@ DEVICE T conv_input(const Conv &conv, const BatchSequence &sequence, int r, uint
 
 enum { TAP_BATCH = 4 }; /* loads in flight */
 
+/* Without the last `left_out` taps. */
+
 template <typename T>
-DEVICE T conv_sum(const Conv &conv, const BatchSequence &sequence, int r, uint32_t channel) {
+DEVICE T conv_sum(const Conv &conv, const BatchSequence &sequence, int r, uint32_t channel, uint32_t left_out = 0) {
     T sum = {};
 #pragma unroll 1
-    for (uint32_t first = 0; first < conv.taps; first += TAP_BATCH) {
+    for (uint32_t first = 0; first + left_out < conv.taps; first += TAP_BATCH) {
         T weights[TAP_BATCH] = {}, inputs[TAP_BATCH] = {};
 #pragma unroll
         for (uint32_t i = 0, tap = first; i < TAP_BATCH; i++, tap++) {
-            if (tap >= conv.taps) continue;
+            if (tap + left_out >= conv.taps) continue;
             weights[i] = load_as<T>(conv.weight + (size_t)tap * conv.width + channel);
             inputs[i] = conv_input<T>(conv, sequence, r - (int)(conv.taps - 1 - tap), channel);
         }

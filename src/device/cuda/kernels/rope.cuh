@@ -9,15 +9,24 @@ DEVICE float2 turn_of(const RopeOp &rope, const Position &position, uint32_t pai
     return turn;
 }
 
+/* The value that turns with value i, and their pair. One that does not turn is its own partner. */
+struct Partner {
+    uint32_t value, pair;
+};
+
+DEVICE Partner partner_of(const RopeOp &rope, uint32_t i) {
+    if (i >= 2 * rope.pairs) return {i, 0};
+    return rope.adjacent ? Partner{i ^ 1, i / 2} : i < rope.pairs ? Partner{i + rope.pairs, i} : Partner{i - rope.pairs, i - rope.pairs};
+}
+
 /* Value i of a head after OP_ROPE, given `head(i)` before it and `turns(pair)`. */
 template <typename Turns, typename Head>
 DEVICE float rotated_by(const RopeOp &rope, Turns turns, uint32_t i, Head head) {
-    if (i >= 2 * rope.pairs) return head(i);
-    bool second = rope.adjacent ? i % 2 : i >= rope.pairs;
-    uint32_t distance = rope.adjacent ? 1 : rope.pairs, first = second ? i - distance : i;
-    float a = head(first), b = head(first + distance);
-    float2 turn = turns(rope.adjacent ? i / 2 : first);
-    return rope.magnitude * (second ? fmaf(a, turn.y, b * turn.x) : fmaf(a, turn.x, -b * turn.y));
+    Partner partner = partner_of(rope, i);
+    if (partner.value == i) return head(i);
+    float own = head(i), other = head(partner.value);
+    float2 turn = turns(partner.pair);
+    return rope.magnitude * (partner.value < i ? fmaf(other, turn.y, own * turn.x) : fmaf(own, turn.x, -other * turn.y));
 }
 
 template <typename Head>
