@@ -28,7 +28,7 @@ def test_a_long_prompt_goes_in_pieces(card, weir, tmp_path):
     run = ["run", model, "--raw", "--prompt", "one two three " * 900, "--reproducible"]
     run += ["--max-tokens", 30, "--seed", 1, "--ignore-eos", "--json", "--gpus"]
     alone, split = (json.loads(weir(*run, gpus).stdout) for gpus in ("0", "0,0"))
-    assert split["text"] == alone["text"] and split["usage"]["prompt_tokens"] > 2048
+    assert split["text"] == alone["text"] and split["prompt_tokens"] > 2048
 
 
 @pytest.mark.parametrize("options", [("--prefill-chunk", 1), ("--cpu-moe",)])

@@ -223,7 +223,12 @@ template <int STEPS, FormatSet SET> struct Matvec {
         if (run < deal.runs) start_run(runs(run));
     }
 
-    /* The time goes in waiting for loads. So a warp reads several units at once, where no norm or gate takes
+    /* Brings the share's units from `first` up to `end` as far as L2. */
+ METHOD void look_ahead(uint32_t first, uint32_t end) const {
+    if (count > first) prefetch_run(next + (first - 2) * unit_bytes, (min(count, end) - first) * unit_bytes);
+ }
+
+ /* The time goes in waiting for loads. So a warp reads several units at once, where no norm or gate takes
      * the registers. */
     METHOD void stage_rows(size_t first_row, uint32_t row_count) const {
         enum { BATCH = 3 };
