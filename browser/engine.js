@@ -1,6 +1,7 @@
 // The compiled library, in a worker, and the files that it sees.
 import { WeirError, canThread, failure } from "./support.js";
 import { textServices } from "./text.js";
+import { canUseGpu, gpuImports } from "./webgpu.js";
 
 /**
  * Fills `out` from that position, and returns how much it read.
@@ -41,18 +42,33 @@ export function remoteReader(url) {
 }
 
 export class Engine {
-  /** @param {any} module */
-  constructor(module) {
-    this.module = module;
+  /** @type {any} */
+  module;
+  /** @type {any} bridge_call, which gives a promise if it can wait for a GPU. */
+  #bridge;
+
+  /** @param {string} folder @param {any} imports */
+  async #instantiate(folder, imports) {
+    if (canUseGpu()) Object.assign(imports.env, gpuImports(() => this.memory()));
+    const code = await fetch(new URL(`${folder}/engine.wasm`, import.meta.url));
+    const made = await WebAssembly.instantiate(await code.arrayBuffer(), imports);
+    const bridge = made.instance.exports.bridge_call;
+    this.#bridge = canUseGpu() ? /** @type {any} */ (WebAssembly).promising(bridge) : bridge;
+    return made;
   }
 
   /** @param {number} threads */
   static async start(threads) {
-    const { default: make } = await import(`./${canThread() ? "threads" : "single"}/engine.js`);
-    // A thread cannot start while this one waits for it, so a model's and a tower's are started now.
-    const module = await make({ poolSize: 2 * (threads - 1) });
-    const engine = new Engine(module);
-    module.text = textServices(() => engine.memory());
+    const folder = canThread() ? "threads" : "single";
+    const { default: make } = await import(`./${folder}/engine.js`);
+    const engine = new Engine();
+    engine.module = await new Promise((resolve, reject) => {
+      /** @type {(imports: object, take: (instance: object, module: object) => void) => unknown} */
+      const instantiateWasm = (imports, take) => engine.#instantiate(folder, imports).then((made) => take(made.instance, made.module), reject);
+      // A thread cannot start while this one waits for it, so a model's and a tower's are started now.
+      make({ poolSize: 2 * (threads - 1), instantiateWasm }).then(resolve, reject);
+    });
+    engine.module.text = textServices(() => engine.memory());
     return engine;
   }
 
@@ -83,13 +99,13 @@ export class Engine {
   /**
    * Gives `use` a way to copy bytes into the module's memory, for as long as it runs.
    * @template T
-   * @param {(put: (bytes: Uint8Array) => number) => T} use
+   * @param {(put: (bytes: Uint8Array) => number) => Promise<T>} use
    */
-  lend(use) {
+  async lend(use) {
     /** @type {number[]} */
     const blocks = [];
     try {
-      return use((bytes) => {
+      return await use((bytes) => {
         const address = this.module._malloc(bytes.length + 1) >>> 0;
         if (!address) throw new RangeError("out of memory");
         blocks.push(address);
@@ -107,9 +123,9 @@ export class Engine {
    * @param {string} name
    * @param {object} [members]
    */
-  call(name, members = {}) {
+  async call(name, members = {}) {
     const texts = [name, JSON.stringify(members)].map((text) => new TextEncoder().encode(text));
-    const address = this.lend((put) => this.module._bridge_call(...texts.map(put)));
+    const address = (await this.lend((put) => this.#bridge(...texts.map(put)))) >>> 0;
     if (!address) throw failure("OUT_OF_MEMORY", "out of memory", "Lower the budget.");
     const answer = JSON.parse(this.module.UTF8ToString(address));
     if (answer.error) throw new WeirError(answer.error);

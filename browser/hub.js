@@ -9,6 +9,10 @@ import { failure } from "./support.js";
 
 /** The first of these that a repository has is taken, and otherwise its smallest model. */
 const QUANTS = ["Q4_K_M", "Q4_0", "IQ4_XS", "Q4_K_S", "Q5_K_M", "Q6_K", "Q8_0"];
+/** In the order in which the engine looks for them. */
+const EXPORTS = ["_q4f16", "_q4", "_q2f16", "_q2", "_fp16", ""]
+  .flatMap((kind) => [`onnx/model${kind}.onnx`, `onnx/decoder_model_merged${kind}.onnx`])
+  .concat("model.onnx");
 const PART = /-(\d{5})-of-(\d{5})\.gguf$/i;
 const OF_A_FOLDER = /^([^/]+\.(json|safetensors|jinja)|tokenizer\.model|merges\.txt)$/;
 
@@ -65,5 +69,10 @@ export async function findOffer(name, { file, endpoint = "https://huggingface.co
   }
   const files = all.filter((one) => OF_A_FOLDER.test(one.name));
   if (!file && !quant && files.some((one) => one.name.endsWith(".safetensors"))) return { main: "", files };
+  const graph = EXPORTS.find((path) => all.some((one) => one.name === path));
+  if (!file && !quant && graph) {
+    const graphs = [graph, graph.replace("decoder_model_merged", "embed_tokens")];
+    return { main: "", files: files.concat(all.filter((one) => graphs.some((path) => one.name.startsWith(path)))) };
+  }
   throw failure("NOT_FOUND", `${repository} has no ${file ?? quant ?? "model"}`, `Its GGUF files are: ${models.map((one) => one.name).join(", ") || "none"}.`);
 }

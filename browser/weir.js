@@ -1,14 +1,15 @@
 // Weir in a page. docs/browser.md is the manual.
 import { Line } from "./line.js";
 import { canThread, failure } from "./support.js";
+import { adapterFacts, findAdapter } from "./webgpu.js";
 
 export { remove, stored } from "./store.js";
 export { WeirError } from "./support.js";
 
 /**
  * @typedef {object} LoadOptions
- * @property {"auto" | "cpu" | "webgpu"} [device] There is no WebGPU device, so that one is refused.
- * @property {number} [budget] The most bytes of memory to take: half the machine's, up to 3 GiB.
+ * @property {"auto" | "cpu" | "webgpu"} [device] "auto" takes a real GPU if it has the model's ops.
+ * @property {number} [budget] The most bytes of memory to take, in the tab and on the GPU each: half the machine's.
  * @property {string} [file] The GGUF file to take from the repository.
  * @property {number} [maxCtx] Tokens of prompt and reply together: 4,096.
  * @property {number} [poolBytes] The part of the budget for routed experts.
@@ -31,9 +32,7 @@ export { WeirError } from "./support.js";
  * @typedef {{text: string, thinking: boolean, token: number, tokens: number}} Chunk
  */
 /** @typedef {{text: string, reasoning: string, tokens: number, cachedTokens: number, decodeSeconds: number}} Reply */
-/** @typedef {{architecture: string, vocabulary: number, maxCtx: number, threads: number, ramBytes: number, diskBytes: number, vision: boolean, think?: {openId: number, closeId: number}}} Info */
-
-const MOST_BYTES = 3 * 2 ** 30;
+/** @typedef {{architecture: string, device: string, vramBytes: number, vocabulary: number, maxCtx: number, threads: number, ramBytes: number, diskBytes: number, vision: boolean, think?: {openId: number, closeId: number}}} Info */
 
 const cancelled = () => failure("CANCELLED", "the call was aborted, or its session disposed of", "Load again; a download resumes.");
 
@@ -41,11 +40,13 @@ const cancelled = () => failure("CANCELLED", "the call was aborted, or its sessi
 export async function probe() {
   const { storage, hardwareConcurrency, deviceMemory = 4 } = /** @type {Navigator & {deviceMemory?: number}} */ (navigator);
   const { quota = 0, usage = 0 } = (await storage?.estimate().catch(() => undefined)) ?? {};
+  const adapter = await findAdapter();
   return {
+    gpu: adapter ? adapterFacts(adapter) : null,
     opfs: Boolean(await storage?.getDirectory?.().catch(() => null)),
     freeStorageBytes: quota - usage,
     threads: canThread() ? Math.max(hardwareConcurrency >> 1, 1) : 1,
-    budget: Math.min(deviceMemory * 2 ** 29, MOST_BYTES),
+    budget: deviceMemory * 2 ** 29,
   };
 }
 
@@ -59,13 +60,13 @@ export async function probe() {
 async function begin(call, name, { onProgress, signal, ...options }, flag) {
   const machine = await probe();
   const { device = "auto", budget = machine.budget, threads = machine.threads, maxCtx = 4096, poolBytes = 0 } = options;
-  if (device !== "auto" && device !== "cpu") throw failure("UNSUPPORTED", `Weir has no ${device} device`, 'Use the device "cpu".');
+  if (!["auto", "cpu", "webgpu"].includes(device)) throw failure("UNSUPPORTED", `Weir has no ${device} device`, 'Use "auto", "cpu" or "webgpu".');
   if (![budget, threads, maxCtx, poolBytes + 1].every((number) => Number.isFinite(number) && number >= 1))
     throw failure("INVALID_ARGUMENT", "budget, threads, maxCtx and poolBytes must be positive numbers", "Leave them out.");
   if (signal?.aborted) throw cancelled();
   const line = new Line();
   const abort = () => line.close(cancelled());
-  const limits = { budget: Math.min(Math.floor(budget), MOST_BYTES), threads: canThread() ? threads : 1, maxCtx };
+  const limits = { device, budget: Math.floor(budget), threads: canThread() ? threads : 1, maxCtx };
   line.onProgress = onProgress;
   signal?.addEventListener("abort", abort);
   try {

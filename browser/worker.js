@@ -43,9 +43,9 @@ const hold = (id) => new Promise((held) => navigator.locks.request(`weir ${id}`,
  * @param {Options} options
  */
 async function mount(name, options) {
-  const { localFile, file, threads, budget, maxCtx, poolBytes } = options;
+  const { localFile, file, device, threads, budget, maxCtx, poolBytes } = options;
   const id = file ? `${name}/${file}` : name;
-  const settings = (/** @type {string} */ main) => ({ path: `/model/${main}`, threads, budget, maxCtx, poolBytes });
+  const settings = (/** @type {string} */ main) => ({ path: `/model/${main}`, device, threads, budget, maxCtx, poolBytes });
   engine = await Engine.start(threads);
   if (localFile) {
     engine.mount("local.gguf", localFile.size, blobReader(localFile));
@@ -82,7 +82,7 @@ function flatten({ role, content, reasoning }, put) {
 const calls = {
   async look(/** @type {string} */ name, /** @type {Options} */ options, /** @type {boolean} */ plan) {
     const { how, offer } = await mount(name, options);
-    return { ...JSON.parse(engine.call("look", { ...how, plan: plan || undefined }).json), stored: !offer };
+    return { ...JSON.parse((await engine.call("look", { ...how, plan: plan || undefined })).json), stored: !offer };
   },
   async load(/** @type {string} */ name, /** @type {Options} */ options) {
     const { id, how, offer } = await mount(name, options);
@@ -90,7 +90,7 @@ const calls = {
       shelf = await navigator.locks.request(`weir fetch ${id}`, () => Shelf.start(id, offer));
       for (const part of offer.files) await mountStored(/** @type {Shelf} */ (shelf), part);
     }
-    const info = engine.call("open", (opening = how));
+    const info = await engine.call("open", (opening = how));
     vocabulary = info.vocabulary;
     return info;
   },
@@ -99,21 +99,21 @@ const calls = {
     if (!shelf || !projector) throw failure("UNSUPPORTED", "this model has no vision tower", "Choose a repository with an mmproj file.");
     await mountStored(shelf, projector);
     try {
-      return engine.call("open", { ...opening, mmproj: `/model/${projector.name}` });
+      return await engine.call("open", { ...opening, mmproj: `/model/${projector.name}` });
     } catch (error) {
-      engine.call("open", opening);
+      await engine.call("open", opening);
       throw error;
     }
   },
   start: (/** @type {import("./weir.js").Message[]} */ messages, /** @type {object} */ options) =>
     engine.lend((put) => engine.call("start", { ...options, messages: messages.map((one) => flatten(one, put)) })),
   next: () => engine.call("next"),
-  tokenize: (/** @type {string} */ text) => engine.call("tokenize", { text }).ids,
+  tokenize: async (/** @type {string} */ text) => (await engine.call("tokenize", { text })).ids,
   logits: (/** @type {Int32Array} */ ids) =>
-    engine.lend((put) => {
+    engine.lend(async (put) => {
       if (!ids.length) throw new TypeError("logits needs at least one token");
       const row = put(new Uint8Array(4 * Math.max(vocabulary, 1 << 16))); // It first holds a hidden state.
-      engine.call("logits", { tokens: put(new Uint8Array(ids.buffer)), count: ids.length, row });
+      await engine.call("logits", { tokens: put(new Uint8Array(ids.buffer)), count: ids.length, row });
       return new Float32Array(engine.memory().slice(row, row + 4 * vocabulary).buffer);
     }),
 };

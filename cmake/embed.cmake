@@ -1,4 +1,4 @@
-# cmake -DFOLDER=... -DNAMES=a.js,b.css -DOUT=x.c -P embed.cmake writes the table that apps/server/page.h declares.
+# cmake -DFOLDER=... -DNAMES=a.js,b.css -DTABLE=x -P embed.cmake writes x.c, with a table of EmbeddedFile.
 string(REPLACE "," ";" names ${NAMES})
 set(index 0)
 foreach(name ${names})
@@ -8,4 +8,4 @@ foreach(name ${names})
     string(APPEND rows "    {\"${name}\", {(const char *)file${index}, sizeof file${index} - 1}},\n")
     math(EXPR index "${index} + 1")
 endforeach()
-file(WRITE ${OUT} "#include \"server/page.h\"\n\n${arrays}\nconst PageFile page_files[] = {\n${rows}    {0}};\n")
+file(WRITE ${TABLE}.c "#include \"base/embedded.h\"\n\n${arrays}\nconst EmbeddedFile ${TABLE}[] = {\n${rows}    {0}};\n")

@@ -47,6 +47,15 @@ function(weir_layer name)
     target_link_libraries(weir_${name} PUBLIC ${arg_USES})
 endfunction()
 
+# Makes TABLE.c in the build folder, of the named files of a folder.
+function(weir_embed table folder)
+    set(script ${PROJECT_SOURCE_DIR}/cmake/embed.cmake)
+    list(JOIN ARGN , names)
+    list(TRANSFORM ARGN PREPEND ${folder}/ OUTPUT_VARIABLE paths)
+    add_custom_command(OUTPUT ${table}.c DEPENDS ${paths} ${script} VERBATIM
+        COMMAND ${CMAKE_COMMAND} -DFOLDER=${folder} -DNAMES=${names} -DTABLE=${table} -P ${script})
+endfunction()
+
 # A program in tests/ of the build tree, for the Python tests to drive.
 function(weir_test_tool name)
     cmake_parse_arguments(arg "" "" "SOURCES;USES" ${ARGN})

@@ -128,7 +128,8 @@ typedef struct weir_model weir_model;
 typedef enum weir_device {
     WEIR_DEVICE_AUTO, /* whichever weir_plan finds fastest */
     WEIR_DEVICE_CPU,
-    WEIR_DEVICE_CUDA
+    WEIR_DEVICE_CUDA,
+    WEIR_DEVICE_WEBGPU
 } weir_device;
 
 typedef enum weir_numerics {
@@ -277,7 +278,7 @@ WEIR_API void weir_ranks_dismiss(const weir_ranks *ranks);
 typedef struct weir_model_info {
     const char *path;
     const char *architecture;
-    const char *device;      /* "cpu", "cuda" or "reference" */
+    const char *device;      /* "cpu", "cuda", "webgpu" or "reference" */
     const char *device_name; /* for people */
     uint32_t layers, width, vocabulary;
     uint32_t trained_context;

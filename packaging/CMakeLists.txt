@@ -21,6 +21,10 @@ install(TARGETS weir EXPORT weir INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR
 if(WEIR_CUDA)
     install(TARGETS weir-cuda DESTINATION ${CMAKE_INSTALL_LIBDIR}) # The library looks beside itself.
 endif()
+if(WEIR_WEBGPU)
+    install(TARGETS weir-webgpu DESTINATION ${CMAKE_INSTALL_LIBDIR})
+    install(FILES ${WGPU_LIBRARY} DESTINATION ${CMAKE_INSTALL_LIBDIR})
+endif()
 if(TARGET weir-mpi)
     install(TARGETS weir-mpi DESTINATION ${CMAKE_INSTALL_LIBDIR})
 endif()

@@ -25,7 +25,20 @@ install_packages() {
     fi
 }
 
-# Sets `cuda` and `settings` from [--no-cuda] [-DSETTING=VALUE...].
+# Adds to `settings` what builds the WebGPU plug-in. Debian has no wgpu-native, so conda-forge's is used.
+use_wgpu() {
+    local prefix=${XDG_CACHE_HOME:-$HOME/.cache}/weir/wgpu
+    install_packages libvulkan-dev
+    settings+=(-DWEIR_WEBGPU=ON)
+    if ! command -v micromamba >/dev/null; then
+        say "Without micromamba, give the folder of wgpu-native 27 as -DCMAKE_PREFIX_PATH=FOLDER."
+        return
+    fi
+    [[ -f $prefix/lib/libwgpu_native.so ]] || micromamba create -q -y -p "$prefix" -c conda-forge wgpu-native=27 webgpu-headers >&2
+    settings+=("-DCMAKE_PREFIX_PATH=$prefix")
+}
+
+# Sets `cuda` and `settings` from [--no-cuda] [--webgpu] [-DSETTING=VALUE...].
 read_build_arguments() {
     local argument
     cuda=OFF settings=()
@@ -33,9 +46,10 @@ read_build_arguments() {
     for argument; do
         case $argument in
         --no-cuda) cuda=OFF ;;
+        --webgpu) use_wgpu ;;
         -D*) settings+=("$argument") ;;
         *)
-            say "usage: $0 [--no-cuda] [-DSETTING=VALUE...]"
+            say "usage: $0 [--no-cuda] [--webgpu] [-DSETTING=VALUE...]"
             exit 2
             ;;
         esac
@@ -58,7 +72,7 @@ build_tree() {
 # in the user's cache. conda-forge has them all; PyPI lacks llama.cpp, whose tests are then skipped.
 use_test_tools() {
     local libraries=(transformers==5.17.0 gguf jinja2 librosa numpy pillow protobuf pytest sentencepiece torchvision)
-    local from_pypi=(anthropic jsonschema markdown-it-py ollama openai pydantic pytest-xdist ruff==0.17.8 mypy==2.5.0)
+    local from_pypi=(anthropic jsonschema markdown-it-py ollama onnx onnx-ir onnxruntime onnxruntime-genai==0.18.0 openai pydantic pytest-xdist ruff==0.17.8 mypy==2.5.0)
     local tools=${XDG_CACHE_HOME:-$HOME/.cache}/weir/test-tools
     local wanted="${libraries[*]} ${from_pypi[*]}"
     if [[ $(cat "$tools/installed" 2>/dev/null) != "$wanted" ]]; then

@@ -2,6 +2,7 @@
 
 import { historyList } from "./chat/history.js";
 import { chatView } from "./chat/view.js";
+import { inTab } from "./common/api.js";
 import { fill, h } from "./common/dom.js";
 import { icon, iconButton } from "./common/icons.js";
 import { applyTheme } from "./common/preferences.js";
@@ -21,9 +22,9 @@ import { settingsView } from "./settings/view.js";
 /** @type {[import("./common/icons.js").IconName, View][]} */
 const VIEWS = [
   ["models", modelsView],
-  ["live", liveView],
   ["settings", settingsView],
 ];
+if (!inTab) VIEWS.splice(1, 0, ["live", liveView]);
 
 /** @param {boolean} open Narrow windows show the sidebar only when asked. */
 function showSidebar(open) {

@@ -111,7 +111,7 @@ const Option options[OPTION_COUNT] = {
     [OPTION_STOP] = {"stop", TYPE_TEXTS, "TEXT", "Sampling", RUN,
         "End the answer before this text; may be repeated"},
 
-    [OPTION_DEVICE] = {"device", TYPE_CHOICE, "auto|cpu|cuda", "Placement", LOADING,
+    [OPTION_DEVICE] = {"device", TYPE_CHOICE, "auto|cpu|cuda|webgpu", "Placement", LOADING,
         "Where the model runs", "auto"},
     [OPTION_THREADS] = {"threads", TYPE_INTEGER, "N", "Placement", LOADING | CONVERT,
         "CPU threads", "(one for each core)", 1, 1024},

@@ -13,13 +13,9 @@ if(NOT WEIR_SERVER)
 elseif(can_serve)
     set(web ${PROJECT_SOURCE_DIR}/web)
     file(GLOB_RECURSE page RELATIVE ${web} CONFIGURE_DEPENDS ${web}/*.css ${web}/*.html ${web}/*.js ${web}/*.svg)
-    list(JOIN page , names)
-    list(TRANSFORM page PREPEND ${web}/)
-    add_custom_command(OUTPUT page_files.c DEPENDS ${page} ${PROJECT_SOURCE_DIR}/cmake/embed.cmake VERBATIM
-        COMMAND ${CMAKE_COMMAND} -DFOLDER=${web} -DNAMES=${names} -DOUT=page_files.c
-                -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake)
+    weir_embed(page_files ${web} ${page})
     weir_layer(page SOURCES page_files.c)
-    target_include_directories(weir_page PRIVATE ${PROJECT_SOURCE_DIR}/apps)
+    
 
     target_sources(weir_cli PRIVATE manage.c page.c)
     target_sources(weir_cli PRIVATE

@@ -16,7 +16,7 @@ static const char *type_of(const char *name) {
 
 void page_answer(Query *query) {
     Str name = query->rest.size ? query->rest : STR("index.html");
-    const PageFile *file = page_files;
+    const EmbeddedFile *file = page_files;
     while (file->name && !str_is(name, file->name)) file++;
     if (!file->name) {
         failure_set(&query->failure, STATUS_NOT_FOUND, NULL, "the page has no file %.*s", STR_ARG(name));

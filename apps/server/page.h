@@ -1,15 +1,9 @@
 /* The files of web/, which the build puts into the program. */
 #pragma once
 
-#include "base/str.h"
+#include "base/embedded.h"
 
-typedef struct PageFile {
-    const char *name;
-    Str content;
-} PageFile;
-
-/* Ends with a row that has no name. */
-extern const PageFile page_files[];
+extern const EmbeddedFile page_files[];
 
 /* The page runs only its own scripts, reaches only this server, and can turn no string into markup. */
 #define PAGE_POLICY                                                                                          \

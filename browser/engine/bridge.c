@@ -7,6 +7,8 @@
 #include "base/size.h"
 #include "weir.h"
 
+static const uint64_t MOST_RAM = (uint64_t)3 << 30; /* of the 4 GiB that the module can address */
+
 static weir_model *model;
 static weir_session *session;
 static weir_conversation *conversation;
@@ -29,12 +31,16 @@ static void *address_at(const Json *call, const char *key) {
 }
 
 static weir_model_options options_of(const Json *call) {
+    Str device = json_str(json_get(call, "device"));
     return (weir_model_options){sizeof(weir_model_options),
-                                .device = WEIR_DEVICE_CPU,
+                                .device = str_is(device, "cpu")      ? WEIR_DEVICE_CPU
+                                          : str_is(device, "webgpu") ? WEIR_DEVICE_WEBGPU
+                                                                     : WEIR_DEVICE_AUTO,
                                 .threads = count_at(call, "threads"),
                                 .max_context = count_at(call, "maxCtx"),
                                 .max_logit_rows = 1,
-                                .ram = count_at(call, "budget"),
+                                .ram = MIN(count_at(call, "budget"), MOST_RAM),
+                                .vram = count_at(call, "budget"),
                                 .expert_ram = count_at(call, "poolBytes"),
                                 .io = WEIR_IO_BUFFERED,
                                 .host_context = WEIR_NONE,
@@ -61,6 +67,8 @@ static weir_status open_model(const Json *call, Buffer *out) {
     if (status || (status = weir_session_open(model, &session))) return status;
     const weir_model_info *info = weir_model_get_info(model);
     report_text(out, "architecture", str_from(info->architecture));
+    report_text(out, "device", str_from(info->device));
+    report_count(out, "vramBytes", info->vram_bytes);
     report_count(out, "vocabulary", info->vocabulary);
     report_count(out, "maxCtx", info->max_context);
     report_count(out, "threads", info->threads);

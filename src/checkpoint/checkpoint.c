@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/size.h"
+#include "checkpoint/onnx/files.h"
 #include "checkpoint/readers.h"
 
 enum { SIDE_FILE_LIMIT = 256 << 20 };
@@ -93,18 +94,60 @@ static bool index_tensors(Checkpoint *checkpoint, Error *error) {
     return true;
 }
 
+/* `path` is an ONNX file. Its settings are beside it, or above it if it is in a folder called onnx. */
+static const char *folder_of_export(Arena *arena, const char *path) {
+    const char *slash = strrchr(path, '/');
+    Str own = slash ? (Str){path, (size_t)(slash - path)} : STR(".");
+    if (str_is(own, "onnx")) own = STR(".");
+    return arena_copy(arena, own.data, own.size - (str_ends(own, STR("/onnx")) ? strlen("/onnx") : 0));
+}
+
+/* Reads the best export that the folder has, if any. */
+static bool read_export(Checkpoint *checkpoint, Error *error) {
+    Buffer path = {0};
+    File *found = NULL;
+    OnnxFiles files;
+    bool ok = true;
+    for (size_t i = 0; ok && !found && onnx_files(i, &files); i++) {
+        buffer_truncate(&path, 0);
+        buffer_printf(&path, "%s/%s", checkpoint->folder, files.decoder);
+        ok = path.failed
+                 ? fail_memory(error)
+                 : (found = open_file(checkpoint, path.data, error)) || error->code == ERROR_NOT_FOUND;
+    }
+    if (found) ok = onnx_read(checkpoint, path.data, error);
+    file_close(found);
+    buffer_free(&path);
+    return ok;
+}
+
+static bool read_folder(Checkpoint *checkpoint, bool names_export, Error *error) {
+    checkpoint->folder =
+        names_export ? folder_of_export(&checkpoint->arena, checkpoint->path) : checkpoint->path;
+    if (!checkpoint->folder) return fail_memory(error);
+    if (!checkpoint_side_json(checkpoint, "config.json", &checkpoint->arena, &checkpoint->settings, error))
+        return false;
+    if (!checkpoint->settings) {
+        error_set(error, ERROR_NOT_FOUND, "the folder %s has no config.json", checkpoint->folder);
+        return fail_remedy(error, "Name a Hugging Face checkpoint folder, or a GGUF file itself.");
+    }
+    if (names_export) return onnx_read(checkpoint, checkpoint->path, error);
+    if (!safetensors_read(checkpoint, error)) return false;
+    return checkpoint->file_count ? index_tensors(checkpoint, error) && quantised_join(checkpoint, error)
+                                  : read_export(checkpoint, error);
+}
+
 Checkpoint *checkpoint_open_from(FileSource *source, const char *path, CheckpointKind kind, Error *error) {
     Checkpoint *checkpoint = mem_alloc(1, sizeof *checkpoint);
     if (checkpoint) checkpoint->path = arena_copy(&checkpoint->arena, path, strlen(path));
     bool ok = (checkpoint && checkpoint->path) || fail_memory(error);
     if (ok) {
-        checkpoint->kind = kind;
+        bool names_export = kind == CHECKPOINT_GGUF && str_ends(str_from(path), STR(".onnx"));
+        checkpoint->kind = names_export ? CHECKPOINT_HF : kind;
         checkpoint->source = source;
-        ok = checkpoint->kind == CHECKPOINT_HF ? safetensors_read(checkpoint, error)
+        ok = checkpoint->kind == CHECKPOINT_HF ? read_folder(checkpoint, names_export, error)
                                                : gguf_read(checkpoint, error);
     }
-    if (ok && kind == CHECKPOINT_HF)
-        ok = index_tensors(checkpoint, error) && quantised_join(checkpoint, error);
     if (ok && index_tensors(checkpoint, error)) return checkpoint;
     checkpoint_close(checkpoint);
     return NULL;
@@ -120,6 +163,7 @@ void checkpoint_close(Checkpoint *checkpoint) {
     for (size_t i = 0; i < checkpoint->file_count; i++) file_close(checkpoint->files[i]);
     mem_free(checkpoint->files);
     mem_free(checkpoint->tensors);
+    mem_free(checkpoint->rotations);
     arena_free(&checkpoint->arena);
     mem_free(checkpoint);
 }
@@ -141,7 +185,7 @@ static bool read_whole(const File *file, Buffer *text, Error *error) {
 static bool read_side_file(const Checkpoint *checkpoint, const char *name, Buffer *text, Error *error) {
     if (checkpoint->kind != CHECKPOINT_HF) return true;
     Buffer path = {0};
-    buffer_printf(&path, "%s/%s", checkpoint->path, name);
+    buffer_printf(&path, "%s/%s", checkpoint->folder, name);
     File *file = !path.failed || fail_memory(error) ? open_file(checkpoint, path.data, error) : NULL;
     bool ok = file ? read_whole(file, text, error) : error->code == ERROR_NOT_FOUND;
     file_close(file);
@@ -185,7 +229,7 @@ bool checkpoint_side_json(const Checkpoint *checkpoint, const char *name, Arena 
     if (ok && bytes.data) replace_infinities(bytes.data, bytes.size);
     if (ok && bytes.data && !(*json = json_parse(arena, buffer_str(&bytes), error))) {
         if (error->code == ERROR_INVALID_ARGUMENT) error->code = ERROR_BAD_MODEL;
-        ok = fail_context(error, "%s/%s", checkpoint->path, name);
+        ok = fail_context(error, "%s/%s", checkpoint->folder, name);
     }
     buffer_free(&bytes);
     return ok;

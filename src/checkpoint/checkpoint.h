@@ -1,5 +1,5 @@
-/* A GGUF file or a Hugging Face folder, as one view of settings and tensors. Opening reads headers only,
- * and checks that every tensor lies inside its file. */
+/* A GGUF file or a Hugging Face folder, as one view of settings and tensors. Opening reads headers only, and
+ * an ONNX export's small constants. It checks that every tensor lies inside its file. */
 #pragma once
 
 #include "base/file.h"
@@ -19,9 +19,18 @@ typedef struct Tensor {
     uint64_t offset, bytes;
 } Tensor;
 
+/* What an ONNX graph does to a matrix's input, or undoes in a row of the embedding. See HadamardOp. */
+typedef struct Rotation {
+    Str weight;
+    uint32_t block;
+    const float *signs; /* or NULL */
+} Rotation;
+
 typedef struct Checkpoint {
     CheckpointKind kind;
     const char *path;
+    const char *folder; /* of config.json */
+    bool is_onnx;       /* its tensors have a folder's names and forms */
     /* An object: a GGUF's metadata under its dotted keys, or config.json. GGUF strings may be invalid UTF-8.
      */
     const Json *settings;
@@ -31,11 +40,13 @@ typedef struct Checkpoint {
     size_t tensor_count, tensor_capacity;
     File **files;
     size_t file_count, file_capacity;
+    Rotation *rotations;
+    size_t rotation_count, rotation_capacity;
     FileSource *source; /* NULL for the file system */
     Arena arena;
 } Checkpoint;
 
-/* `path` is a GGUF file, the first part of a split one, or a folder. */
+/* `path` is a GGUF file, the first part of a split one, a folder, or an ONNX file in or just under one. */
 Checkpoint *checkpoint_open(const char *path, Error *error);
 /* The same from another source of files, which must outlive it. */
 Checkpoint *checkpoint_open_from(FileSource *source, const char *path, CheckpointKind kind, Error *error);

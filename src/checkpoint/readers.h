@@ -4,7 +4,9 @@
 #include "checkpoint/checkpoint.h"
 
 bool gguf_read(Checkpoint *checkpoint, Error *error);
+/* These two follow the folder's settings. A folder without safetensors files is no failure. */
 bool safetensors_read(Checkpoint *checkpoint, Error *error);
+bool onnx_read(Checkpoint *checkpoint, const char *path, Error *error);
 /* For a folder whose tensors are sorted by name, which they then no longer are. */
 bool quantised_join(Checkpoint *checkpoint, Error *error);
 

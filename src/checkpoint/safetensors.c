@@ -110,12 +110,6 @@ static bool read_indexed_shards(Checkpoint *checkpoint, const Json *map, Error *
 }
 
 bool safetensors_read(Checkpoint *checkpoint, Error *error) {
-    if (!checkpoint_side_json(checkpoint, "config.json", &checkpoint->arena, &checkpoint->settings, error))
-        return false;
-    if (!checkpoint->settings) {
-        error_set(error, ERROR_NOT_FOUND, "the folder %s has no config.json", checkpoint->path);
-        return fail_remedy(error, "Name a Hugging Face checkpoint folder, or a GGUF file itself.");
-    }
     /* As in transformers, a whole file wins over an index that was left beside it. */
     if (read_shard(checkpoint, STR("model.safetensors"), error)) return true;
     if (error->code != ERROR_NOT_FOUND) return false;

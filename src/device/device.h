@@ -95,6 +95,7 @@ typedef struct DeviceInfo {
     uint32_t card, cards;                /* which GPU it is, of how many */
     const char *variants[MOST_VARIANTS]; /* the kernel sets that it can run, slowest first */
     uint32_t variant_count;
+    bool doubtful; /* it may well be slower than the CPU, so it is used only if it is asked for */
 } DeviceInfo;
 
 /* The device's own copy of that name, or NULL. */
@@ -167,7 +168,9 @@ struct DeviceApi {
      * nothing is mapped to. Mapping only sets the table's entries. */
     bool (*pack)(Device *device, const PackJob *job, Error *error);
     void (*map_experts)(Device *device, const ExpertSlot *slots, size_t count);
-    /* On a GPU. After reserve_experts, extends the pool by RAM that the kernels can read. */
+    /* After reserve_experts, extends the pool by RAM that the kernels can read. A GPU that lacks this reads
+     * nothing in RAM: it pages its experts from disk, streams no layers, and has the host read its row
+     * tables. */
     bool (*extend_pool)(Device *device, uint64_t bytes, Error *error);
     /* On a GPU, between steps: copies a record within the pool, ahead of the next step. */
     bool (*copy_expert)(Device *device, uint32_t bank, uint64_t to, uint64_t from, Error *error);
@@ -221,6 +224,7 @@ struct DeviceApi {
 
 const DeviceApi *reference_device(void);
 const DeviceApi *cpu_device(void);
+const DeviceApi *webgpu_device(void); /* part of a browser's build, and otherwise a plug-in */
 
 /* The one symbol that a plug-in exports. */
 typedef const DeviceApi *DevicePluginEntry(void);

@@ -35,6 +35,9 @@ static const DeviceApi *open_plugin(const char *name, const char *path, Error *e
 }
 
 const DeviceApi *device_plugin(const char *name, Error *error) {
+#ifdef __EMSCRIPTEN__
+    if (strcmp(name, "webgpu") == 0) return webgpu_device();
+#endif
     Buffer path = {0};
     plugin_path(name, &path);
     const DeviceApi *api = NULL;

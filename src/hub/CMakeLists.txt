@@ -7,7 +7,7 @@ endif()
 option(WEIR_HUB "Download models, with libcurl and OpenSSL" ${can_download})
 
 weir_layer(hub SOURCES catalog.c folder.c label.c list.c name.c projector.c remove.c resolve.c store.c view.c
-    USES weir_base)
+    USES weir_checkpoint)
 
 if(NOT WEIR_HUB)
     message(STATUS "Building without downloads (WEIR_HUB is off)")

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/size.h"
+#include "checkpoint/onnx/files.h"
 
 enum { MAX_PARTS = 999, MAX_MODELS = 4096, MAX_JSON_BYTES = 256 << 20 };
 
@@ -103,9 +104,30 @@ static bool add_shards(Repo *repo, Model *model, Error *error) {
     return ok;
 }
 
+/* The export that a checkpoint would choose. */
+static bool find_export(const Revision *revision, OnnxFiles *files) {
+    for (size_t i = 0; onnx_files(i, files); i++)
+        if (revision_find(revision, files->decoder)) return true;
+    return false;
+}
+
+/* The names of a graph's data files start with its own. */
+static bool add_graph(Repo *repo, Model *model, const char *path, Error *error) {
+    for (size_t i = 0; *path && i < model->revision->count; i++) {
+        Str name = str_from(model->revision->files[i].path);
+        if (str_starts(name, str_from(path)) && name_is_safe_path(name) &&
+            !add_file(repo, model, name.data, true, error))
+            return false;
+    }
+    return !*path || add_file(repo, model, path, true, error);
+}
+
 static bool add_folder(Repo *repo, const Revision *revision, Catalog *catalog, Error *error) {
     const RepoFile *index = revision_find(revision, WEIGHTS) ? NULL : revision_find(revision, INDEX);
-    if (!revision_find(revision, CONFIG) || !(index || revision_find(revision, WEIGHTS))) return true;
+    OnnxFiles export;
+    bool exported = !index && !revision_find(revision, WEIGHTS);
+    if (!revision_find(revision, CONFIG) || (exported && (catalog->count || !find_export(revision, &export))))
+        return true;
     Model *model = add_model(repo, revision, catalog, CONFIG, error);
     if (!model) return false;
     model->is_folder = true;
@@ -119,6 +141,9 @@ static bool add_folder(Repo *repo, const Revision *revision, Catalog *catalog, E
         if (!revision->listed && model->count == before && !add_file(repo, model, TOKENIZER, true, error))
             return false;
     }
+    if (exported)
+        return add_graph(repo, model, export.decoder, error) &&
+               add_graph(repo, model, export.embedding, error);
     if (!add_file(repo, model, index ? INDEX : WEIGHTS, true, error)) return false;
     return !index || !index->present || add_shards(repo, model, error);
 }

@@ -13,7 +13,7 @@ typedef struct Model {
     uint64_t bytes;
     const char *lacks; /* a file that it needs and the revision does not have, or NULL */
     bool complete;     /* it lacks nothing, and every file is present */
-    bool is_folder;    /* safetensors; `name` is then empty */
+    bool is_folder;    /* safetensors or ONNX; `name` is then empty */
     bool is_companion;
     GgufName name;
 } Model;

@@ -1,5 +1,6 @@
 /* Ternary Bonsai's matrices were quantised in a rotated basis, so their inputs are rotated too. The settings
- * under prism.hadamard name each one, and a name that no projection has used fails the load. */
+ * under prism.hadamard name each one, and a name that no projection has used fails the load. An ONNX
+ * checkpoint lists its own. */
 #include "base/size.h"
 #include "models/loader.h"
 
@@ -9,6 +10,7 @@
 struct Rotated {
     Str name;
     HadamardOp op;
+    uint32_t width;
     bool applied;
 };
 
@@ -95,7 +97,22 @@ static void read_names(Loader *loader, Rotations *r) {
             PREFIX "inverse_weight_names");
 }
 
+static void take_listed(Loader *loader) {
+    const Checkpoint *checkpoint = loader->checkpoint;
+    Rotations *r = builder_alloc(&loader->builder, 1, sizeof *r);
+    if (!r ||
+        !(r->matrices = builder_alloc(&loader->builder, checkpoint->rotation_count, sizeof *r->matrices)))
+        return;
+    for (const Rotation *one = checkpoint->rotations;
+         one < checkpoint->rotations + checkpoint->rotation_count; one++)
+        *(str_ends(one->weight, STR("embed_tokens.weight")) ? &r->embedding : &r->matrices[r->count++]) =
+            (Rotated){one->weight, {one->block, one->signs}};
+    export_refuse(loader, "an ONNX export's rotations");
+    loader->rotations = r;
+}
+
 void rotations_read(Loader *loader) {
+    if (loader->checkpoint->rotation_count) take_listed(loader);
     Rotations *r = check_keys(loader) ? builder_alloc(&loader->builder, 1, sizeof *r) : NULL;
     if (!r) return;
     int64_t version = json_int(get(loader, PREFIX "version"), 0),
@@ -133,7 +150,8 @@ Rotated *rotation_of(Loader *loader, const Matrix *matrix, Transpose inputs) {
         if (str_is(r->matrices[i].name, matrix->name)) found = &r->matrices[i];
     bool regrouped = r->grouped && inputs.unit;
     require(loader, found || !regrouped, PREFIX "gdn_v_grouped");
-    if (!found) return NULL;
+    if (found) found->width = matrix->inputs;
+    if (!found || !loader->gguf) return found;
     require(loader, matrix->inputs % r->block == 0, PREFIX "block_size");
     uint32_t *order = regrouped ? builder_alloc(&loader->builder, matrix->inputs, sizeof *order) : NULL;
     for (uint32_t i = 0; order && i < matrix->inputs; i++) order[transpose_source(inputs, i)] = i;
@@ -141,10 +159,17 @@ Rotated *rotation_of(Loader *loader, const Matrix *matrix, Transpose inputs) {
     return found;
 }
 
+static bool is_same(const HadamardOp *a, const HadamardOp *b, uint32_t width) {
+    return a->block == b->block && a->order == b->order &&
+           (a->signs == b->signs ||
+            (a->signs && b->signs &&
+             memcmp((const void *)a->signs, (const void *)b->signs, width * sizeof(float)) == 0));
+}
+
 ValueId rotation_apply(Loader *loader, ValueId x, Rotated *rotated) {
     Rotations *r = loader->rotations;
     rotated->applied = true;
-    if (r->in != x || r->latest.order != rotated->op.order)
+    if (r->in != x || !is_same(&r->latest, &rotated->op, rotated->width))
         r->out = op_hadamard(&loader->builder, x, rotated->op);
     r->in = x;
     r->latest = rotated->op;

@@ -26,13 +26,6 @@ SCHEME_INLINE float span_scale(const Scheme *scheme, const SplitBlock *block, si
     return f16_to_float(block->d) * (scheme->scale_step * (float)field + scheme->scale_base);
 }
 
-SCHEME_INLINE uint8_t stored_code(const Scheme *scheme, const SplitBlock *block, size_t i) {
-    if (scheme->coding != CODING_GRID) return block->codes[i];
-    uint32_t point = scheme->grid[block->points[i / scheme->point_weights]];
-    bool negative = block->signs[i / 8] >> i % 8 & 1;
-    return (point >> grid_nibble(i % scheme->point_weights) & 7) | (negative ? GRID_SIGN : 0);
-}
-
 SCHEME_INLINE void expand(const Scheme *scheme, const SplitBlock *block, float *out) {
     for (size_t span = 0, i = 0; span < scheme_spans(scheme); span++) {
         float scale = span_scale(scheme, block, span), offset = 0;

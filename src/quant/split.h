@@ -15,6 +15,14 @@ typedef struct SplitBlock {
     uint16_t d, dmin;
 } SplitBlock;
 
+/* Of weight i. */
+SCHEME_INLINE uint8_t stored_code(const Scheme *scheme, const SplitBlock *block, size_t i) {
+    if (scheme->coding != CODING_GRID) return block->codes[i];
+    uint32_t point = scheme->grid[block->points[i / scheme->point_weights]];
+    bool negative = block->signs[i / 8] >> i % 8 & 1;
+    return (point >> grid_nibble(i % scheme->point_weights) & 7) | (negative ? GRID_SIGN : 0);
+}
+
 /* Field i of a run whose fields fill each byte from its lowest bit up. `bits` divides eight. */
 SCHEME_INLINE uint8_t field_at(const uint8_t *run, unsigned bits, size_t i) {
     return run[i * bits / 8] >> i * bits % 8 & ((1 << bits) - 1);

@@ -6,7 +6,7 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-TYPES = {".js": "text/javascript", ".wasm": "application/wasm"}
+TYPES = {".js": "text/javascript", ".wasm": "application/wasm", ".css": "text/css", ".svg": "image/svg+xml"}
 
 
 class Site(ThreadingHTTPServer):
@@ -66,6 +66,12 @@ class Handler(BaseHTTPRequestHandler):
             self.weights(files[download[2]])
         elif path == "/":
             self.answer(b"<!doctype html><title>Test</title>", "text/html")
+        elif path == "/demo/":
+            markup = (site.package / "demo/index.html").read_text()
+            self.answer(
+                markup.replace("<title>", f'<meta name="hub" content="{site.url}"><title>').encode(),
+                "text/html",
+            )
         elif (file := site.package / path[1:]).is_file():
             self.answer(file.read_bytes(), TYPES[file.suffix])
         else:

@@ -14,9 +14,9 @@ import tokenizers
 import torch
 import transformers
 from browser.hosting import Site
-from server.page.browser import Page
+from server.page.browser import Page, say
 from server.page.conftest import browser  # noqa: F401
-from support import scripted, sighted, tiny
+from support import exports, scripted, sighted, tiny
 from support.pictures import noise
 
 ROOT = Path(__file__).parents[2]
@@ -43,6 +43,7 @@ def site(build):
 
 @pytest.fixture
 def page(browser, site):  # noqa: F811
+    browser.patience = 900  # A GPU in software takes minutes over its shaders.
     with closing(Page(browser, private=False)) as tab:
         yield tab.open(site.url)
         tab.call("Storage.clearDataForOrigin", origin=site.url, storageTypes="all")
@@ -81,6 +82,67 @@ def test_logits_match_transformers(page, site, tiny_model, name, isolated):
     assert tiny.row_errors(np.array(got["rows"]), expected[np.array(ends) - 1]).max() < 2e-2
 
 
+@pytest.mark.parametrize("name, isolated", [("qwen35moe", True), ("lfm2", False)])
+def test_logits_on_webgpu(page, site, tiny_model, name, isolated):
+    folder, expected = tiny_model(name)
+    site.repositories["org/m"] = folder_files(folder)
+    page.open(site.url + ("/" if isolated else "/?plain"))
+    got = run(page, LOGITS, "org/m", [TOKENS[:1], TOKENS[:70]], {"device": "webgpu"})
+    assert got["info"]["device"] == "webgpu"
+    assert tiny.row_errors(np.array(got["rows"]), expected[[0, 69]]).max() < 2e-2
+
+
+def test_an_onnx_export(page, site, tmp_path):
+    path = exports.publish(
+        exports.rotated(exports.build("qwen3-blocked", tmp_path)),
+        tmp_path / "m",
+        bits=2,
+        group=128,
+        zeros=(1, 1),
+    )
+    site.repositories["org/m"] = {
+        str(one.relative_to(tmp_path / "m")): one for one in (tmp_path / "m").rglob("*.*")
+    }
+    got = run(page, LOGITS, "org/m", [TOKENS[:20]], {})
+    assert tiny.row_errors(np.array(got["rows"]), exports.logits(path, TOKENS[:20])[-1:]).max() < 5e-2
+
+
+def test_what_webgpu_lacks_is_offered_the_cpu(page, site, tiny_model):
+    site.repositories["org/m"] = folder_files(tiny_model("qwen4exp-moe")[0])
+    plan = run(page, 'return weir.plan("org/m", {...how, device: "webgpu"})')
+    assert plan["error"]["code"] == "UNSUPPORTED" and "CPU" in plan["error"]["remedy"]
+    assert run(page, "return weir.probe()")["gpu"]["software"]
+    assert run(page, LOGITS, "org/m", [], {})["info"]["device"] == "cpu"
+
+
+def test_a_lost_gpu(page, browser, talker):  # noqa: F811
+    ask = 'session.run("Well?", {thinking: true, temperature: 0})'
+    load = 'globalThis.session = await weir.load("org/m", {...how, device: "webgpu"});'
+    assert run(page, f"{load} return {ask}")["text"] == "It is so."
+    browser.call("Browser.crashGpuProcess")
+    error = page.until(FRAME % f"return refusal({ask})")
+    assert error["code"] == "DEVICE_ERROR" and error["remedy"]
+    load = load.replace("webgpu", "cpu")
+    assert run(page, f"await session.dispose(); {load} return {ask}")["text"] == "It is so."
+
+
+def test_the_demo(page, site, talker):
+    page.open(site.url + "/demo/#/models")
+    page.type("[aria-label=Repository]", "org/m")
+    page.press("Enter")
+    page.find(".plan", "On the CPU")
+    page.click("button", "Download")
+    page.click(".model button", "Chat")
+    say(page, "Well?")
+    page.find(".thread", "It is so.")
+    site.hub_up = False
+    say(page.open(site.url + "/demo/"), "Again?")
+    page.find(".thread", "It is so.")
+    page.click("a", "Settings")
+    page.find(".field", "Temperature")
+    assert not page.faults()
+
+
 @pytest.mark.parametrize("quant", ["q4_k_m", "q8_0", "iq4_xs", "q2_k", "pq2_0"])
 def test_formats_match_the_reference(page, site, weir_logits, tmp_path, quant):
     site.repositories["org/m"] = {"m.gguf": (path := synthetic(tmp_path, "tiny", quant))}
@@ -94,17 +156,20 @@ def test_formats_match_the_reference(page, site, weir_logits, tmp_path, quant):
     "shape, budgets",
     [("tiny-moe", [{}, {"poolBytes": 2 << 20}]), ("35b-a3b-quarter", [{"budget": 1.5e9}, {"budget": 1.1e9}])],
 )
-def test_no_budget_changes_a_bit(page, site, weir_logits, tmp_path, shape, budgets):
+@pytest.mark.parametrize("processor", ["cpu", "webgpu"])
+def test_no_budget_changes_a_bit(page, site, weir_logits, tmp_path, shape, budgets, processor):
     if shape != "tiny-moe" and not os.environ.get("WEIR_FULL_SIZE"):
         pytest.skip("WEIR_FULL_SIZE is not set")
     site.repositories["org/m"] = {"m.gguf": (path := synthetic(tmp_path, shape, "q4_k_m"))}
+    budgets = [budget | {"device": processor} for budget in budgets]
     roomy, tight = (run(page, LOGITS, "org/m", [TOKENS[:1], TOKENS[:9]], budget) for budget in budgets)
     assert roomy["rows"] == tight["rows"] and tight["info"]["diskBytes"] > roomy["info"]["diskBytes"]
     assert tiny.row_errors(np.array(tight["rows"][:1]), weir_logits(path, tokens=TOKENS[:1])).max() < 5e-2
     path.unlink()
 
 
-def test_a_real_model_downloads_and_then_works_offline(page, site, real_model):
+@pytest.mark.parametrize("processor", ["cpu", "webgpu"])
+def test_a_real_model_downloads_and_then_works_offline(page, site, real_model, processor):
     site.repositories["org/smol"] = folder_files(real_model)
     messages = [{"role": "user", "content": "What is the capital of France?"}]
     texts = [
@@ -113,16 +178,17 @@ def test_a_real_model_downloads_and_then_works_offline(page, site, real_model):
         "<|im_start|>a'LL",
     ]
     body = """const seen = [];
-        const session = await weir.load("org/smol", {...how, onProgress: (p) => seen.push(p)});
+        const onProgress = (p) => seen.push(p);
+        const session = await weir.load("org/smol", {...how, device: args[2], onProgress});
         let text = "";
         for await (const chunk of session.generate(args[0], {temperature: 0, maxNewTokens: 7}))
             text += chunk.text;
         const ids = await Promise.all(args[1].map((one) => session.tokenize(one)));
         const raw = (await session.complete("One, two, three,", {maxNewTokens: 2})).text;
         return {text, ids, raw, seen: seen.length};"""
-    first = run(page, body, messages, texts)
+    first = run(page, body, messages, texts, processor)
     site.hub_up = False
-    assert first["seen"] and run(page.reload(), body, messages, texts) == first | {"seen": 0}
+    assert first["seen"] and run(page.reload(), body, messages, texts, processor) == first | {"seen": 0}
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(real_model)
     model = transformers.AutoModelForCausalLM.from_pretrained(real_model, dtype=torch.float32)
@@ -209,7 +275,7 @@ def test_failures_lose_nothing(page, site, talker):
     site.repositories["org/other"] = site.repositories["org/m"]
     assert attempt("org/absent") == attempt("org/m:Q2_K") == "NOT_FOUND"
     assert attempt("org/m", "{budget: 1000}") == "BUDGET_TOO_SMALL"
-    assert attempt("org/m", '{device: "webgpu"}') == "UNSUPPORTED"
+    assert attempt("org/m", '{device: "abacus"}') == "UNSUPPORTED"
     assert attempt("", '{localFile: new Blob(["not a model, though long enough to be one"])}') == "BAD_MODEL"
     page.call("Storage.overrideQuotaForOrigin", origin=site.url, quotaSize=size * 3 // 2)
     assert attempt("org/other") == "DISK_FULL"
@@ -225,12 +291,13 @@ def test_failures_lose_nothing(page, site, talker):
     assert run(page, body)["code"] == "UNSUPPORTED"
 
 
-def test_an_image(page, site, weir, tmp_path):
+@pytest.mark.parametrize("processor", ["cpu", "webgpu"])
+def test_an_image(page, site, weir, tmp_path, processor):
     """The native reference is itself checked against transformers' processor and tower."""
     sighted.Sighted(folder := tmp_path / "model", sighted.qwen)
     site.repositories["org/m"] = folder_files(folder)
     pictures = [noise(40, 24, seed) for seed in range(3)]
-    body = """const session = await weir.load("org/m", how), texts = [];
+    body = """const session = await weir.load("org/m", {...how, device: args[1]}), texts = [];
         await session.ensureVision();
         for (const rgb of args[0]) {
             const image = {type: "image", rgb: Uint8Array.from(rgb), width: 40, height: 24};
@@ -245,5 +312,5 @@ def test_an_image(page, site, weir, tmp_path):
         expected.append(
             json.loads(weir("run", folder, "--image", path, "--prompt", "What?", *flags).stdout)["text"]
         )
-    assert run(page, body, [list(picture.tobytes()) for picture in pictures]) == expected
+    assert run(page, body, [list(picture.tobytes()) for picture in pictures], processor) == expected
     assert len(set(expected)) > 1

@@ -15,7 +15,7 @@ WRONG = [
     (["run", "m", "--temperature", "nan"], "nan", ""),
     (["run", "m", "--threads", "2.5"], "whole number", ""),
     (["run", "m", "--seed", "99999999999999999999"], "--seed", ""),
-    (["run", "m", "--device", "abacus"], "auto|cpu|cuda", ""),
+    (["run", "m", "--device", "abacus"], "auto|cpu|cuda|webgpu", ""),
     (["run", "m", "--raw", "--system", "x"], "--system", "Leave"),
     (["run", "m", "--quant", "Q8_0"], "--quant", "weir convert"),
     (["run", "m", "hello"], "hello", "--prompt"),

@@ -15,9 +15,11 @@ if(WEIR_SANITIZE)
 endif()
 # A test for each kernel set, so that they run side by side.
 add_test(NAME kernels_cuda COMMAND test_kernels cuda)
+# A GPU in software needs 20 minutes for `test_kernels webgpu --quick`. Whole models cover the rest here.
+add_test(NAME kernels_webgpu COMMAND test_kernels webgpu --quick --only conv)
 foreach(kernels generic avx2 avx2vnni avx512 avx512vnni neon)
     add_test(NAME kernels_${kernels} COMMAND test_kernels cpu --variant ${kernels})
 endforeach()
-foreach(kernels generic avx2 avx2vnni avx512 avx512vnni neon cuda)
+foreach(kernels generic avx2 avx2vnni avx512 avx512vnni neon cuda webgpu)
     set_tests_properties(kernels_${kernels} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 1200 COST 100)
 endforeach()

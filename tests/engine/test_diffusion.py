@@ -106,6 +106,14 @@ def test_gemma_step_by_step(weir, gemma, monkeypatch, steps):
     assert np.mean(np.equal(canvases(weir, folder, CANVAS, *flags)[0], want[0])) >= 0.9
 
 
+def test_gemma_on_a_card(card, weir, gemma, monkeypatch):
+    """The second step is conditioned on the first one's logits."""
+    model, folder = gemma
+    want = their_canvases(model, monkeypatch, 5, 2, CANVAS)
+    got = canvases(weir, folder, CANVAS, "--diffusion-seed", 5, "--diffusion-steps", 2, "--device", "cuda")
+    assert np.mean(np.equal(got, want)) >= 0.9
+
+
 def masked_logits(model, tokens, sight, prompt):
     blocks = (torch.arange(len(tokens)) - prompt) // BLOCK * (sight == "blocks")
     mask = torch.where(blocks[None] <= blocks[:, None], 0, -torch.inf)[None, None]

@@ -138,6 +138,13 @@ def test_safetensors_takes_only_what_it_needs(client, hub):
     assert order == sorted(order)
 
 
+def test_one_onnx_export_with_its_data(client, hub):
+    graphs = ["onnx/decoder_model_merged_q4.onnx", "onnx/embed_tokens_q4.onnx"]
+    wanted = SETTINGS | named(*graphs, *(f"{graph}_data" for graph in graphs), f"{graphs[0]}_data_1")
+    hub.push(REPO, wanted | named("onnx/decoder_model_merged.onnx", "onnx/vision_encoder_q4.onnx"))
+    assert contents(client("resolve", REPO).path) == wanted
+
+
 def test_older_tokenizer_and_single_file(client, hub):
     wanted = {"config.json": b"{}"} | named("model.safetensors", "vocab.json", "merges.txt")
     hub.push(REPO, wanted | named("model.safetensors.index.json"))

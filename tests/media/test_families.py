@@ -28,6 +28,8 @@ AS_THEY_ARE = {
     "gemma4-unified": [noise(60, 42), noise(30, 84, 1), noise(42, 60, 2)],
     "muse-glimmer": [noise(104, 72), noise(8, 24, 1), noise(40, 136, 2)],
 }
+# A card's halves change many of these tiny indexers' picks, so there they get a budget that drops no token.
+FICKLE = {"qwen4exp-moe": dict(indexer_budget=512), "glm5next-moe": dict(index_topk=512)}
 SOUNDS = [warble(1.3), warble(0.2371, 1)]
 SOURCE = os.environ.get("LLAMA_CPP_SOURCE")
 
@@ -76,9 +78,11 @@ def check_with_processor(read, model, messages, device, **media):
 
 
 @pytest.mark.parametrize("name", KINDS)
-def test_images(read, make, device, name):
-    images = AS_THEY_ARE.get(name, RESIZED)
-    check_with_processor(read, make(name), showing(images), device, images=[images])
+def test_images(read, make, device, tmp_path, name):
+    images, model = AS_THEY_ARE.get(name, RESIZED), make(name)
+    if device == "cuda" and name in FICKLE:
+        model = sighted.Sighted(tmp_path / name, KINDS[name][0], **KINDS[name][1], **FICKLE[name])
+    check_with_processor(read, model, showing(images), device, images=[images])
 
 
 def test_images_before_a_canvas(read, tmp_path):

@@ -55,7 +55,7 @@ def template(**marks):
     return text
 
 
-def qwen(sparse=False, patch=4, deepstack=False, flash=False):
+def qwen(sparse=False, patch=4, deepstack=False, flash=False, **changes):
     tokenizer = tokenizer_with(QWEN_MARKS)
     names = ["vision_start_token_id", "vision_end_token_id", "image_token_id", "video_token_id"]
     tower = dict(depth=2, hidden_size=36, intermediate_size=50, num_heads=3, out_hidden_size=42)
@@ -64,7 +64,7 @@ def qwen(sparse=False, patch=4, deepstack=False, flash=False):
         tower |= dict(depth=3, deepstack_visual_indexes=[0, 2])
         text = text_of("qwen3vlmoe" if sparse else "qwen3vl", num_hidden_layers=3)
     if flash:
-        text = text_of("qwen4exp-moe")
+        text = text_of("qwen4exp-moe", **changes)
     config = transformers.AutoConfig.for_model(
         ("qwen4_exp" if flash else "qwen3_vl" if deepstack else "qwen3_5") + "_moe" * sparse,
         text_config=text,
@@ -167,13 +167,13 @@ def gemma_unified(patch=2):
     )
 
 
-def glm(patch=4):
+def glm(patch=4, **changes):
     tokenizer = tokenizer_with(["<|image|>", "<|video|>", "<|begin_of_image|>", "<|end_of_image|>"])
     tower = dict(
         depth=2, hidden_size=36, intermediate_size=50, num_heads=3, out_hidden_size=42, patch_size=patch
     )
     config = transformers.Glm5NextConfig(
-        text_config=text_of("glm5next-moe"),
+        text_config=text_of("glm5next-moe", **changes),
         vision_config=tower | dict(projection_intermediate_size=29, swiglu_limit=1.5, rms_norm_eps=1e-3),
         image_token_id=tokenizer.vocab["<|image|>"],
     )

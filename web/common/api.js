@@ -2,6 +2,9 @@
 
 import { currentKey, replaceKey } from "./key.js";
 
+/** @type {typeof fetch | undefined} In the browser package's demo, this stands in for the server. */
+export const inTab = /** @type {any} */ (globalThis).weirInTab;
+
 /** @typedef {{ method?: string, signal?: AbortSignal }} How */
 
 /**
@@ -23,7 +26,7 @@ export async function call(path, body, how = {}) {
   const key = currentKey();
   const headers = { "Content-Type": "application/json", ...(key && { Authorization: `Bearer ${key}` }) };
   const request = { method: body ? "POST" : "GET", headers, body: body && JSON.stringify(body), ...how };
-  const response = await fetch(path, request).catch(() => {
+  const response = await (inTab ?? fetch)(path, request).catch(() => {
     throw new Error("The server does not answer. Is weir serve still running?");
   });
   if (response.ok) return response;

@@ -1,6 +1,6 @@
 // The models view.
 
-import { json } from "../common/api.js";
+import { inTab, json } from "../common/api.js";
 import { ask, notify } from "../common/dialogs.js";
 import { fill, h } from "../common/dom.js";
 import { bytes, facts, whole } from "../common/format.js";
@@ -34,7 +34,7 @@ async function act(name, doing, work) {
 
 /** @param {Model} model */
 async function remove({ name, size }) {
-  const warning = `${name} (${bytes(size)}) will be deleted from the server's Hugging Face cache.`;
+  const warning = `${name} (${bytes(size)}) will be deleted from ${inTab ? "this browser" : "the server's Hugging Face cache"}.`;
   if (await ask("Remove this model?", [h("p", {}, warning)], ["Remove"]))
     act(name, "Removing…", json("api/delete", { model: name }, { method: "DELETE" }));
 }
@@ -92,7 +92,7 @@ addEventListener("beforeunload", (event) => {
 const content = h(
   "div",
   { class: "sheet" },
-  h("h2", {}, "On this server"),
+  h("h2", {}, inTab ? "In this browser" : "On this server"),
   list,
   downloads,
   h("h2", {}, "Get a model"),

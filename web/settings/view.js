@@ -90,7 +90,7 @@ async function draw() {
     const fixed = table.filter((o) => !RULES[o.name] && o.commands.includes("serve") && o.group !== "General");
     updates = [];
     const server = h("details", { class: "fixed" }, h("summary", {}, "The server's own options"), groups(fixed));
-    fill(content, appearance(), groups(table.filter(({ name }) => RULES[name])), server);
+    fill(content, appearance(), groups(table.filter(({ name }) => RULES[name])), fixed.length > 0 && server);
     updateAll();
   } catch (error) {
     fill(content, appearance(), h("p", { class: "failure" }, sentence(error)));

@@ -5,7 +5,7 @@ endif()
 enable_language(CUDA)
 
 add_library(weir-cuda MODULE
-    batch.c bind.c bind_listed.c binder.c card.c compile.c crew.c device.c follower.c fusion.c growth.c host_product.c pool.c
+    batch.c bind.c bind_listed.c binder.c card.c compile.c crew.c device.c follower.c growth.c host_product.c pool.c
     rounds.c status.c sums.c support.c uploader.c
     kernels/attention.cu kernels/choice.cu kernels/delta_prefill.cu kernels/draw.cu kernels/experts_decode.cu
     kernels/experts_prefill.cu kernels/gather.cu kernels/gemm.cu kernels/gpu.cu kernels/heads.cu kernels/index.cu

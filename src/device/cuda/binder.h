@@ -5,7 +5,7 @@
 #pragma once
 
 #include "device/cuda/compile.h"
-#include "device/cuda/fusion.h"
+
 #include "program/layout.h"
 
 enum { REGION_ALIGNMENT = 256, MOST_SCRATCH_BUFFERS = 6 /* of one instruction */ };

@@ -81,7 +81,8 @@ static bool measure_with(Binder *b, Arena *temporary, Error *error) {
     size_routes(c, p, b->config->max_rows);
     c->has_tails = program_has_tails(p);
     c->has_sums = program_has_op(p, OP_SUM);
-    b->fused = fuse_program(p, temporary, &c->instruction_count);
+    b->fused = fuse_program(p, (FusionRules){source_takes_norm, delta_is_fast, true, true, true}, temporary,
+                            &c->instruction_count);
     b->buffers =
         ARENA_NEW(temporary, Lifetime, p->value_count + (size_t)c->instruction_count * MOST_SCRATCH_BUFFERS);
     b->buffer_of = ARENA_NEW(temporary, uint32_t, p->value_count);

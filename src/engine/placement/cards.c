@@ -19,9 +19,26 @@ bool cards_parse(const char *text, Cards *cards, Error *error) {
     return true;
 }
 
+static bool probe_plugin(const char *name, uint32_t card, const DeviceApi **api, DeviceInfo *info,
+                         Error *error) {
+    return (*api = device_plugin(name, error)) && (*api)->probe(card, info, error);
+}
+
+/* Starting Vulkan takes a moment, which a machine without a graphics driver is spared. */
+bool cards_try_webgpu(void) {
+    return !FILES_CROSS_THREADS || path_kind("/dev/dri") != PATH_MISSING;
+}
+
 bool cards_probe(const weir_model_options *options, const DeviceApi **api, DeviceInfo *info, Error *error) {
     Cards cards;
+    const DeviceApi *other;
     *api = NULL;
-    return cards_parse(options->gpus, &cards, error) && (*api = device_plugin("cuda", error)) &&
-           (*api)->probe(cards.numbers[0], info, error);
+    if (!cards_parse(options->gpus, &cards, error)) return false;
+    if (probe_plugin(options->device == WEIR_DEVICE_WEBGPU ? "webgpu" : "cuda", cards.numbers[0], api, info,
+                     error))
+        return true;
+    if (options->device || !cards_try_webgpu() ||
+        !probe_plugin("webgpu", cards.numbers[0], &other, info, &(Error){0}) || info->doubtful)
+        return *info = (DeviceInfo){0}, false;
+    return *api = other, true;
 }

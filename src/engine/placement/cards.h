@@ -18,5 +18,8 @@ static inline bool cards_allowed(const weir_model_options *options) {
     return options->numerics != WEIR_NUMERICS_LOSSLESS && options->device != WEIR_DEVICE_CPU;
 }
 
+/* Whether to look for it unasked. */
+bool cards_try_webgpu(void);
+
 /* The plug-in that the options call for, even if it fails to probe the first card that they name. */
 bool cards_probe(const weir_model_options *options, const DeviceApi **api, DeviceInfo *info, Error *error);

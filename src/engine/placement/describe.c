@@ -105,7 +105,7 @@ static void report_model(Buffer *out, const Checkpoint *checkpoint) {
     bool gguf = checkpoint->kind == CHECKPOINT_GGUF;
     Str architecture = json_str(json_get(checkpoint->settings, gguf ? "general.architecture" : "model_type"));
     report_text(out, "path", str_from(checkpoint->path));
-    report_text(out, "format", gguf ? STR("gguf") : STR("safetensors"));
+    report_text(out, "format", gguf ? STR("gguf") : checkpoint->is_onnx ? STR("onnx") : STR("safetensors"));
     report_text(out, "architecture", architecture);
     report_text(out, "task", str_from(task_of(checkpoint, architecture)));
     report_count(out, "bytes", checkpoint_bytes(checkpoint));
@@ -134,7 +134,9 @@ static void report_formats(Buffer *out, const HubView *view, const Checkpoint *c
         {"gguf", ".gguf"}, {"safetensors", ".safetensors"}, {"onnx", ".onnx"}, {"pytorch", ".bin"}};
     report_open(out, "formats", '[');
     for (size_t i = 0; i < COUNT_OF(formats); i++) {
-        bool found = checkpoint && i == (checkpoint->kind == CHECKPOINT_GGUF ? 0 : 1);
+        bool found = checkpoint && i == (checkpoint->kind == CHECKPOINT_GGUF ? 0
+                                         : checkpoint->is_onnx               ? 2
+                                                                             : 1);
         for (size_t j = 0; view && j < view->file_count; j++)
             found |= str_ends(str_from(view->files[j].path), str_from(formats[i][1]));
         if (found) report_text(out, NULL, str_from(formats[i][0]));

@@ -6,7 +6,7 @@
 
 /* What a step adds to its products' time, as measured on whole models. */
 static const double CPU_OVERHEAD = 1.15, GPU_SECONDS_PER_OP = 1.2e-6, GPU_SECONDS_PER_STOP = 40e-6,
-                    GPU_SECONDS_PER_ERRAND = 25e-6;
+                    GPU_SECONDS_PER_ERRAND = 25e-6, WEBGPU_SECONDS_PER_OP = 6e-6;
 
 static Speeds usual_speeds(uint32_t threads) {
     return (Speeds){MIN(8e9 * threads, 50e9), 500e9, 1e9 * threads, 20e9, 1.5e9};
@@ -67,7 +67,8 @@ static double gpu_seconds(const Program *program, const Plan *plan, const Speeds
     double linked = t->past_home + (double)plan->streamed_bytes;
     double each_bank = stops ? GPU_SECONDS_PER_STOP : helped ? GPU_SECONDS_PER_ERRAND : 0;
     return (t->dense + t->routed - linked) / v->gpu + linked / (v->link + (helped ? v->cpu : 0)) +
-           t->disk / v->disk + (t->file - t->disk) / v->packing + program->op_count * GPU_SECONDS_PER_OP +
+           t->disk / v->disk + (t->file - t->disk) / v->packing +
+           program->op_count * (plan_spills(plan) ? GPU_SECONDS_PER_OP : WEBGPU_SECONDS_PER_OP) +
            program->bank_count * each_bank;
 }
 
@@ -93,7 +94,7 @@ void evidence_gather(const Survey *s, const File *file, Evidence *e) {
         TrialSpeeds trial = speed_trial(&s->model->program, plan, false);
         keep_measured(gpu ? &e->speeds.gpu : &e->speeds.cpu, trial.decode);
         keep_measured(&e->speeds.packing, trial.packing);
-        if (gpu && plan->route != ROUTE_GPU_RESIDENT)
+        if (plan_spills(plan) && plan->route != ROUTE_GPU_RESIDENT)
             keep_measured(&e->speeds.link, speed_trial(&s->model->program, plan, true).decode);
         reads_file |= plan->bytes[TIER_DISK][PART_EXPERTS] || plan->route == ROUTE_CPU_STREAMED;
         pages |= plan->route != ROUTE_GPU_RESIDENT && plan->route != ROUTE_CPU_RESIDENT;

@@ -84,11 +84,16 @@ static bool load_state(Pager *p) {
     return false;
 }
 
-/* The pool in RAM starts at `offset`. */
+/* The one that is filled from disk. */
+static uint64_t lowest_pool_bytes(const Plan *plan) {
+    return plan->bytes[route_on_gpu(plan->route) && !plan_spills(plan) ? TIER_VRAM : TIER_RAM][PART_EXPERTS];
+}
+
+/* That pool starts at `offset`. */
 static bool open_tiers(Pager *p, uint64_t offset, Error *error) {
     const Plan *plan = p->plan;
     const Program *program = p->program;
-    if (route_on_gpu(plan->route)) {
+    if (plan_spills(plan)) {
         if (!(p->gpu = ARENA_NEW(&p->arena, GpuTier, 1))) return fail_memory(error);
         if (!gpu_tier_open(p->gpu, program, p->device, &p->popularity, plan->host_banks, offset, &p->arena,
                            error))
@@ -102,7 +107,7 @@ static bool open_tiers(Pager *p, uint64_t offset, Error *error) {
                              p->readers,
                              &p->popularity,
                              offset,
-                             plan->bytes[TIER_RAM][PART_EXPERTS],
+                             lowest_pool_bytes(plan),
                              p->gpu ? &p->gpu->frames : NULL};
     p->experts = expert_tier_open(setup, &p->arena, error);
     if (p->gpu) p->gpu->below = p->experts;
@@ -138,9 +143,9 @@ static bool place_weights(Pager *p, Error *error) {
     const DeviceApi *api = plan->api;
     if (plan->route == ROUTE_GPU_RESIDENT || plan->route == ROUTE_CPU_RESIDENT)
         return device_place_all_experts(p->device, p->program, error);
-    bool gpu = route_on_gpu(plan->route);
+    bool gpu = plan_spills(plan);
     /* The pool in RAM comes after the GPU's, or after the CPU's frames for layers. */
-    uint64_t ram = plan->bytes[TIER_RAM][PART_EXPERTS];
+    uint64_t ram = lowest_pool_bytes(plan);
     uint64_t first = gpu ? plan->bytes[TIER_VRAM][PART_EXPERTS] : LAYER_FRAMES * plan->layer_frame_bytes;
     if (!api->reserve_experts(p->device, gpu ? first : first + ram, error) ||
         (gpu && !api->extend_pool(p->device, ram, error)))

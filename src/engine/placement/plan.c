@@ -36,7 +36,7 @@ static bool check_options(const weir_model_options *o, Error *error) {
         const char *name;
         uint32_t value, most;
     } limits[] = {
-        {"device", o->device, WEIR_DEVICE_CUDA},
+        {"device", o->device, WEIR_DEVICE_WEBGPU},
         {"numerics", o->numerics, WEIR_NUMERICS_LOSSLESS},
         {"threads", o->threads, MAX_THREADS},
         {"max_sessions", o->max_sessions, MAX_SESSIONS},
@@ -147,7 +147,9 @@ static void open_venues(Survey *s) {
     else
         exclude(gpu, lossless ? "--lossless" : "--device cpu");
     if (insists_on_gpu(o)) {
-        exclude(cpu, o->gpus ? "--gpus" : "--device cuda");
+        exclude(cpu, o->gpus                         ? "--gpus"
+                     : o->device == WEIR_DEVICE_CUDA ? "--device cuda"
+                                                     : "--device webgpu");
     } else {
         cpu->api = lossless ? reference_device() : cpu_device();
         judge_venue(cpu, cpu->api->probe(0, &cpu->info, &cpu->why), o->kernels);

@@ -66,6 +66,11 @@ static inline bool route_on_gpu(Route route) {
     return route < ROUTE_CPU_RESIDENT;
 }
 
+/* Whether it is on a GPU that has RAM as a tier below its own memory. */
+static inline bool plan_spills(const Plan *plan) {
+    return route_on_gpu(plan->route) && plan->api->extend_pool;
+}
+
 /* Builds the model as the options ask, or only its outline. `drafter` is NULL, or as drafter_find gave it. */
 bool model_read(const Checkpoint *checkpoint, const Checkpoint *drafter, const weir_model_options *options,
                 bool outline, Model *model, Error *error);

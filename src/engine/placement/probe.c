@@ -3,6 +3,7 @@
 #include "base/system.h"
 #include "device/loader.h"
 #include "engine/placement/answer.h"
+#include "engine/placement/cards.h"
 #include "engine/store.h"
 
 static void report_device(Buffer *out, const DeviceInfo *info) {
@@ -46,14 +47,13 @@ static void report_host(Buffer *out) {
     report_close(out, '}');
 }
 
-static void report_gpus(Buffer *out) {
+/* Returns whether it has any. */
+static bool report_cards(Buffer *out, const char *name, Error *why) {
     DeviceInfo info;
-    Error why;
-    const DeviceApi *api = device_plugin("cuda", &why);
-    bool found = api && api->probe(0, &info, &why);
-    report_open(out, "gpus", '[');
-    for (uint32_t card = 0, cards = found ? info.cards : 0; card < cards; card++) {
-        if (card && !api->probe(card, &info, &why)) continue;
+    const DeviceApi *api = device_plugin(name, why);
+    if (!api || !api->probe(0, &info, why)) return false;
+    for (uint32_t card = 0, cards = info.cards; card < cards; card++) {
+        if (card && !api->probe(card, &info, why)) continue;
         report_open(out, NULL, '{');
         report_text(out, "device", str_from(api->name));
         report_count(out, "number", card);
@@ -61,6 +61,14 @@ static void report_gpus(Buffer *out) {
         report_count(out, "free_bytes", info.free_bytes + info.own_bytes);
         report_close(out, '}');
     }
+    return true;
+}
+
+static void report_gpus(Buffer *out) {
+    Error why;
+    report_open(out, "gpus", '[');
+    bool found = report_cards(out, "cuda", &why);
+    found |= cards_try_webgpu() && report_cards(out, "webgpu", &(Error){0});
     report_close(out, ']');
     report_text(out, "no_gpu_reason", str_from(found ? NULL : why.message));
 }

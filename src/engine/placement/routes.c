@@ -88,9 +88,10 @@ static void configure(const Layout *l, Limits limits) {
         .variant = o->kernels,
         .no_graph = o->no_cuda_graph,
         .log = {o->log, o->user},
-        .spills = l->home == TIER_VRAM && !is_resident(plan->route),
+        .spills = plan_spills(plan) && !is_resident(plan->route),
         .readers = is_resident(plan->route) ? 0 : MIN(MAX(threads, FEWEST_READERS), MOST_READERS),
-        .cpu_helps = plan->route == ROUTE_GPU_PAGED && !plan->decode_always && threads > 1,
+        .cpu_helps =
+            plan->route == ROUTE_GPU_PAGED && plan_spills(plan) && !plan->decode_always && threads > 1,
         .card = plan->machine.card,
     };
     const Diffusion *diffusion = &l->survey->model->diffusion;
@@ -201,15 +202,16 @@ static void place_weights(const Layout *l, uint32_t streamed_layers) {
     ProgramSizes sizes = program_sizes(l->program);
     plan->holds_ngrams = l->options->ngram_residency == WEIR_RESIDENCY_RAM;
     plan->bytes[l->home + 1][PART_WEIGHTS] = away + (gpu ? 0 : sizes.table_bytes - sizes.ngram_bytes);
-    if (gpu) plan->bytes[TIER_DISK][PART_WEIGHTS] = 0;
+    if (gpu)
+        plan->bytes[TIER_DISK][PART_WEIGHTS] = plan_spills(plan) ? 0 : sizes.table_bytes - sizes.ngram_bytes;
     plan->bytes[plan->holds_ngrams ? TIER_RAM : TIER_DISK][PART_WEIGHTS] += sizes.ngram_bytes;
 }
 
-/* The most RAM that the options allow for experts. */
+/* The most that the options allow for the pool that is filled from disk. */
 static uint64_t expert_ram_limit(const Layout *l) {
     const weir_model_options *o = l->options;
     uint64_t limit = o->expert_ram ? o->expert_ram : l->experts;
-    if (l->home == TIER_VRAM && o->expert_pin)
+    if (plan_spills(l->plan) && o->expert_pin)
         limit = o->expert_pin == WEIR_NONE ? 0 : MIN(limit, o->expert_pin);
     return MIN(MAX(limit, l->fewest), l->experts);
 }
@@ -217,18 +219,19 @@ static uint64_t expert_ram_limit(const Layout *l) {
 /* Weights that every token reads come first. The pools of experts then take what is left. */
 static void place_paged(const Layout *l) {
     Plan *plan = l->plan;
-    uint64_t *ram = &plan->bytes[TIER_RAM][PART_EXPERTS], *vram = &plan->bytes[TIER_VRAM][PART_EXPERTS];
-    *ram = l->options->expert_ram ? expert_ram_limit(l) : l->fewest;
+    Tier lowest = plan_spills(plan) ? TIER_RAM : l->home;
+    uint64_t *pool = &plan->bytes[lowest][PART_EXPERTS], above = 0;
+    *pool = l->options->expert_ram ? expert_ram_limit(l) : l->fewest;
     place_weights(l, 0);
     for (uint32_t count = l->home == TIER_VRAM ? 2 : LAYER_FRAMES + 1;
          is_streamed(plan->route) && count < l->program->layers && overflows(l, l->home); count++)
         place_weights(l, count);
-    *ram += MIN(spare(l, TIER_RAM), expert_ram_limit(l) - *ram);
-    if (l->home == TIER_VRAM && spare(l, TIER_VRAM) >= l->gpu_fewest)
-        *vram = MIN(spare(l, TIER_VRAM), l->gpu_experts);
+    *pool += MIN(spare(l, lowest), expert_ram_limit(l) - *pool);
+    if (plan_spills(plan) && spare(l, TIER_VRAM) >= l->gpu_fewest)
+        above = plan->bytes[TIER_VRAM][PART_EXPERTS] = MIN(spare(l, TIER_VRAM), l->gpu_experts);
     /* What leaves the GPU goes back to disk unless RAM holds everything, so then some are always there. */
-    uint64_t left = l->experts - *ram;
-    plan->bytes[TIER_DISK][PART_EXPERTS] = MAX(left - MIN(*vram, left), MIN(left, l->fewest));
+    uint64_t left = l->experts - *pool;
+    plan->bytes[TIER_DISK][PART_EXPERTS] = MAX(left - MIN(above, left), MIN(left, l->fewest));
 }
 
 static bool lay_out(const Layout *l, Limits limits, Error *error) {
@@ -276,7 +279,7 @@ static bool fit(const Layout *l, Error *error) {
     const weir_model_options *o = l->options;
     uint32_t sessions = MAX(o->max_sessions, 1);
     uint32_t usual = o->layer_split > 1 ? PIPELINED_CHUNK : CPU_CHUNK;
-    if (l->home == TIER_VRAM)
+    if (plan_spills(l->plan))
         usual = o->layer_split > 1 || l->plan->route == ROUTE_GPU_PAGED ? LONG_GPU_CHUNK : GPU_CHUNK;
     uint32_t context = o->max_context ? o->max_context : USUAL_CONTEXT;
     if (o->kv_capacity && !o->max_context) context = (uint32_t)MIN(context, MAX(o->kv_capacity, 2));
@@ -349,7 +352,12 @@ static bool refuse_outright(const Layout *l, Verdict *verdict) {
     if (route == ROUTE_GPU_RESIDENT && l->plan->host_banks)
         return refuse(verdict, REFUSAL_EXCLUDED, "some experts are to stay off the GPU",
                       "Leave out --cpu-moe and --n-cpu-moe.");
-    if (route == ROUTE_CPU_RESIDENT && o->expert_ram && o->expert_ram < l->experts)
+    bool direct = route_on_gpu(route) && !plan_spills(l->plan);
+    if (direct && (is_streamed(route) || l->plan->host_banks))
+        return refuse(verdict, REFUSAL_UNSUPPORTED, "this GPU cannot read weights from RAM",
+                      "Use --device cpu.");
+    if ((route == ROUTE_CPU_RESIDENT || (route == ROUTE_GPU_RESIDENT && direct)) && o->expert_ram &&
+        o->expert_ram < l->experts)
         return refuse(verdict, REFUSAL_EXCLUDED, "the experts take more than the RAM that is set for them",
                       "Raise --expert-ram-mib, or leave it out.");
     if (!is_resident(route) && !is_streamed(route) && l->experts == 0)

@@ -31,7 +31,7 @@ static void add_placement(const Plan *plan, Buffer *out) {
     if (plan->config.streamed_layers)
         buffer_printf(out, ", %u layers streamed from %s", plan->config.streamed_layers,
                       gpu ? "RAM" : "disk");
-    if (gpu && ram) buffer_printf(out, ", %s of experts on the GPU", size_words(vram).text);
+    if (gpu && (ram || vram)) buffer_printf(out, ", %s of experts on the GPU", size_words(vram).text);
     if (ram) buffer_printf(out, ", %s%s in RAM", size_words(ram).text, gpu ? "" : " of experts");
     if (disk) buffer_printf(out, " and %s on disk", size_words(disk).text);
 }

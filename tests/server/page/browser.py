@@ -11,17 +11,22 @@ KEYS = {"Enter": 13, "Escape": 27, "Tab": 9}
 
 
 class Browser:
+    patience = 60  # Seconds to wait for an answer.
+
     def __init__(self, program, folder):
         self.folder, self.unread, self.last_id, self.events = folder, b"", 0, []
         # No name resolves, so nothing can leave the machine. The sandbox does not run as root.
-        flags = ["--no-sandbox", "--disable-gpu", "--no-proxy-server", "--remote-debugging-pipe"]
+        flags = ["--no-sandbox", "--no-proxy-server", "--remote-debugging-pipe"]
         flags += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", f"--user-data-dir={folder}"]
+        flags += ["--enable-unsafe-webgpu", "--use-webgpu-adapter=swiftshader", "--disable-gpu-watchdog"]
         command = ["sh", "-c", 'exec "$@" 3<&0 4>&1 </dev/null >/dev/null 2>&1', "sh", program, *flags]
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
 
     def receive(self):
         while b"\0" not in self.unread:
-            assert select.select([self.process.stdout], [], [], 60)[0], "the browser does not answer"
+            assert select.select([self.process.stdout], [], [], self.patience)[0], (
+                "the browser does not answer"
+            )
             data = os.read(self.process.stdout.fileno(), 1 << 20)
             assert data, "the browser has exited"
             self.unread += data

@@ -11,14 +11,15 @@ extern "C" {
 #endif
 
 #include "base/size.h"
+#include "program/fusion.h"
 #include "program/spread.h"
 #include "program/window.h"
 #include "tier/slots.h"
 
 enum {
-    TILE_ROWS = 16,        /* weight rows that are packed, and multiplied, together */
-    UNIT_WIDTH = 256,      /* inputs in one unit of a tile */
-    MAX_SEGMENTS = 6,      /* products of one input that share a launch */
+    TILE_ROWS = 16,   /* weight rows that are packed, and multiplied, together */
+    UNIT_WIDTH = 256, /* inputs in one unit of a tile */
+
     MOST_GPUS = 64,        /* a bit of a word for each */
     QUERY_TILE_ROWS = 64,  /* prefill rows that attend together */
     MAX_FUSED_SCORES = 512 /* a thread has one */
@@ -216,15 +217,6 @@ typedef struct Sink {
     uint32_t width, gate_width;
     Activation activation;
 } Sink;
-
-/* Other activations would cost every product time, so they run apart. */
-static inline bool source_takes_activation(Activation activation) {
-    return activation == ACTIVATION_SILU || activation == ACTIVATION_SIGMOID;
-}
-
-static inline bool sink_takes_activation(Activation activation) {
-    return activation != ACTIVATION_GELU && activation != ACTIVATION_TANH;
-}
 
 typedef struct Norm {
     const float *x;

@@ -3,7 +3,7 @@
  *    convolution, routes);
  *  - a scale, a gate and sums are absorbed by the product, norm or mix whose result they take;
  *  - projections of one input are hoisted into one instruction. */
-#include "device/cuda/fusion.h"
+#include "program/fusion.h"
 
 typedef struct Use {
     const Op *reader; /* the last one */
@@ -15,6 +15,7 @@ typedef struct Use {
 
 typedef struct Fuser {
     const Program *program;
+    FusionRules rules;
     Use *uses; /* [value] */
 } Fuser;
 
@@ -42,11 +43,12 @@ static bool gate_defers(const Fuser *f, const Op *gate) {
 
 static bool feeds_mix(const Fuser *f, ValueId value, int input) {
     const Op *mix = sole_reader(f, value, OP_MIX);
-    return mix && mix->in[input] == value;
+    return f->rules.mixes && mix && mix->in[input] == value;
 }
 
 /* Whether `value` is an attention's queries, keys or values, in heads of that width. */
 static bool feeds_heads(const Fuser *f, ValueId value, uint32_t head_width) {
+    if (!f->rules.heads) return false;
     const Op *op = sole_reader(f, value, OP_ATTENTION);
     if (!op && !(op = sole_reader(f, value, OP_BIDIRECTIONAL))) return false;
     uint32_t heads = op->kind == OP_ATTENTION ? op->attention.heads : op->bidirectional.heads;
@@ -63,7 +65,7 @@ static bool norm_defers(const Fuser *f, const Op *norm) {
     if (norm->norm.centred || norm->norm.bias) return false;
     if (rope) return rope->rope.head_width == group && rope_defers(f, rope);
     if (feeds_heads(f, norm->out, group)) return true;
-    return source_takes_norm(group, value_width(f->program, norm->out)) &&
+    return f->rules.source_takes_norm(group, value_width(f->program, norm->out)) &&
            (gate ? gate->in[0] == norm->out && gate_defers(f, gate) : only_products_read(f, norm->out));
 }
 
@@ -77,10 +79,12 @@ static bool defers(const Fuser *f, const Op *op) {
                (op->activation == ACTIVATION_SILU && only_products_read(f, op->out));
     case OP_ROPE: return rope_defers(f, op);
     case OP_CONV:
-        return !op->conv.bias && op->conv.activation == ACTIVATION_SILU &&
-               sole_reader(f, op->out, OP_DELTA) && reader->in[0] == op->out && delta_is_fast(&reader->delta);
+        return f->rules.delta_takes_conv && !op->conv.bias && op->conv.activation == ACTIVATION_SILU &&
+               sole_reader(f, op->out, OP_DELTA) && reader->in[0] == op->out &&
+               f->rules.delta_takes_conv(&reader->delta);
     case OP_ROUTE:
-        return !op->route.by_token && f->program->values[op->out].readers == 1; /* the experts store it */
+        return f->rules.routes && !op->route.by_token &&
+               f->program->values[op->out].readers == 1; /* the experts store it */
     default: return false;
     }
 }
@@ -165,7 +169,8 @@ static FusedOutput extend_result(Fuser *f, const Op *op) {
 static Fused fuse_from(Fuser *f, const Op *op) {
     Fused fused = {.out = {{op, .value = op->out}}, .out_count = 1};
     for (int i = 0; i < OP_MAX_INPUTS; i++) fused.in[i] = unwrap(f, op->in[i]);
-    if (is_whole_projection(op) || op->kind == OP_EXPERTS || op->kind == OP_NORM || op->kind == OP_MIX)
+    if (is_whole_projection(op) || op->kind == OP_EXPERTS || op->kind == OP_NORM ||
+        (op->kind == OP_MIX && f->rules.mixes))
         fused.out[0] = extend_result(f, op);
     const Op *end = is_whole_projection(op) ? f->program->ops + f->program->op_count : op;
     for (const Op *next = op + 1; next < end && next->layer == op->layer && fused.out_count < MAX_SEGMENTS;
@@ -175,8 +180,8 @@ static Fused fuse_from(Fuser *f, const Op *op) {
     return fused;
 }
 
-Fused *fuse_program(const Program *program, Arena *arena, uint32_t *count) {
-    Fuser f = {program, ARENA_NEW(arena, Use, program->value_count)};
+Fused *fuse_program(const Program *program, FusionRules rules, Arena *arena, uint32_t *count) {
+    Fuser f = {program, rules, ARENA_NEW(arena, Use, program->value_count)};
     Fused *list = ARENA_NEW(arena, Fused, program->op_count);
     if (!f.uses || !list) return NULL;
     const Op *end = program->ops + program->op_count;

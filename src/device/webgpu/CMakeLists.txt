@@ -1,0 +1,17 @@
+file(GLOB shaders RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/shaders CONFIGURE_DEPENDS shaders/*.wgsl)
+weir_embed(shader_files ${CMAKE_CURRENT_SOURCE_DIR}/shaders ${shaders})
+weir_layer(webgpu SOURCES batch.c compile.c device.c loading.c mixers.c packing.c pool.c products.c queue.c rowwise.c writer.c
+                          ${CMAKE_CURRENT_BINARY_DIR}/shader_files.c USES weir_program m)
+if(EMSCRIPTEN)
+    target_sources(weir_webgpu PRIVATE shim_page.c)
+    target_link_libraries(weir_device PUBLIC weir_webgpu)
+    return()
+endif()
+
+find_path(WGPU_INCLUDE wgpu.h PATH_SUFFIXES webgpu REQUIRED)
+find_library(WGPU_LIBRARY wgpu_native REQUIRED)
+add_library(weir-webgpu MODULE shim_native.c vulkan_memory.c)
+target_include_directories(weir-webgpu SYSTEM PRIVATE ${WGPU_INCLUDE})
+target_link_libraries(weir-webgpu PRIVATE weir_webgpu ${WGPU_LIBRARY} ${CMAKE_DL_LIBS})
+target_link_options(weir-webgpu PRIVATE LINKER:--exclude-libs,ALL)
+set_target_properties(weir-webgpu PROPERTIES INSTALL_RPATH $ORIGIN)
