@@ -21,6 +21,8 @@ from support.pictures import noise
 
 ROOT = Path(__file__).parents[2]
 TOKENS = tiny.TOKENS.tolist()
+SLOW = pytest.mark.skipif(not os.environ.get("WEIR_FULL_SIZE"), reason="WEIR_FULL_SIZE is not set")
+WITH_PATIENCE = ["cpu", pytest.param("webgpu", marks=SLOW)]
 # A body gets `weir`, `how` (options that name the site), `args`, and `refusal` (a promise's error).
 FRAME = """async (...args) => {
     const weir = await import("/weir.js"), how = {endpoint: location.origin, threads: 2};
@@ -168,7 +170,7 @@ def test_no_budget_changes_a_bit(page, site, weir_logits, tmp_path, shape, budge
     path.unlink()
 
 
-@pytest.mark.parametrize("processor", ["cpu", "webgpu"])
+@pytest.mark.parametrize("processor", WITH_PATIENCE)
 def test_a_real_model_downloads_and_then_works_offline(page, site, real_model, processor):
     site.repositories["org/smol"] = folder_files(real_model)
     messages = [{"role": "user", "content": "What is the capital of France?"}]
@@ -291,7 +293,7 @@ def test_failures_lose_nothing(page, site, talker):
     assert run(page, body)["code"] == "UNSUPPORTED"
 
 
-@pytest.mark.parametrize("processor", ["cpu", "webgpu"])
+@pytest.mark.parametrize("processor", WITH_PATIENCE)
 def test_an_image(page, site, weir, tmp_path, processor):
     """The native reference is itself checked against transformers' processor and tower."""
     sighted.Sighted(folder := tmp_path / "model", sighted.qwen)

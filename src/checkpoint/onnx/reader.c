@@ -99,13 +99,14 @@ static bool read_matrix(Reader *r, const Node *node) {
     for (; node_is(weights->maker, floats ? "Cast|Identity|Transpose" : "Identity|Reshape");
          weights = weights->maker->in[0])
         transposed ^= node_is(weights->maker, "Transpose");
-    Named named = onnx_name(weights->constant ? weights->name : STR(""), r->is_lfm2);
+    if (!weights->constant)
+        return node_is(node, "Gather") || refuse(r, node->name, "has no constant weights");
+    Named named = onnx_name(weights->name, r->is_lfm2);
     if (named.part == PART_EMBEDDING || named.part == PART_HEAD)
         named =
             onnx_name(gathers ? STR("model.embed_tokens.weight") : STR("lm_head.MatMul.weight"), r->is_lfm2);
     else if (gathers || (named.part != PART_MATRIX && named.part != PART_CONV_OUT))
-        return weights->constant || node_is(node, "Gather") ||
-               refuse(r, node->name, "has no constant weights");
+        return true; /* It is part of a rotation, or read_vector refuses it. */
 
     Tensor tensor = {0};
     Rotation rotation = {0};

@@ -66,7 +66,8 @@ bool compile_program(Compiled *c, const Program *program, const DeviceConfig *co
     c->banks = ARENA_NEW(&c->arena, BankUse, program->bank_count + 1);
     writer_has(&w, fused && w.region_of && c->buffer_of && c->banks);
     if (config->max_rows > MOST_GRID) writer_refuse(&w, "so long a step");
-    for (; !w.failed && w.instruction < count; w.instruction++) write_instruction(&w, &fused[w.instruction]);
+    for (; fused && !w.failed && w.instruction < count; w.instruction++)
+        write_instruction(&w, &fused[w.instruction]);
     buffer_free(&w.text);
     buffer_free(&w.fields);
     arena_free(&arena);

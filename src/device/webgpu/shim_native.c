@@ -172,7 +172,8 @@ static void submit(WGPUCommandEncoder encoder) {
 void shim_write(ShimBuffer *buffer, uint32_t offset, const void *bytes, uint32_t size) {
     if (gpu.faulty || !size) return;
     wgpuQueueWriteBuffer(gpu.queue, (WGPUBuffer)buffer, offset, bytes, size);
-    if ((gpu.unsent_bytes += size) < MOST_UNSENT_BYTES) return;
+    gpu.unsent_bytes += size;
+    if (gpu.unsent_bytes < MOST_UNSENT_BYTES) return;
     shim_copy(NULL, 0);
     wgpuDevicePoll(gpu.device, true, NULL);
 }

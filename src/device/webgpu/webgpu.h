@@ -67,7 +67,7 @@ typedef struct WebGpu {
 Bound bind_buffer(const WebGpu *g, Binding binding, uint64_t bytes);
 void unbind(Bound bound);
 /* Queues a launch's dispatches for the step in hand, if it has any. */
-void queue_launch(WebGpu *g, uint32_t launch, ShimGroup *group, uint32_t turn);
+void queue_launch(WebGpu *g, uint32_t number, ShimGroup *group, uint32_t turn);
 /* Before anything else is asked of the shim. */
 void queue_flush(WebGpu *g);
 
