@@ -34,8 +34,8 @@ static bool is_landmark(const weir_session *s, uint32_t at, SnapshotRole *role) 
 uint32_t landmarks_rows(const weir_session *s, uint32_t rows) {
     SnapshotRole role;
     /* Cuts change how a prompt rounds, so they are the same with a drafter and without. */
- bool cuts = s->model->cache.recurrent || s->model->model.may_recur;
- for (uint32_t row = 1; cuts && row < rows; row++)
+    bool cuts = s->model->cache.recurrent || s->model->model.may_recur;
+    for (uint32_t row = 1; cuts && row < rows; row++)
         if (is_landmark(s, s->sequence.computed + row, &role)) return row;
     return rows;
 }

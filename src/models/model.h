@@ -54,8 +54,8 @@ struct Model {
     uint32_t streams;   /* residual ones, each of that width */
     float epsilon;      /* of its norms */
     uint32_t additions; /* an embedding from a tower goes on with one to add after each of so many layers */
-    bool may_recur; /* a drafter can give it recurrent state */
-bool sees_blocks;   /* an image's rows see each other, so a step must hold all of them */
+    bool may_recur;     /* a drafter can give it recurrent state */
+    bool sees_blocks;   /* an image's rows see each other, so a step must hold all of them */
     uint32_t context;   /* the length that it was trained for */
     /* Tapped values, on the selected rows. */
     ValueId hidden;     /* after the last norm */

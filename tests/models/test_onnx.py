@@ -75,7 +75,7 @@ def inserting(op, *constants, before="down_proj/MatMul"):
         def change(node):
             if not node.name.endswith(f"layers.1/mlp/{before}"):
                 return [node]
-            names = [export.constant(f"extra{i}", array) for i, array in enumerate(constants)]
+            names = [one if isinstance(one, str) else export.constant("added", one) for one in constants]
             extra = helper.make_node(op, [node.input[0], *names], ["extra"], "extra")
             node.input[0] = "extra"
             return [extra, node]
@@ -93,6 +93,7 @@ SPOILS = {
     "another order": inserting("Gather", np.arange(256)[::-1]),
     "an unknown operator": inserting("FastWalshHadamard"),
     "a rotated gate": inserting("MatMul", exports.hadamard(256) / 16, before="act_fn/Sigmoid"),
+    "by the same matrix": lambda export: inserting("MatMul", "H", before="act_fn/Sigmoid")(exports.rotated(export)),
 }
 
 

@@ -25,6 +25,7 @@ typedef struct Constant {
     const File *file;                           /* NULL unless it is stored as plain bytes */
     uint64_t offset;
     bool claimed; /* something accounts for what it does */
+    bool rotates; /* that is a rotation */
 } Constant;
 
 typedef struct Node Node;

@@ -13,7 +13,7 @@ typedef struct Chain {
     Str last;
 } Chain;
 
-Constant *constant_of(const Value *value) {
+static Constant *constant_of(const Value *value) {
     while (node_is(value->maker, "Cast|Identity")) value = value->maker->in[0];
     return value->constant;
 }
@@ -78,7 +78,7 @@ static bool take(Chain *chain, const Node *node, Error *error) {
     Format format;
     chain->last = node->name;
     if (!constant_format(constant, &format)) return refuse(chain, error);
-    constant->claimed = true;
+    constant->claimed = constant->rotates = chain->tracer->taken[node - chain->tracer->graph->nodes] = true;
     if (node_is(node, "MatMul")) return take_matrix(chain, constant, error);
     if (constant->count > 1) return take_signs(chain, constant, error);
     float scalar = 0;
@@ -111,4 +111,17 @@ bool hadamard_after(Tracer *tracer, const Value *value, uint64_t width, Rotation
     if (value->uses && !node_is(value->user, NORMS "|Add"))
         return graph_refuse(tracer->graph, value->user->name, "changes the embedding", error);
     return finish(&chain, error);
+}
+
+bool hadamard_check_rest(const Tracer *tracer, Error *error) {
+    for (size_t i = 0; i < tracer->graph->node_count; i++) {
+        const Node *node = &tracer->graph->nodes[i];
+        for (size_t j = 0; j < NODE_INPUTS && !tracer->taken[i] && !node_is(node, "Cast|Identity"); j++) {
+            const Constant *constant = constant_of(node->in[j]);
+            if (constant && constant->rotates && constant->count > 1)
+                return graph_refuse(tracer->graph, node->name, "rotates what is no projection's input",
+                                    error);
+        }
+    }
+    return true;
 }

@@ -8,6 +8,7 @@
 typedef struct Tracer {
     const Graph *graph;
     Arena *arena;
+    bool *taken;             /* [node]: it is part of a rotation */
     const Constant *checked; /* the last matrix found to be Hadamard's, as one usually serves all */
     float entry;             /* the size of its entries */
 } Tracer;
@@ -17,5 +18,5 @@ bool hadamard_before(Tracer *tracer, const Value **value, uint64_t width, Rotati
 /* Goes on from a row of the embedding, for the inverse. */
 bool hadamard_after(Tracer *tracer, const Value *value, uint64_t width, Rotation *rotation, Error *error);
 
-/* The constant behind a value, past any Cast or Identity. */
-Constant *constant_of(const Value *value);
+/* Once all are traced: fails if a rotation's constant is also used where no rotation was found. */
+bool hadamard_check_rest(const Tracer *tracer, Error *error);

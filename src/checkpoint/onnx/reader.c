@@ -170,7 +170,8 @@ static bool read_vector(Reader *r, const Value *value) {
 static bool read_graph(Reader *r, const char *path) {
     Graph *graph = &r->graph;
     bool ok = graph_read(r->checkpoint, path, graph, r->error);
-    r->tracer = (Tracer){graph, &r->checkpoint->arena};
+    r->tracer = (Tracer){graph, &r->checkpoint->arena, ARENA_NEW(&graph->arena, bool, graph->node_count + 1)};
+    ok = ok && (r->tracer.taken || fail_memory(r->error));
     r->plain_embedding = NULL;
     for (size_t i = 0; ok && i < graph->node_count; i++) {
         const Node *node = &graph->nodes[i];
@@ -179,6 +180,7 @@ static bool read_graph(Reader *r, const char *path) {
         else if (node_is(node, "Gather|GatherBlockQuantized|MatMul|MatMulNBits"))
             ok = read_matrix(r, node);
     }
+    ok = ok && hadamard_check_rest(&r->tracer, r->error);
     for (size_t i = 0; ok && i < graph->value_count; i++)
         ok = !graph->values[i].constant || read_vector(r, &graph->values[i]);
     graph_free(graph);

@@ -108,7 +108,7 @@ static ValueId block_output(const Trunk *trunk, MtpLayer layer, ValueId x, NormO
 
 void mtp_build(const Trunk *model_trunk, MtpLayer layer, Model *model) {
     Loader *outer = model_trunk->loader;
- model->may_recur = true;
+    model->may_recur = true;
     if (outer->builder.failed || !outer->drafter || drafter_kind(outer->drafter) != DRAFTER_MTP) return;
     Linear head = drafter_shared_head(outer);
     Loader loader = drafter_enter(outer);

@@ -243,8 +243,11 @@ template <bool COMPACT> static __global__ void store_heads(ARGUMENT Attention op
     if (COMPACT) h.growth *= rsqrtf((float)cache.rotation);
     for (uint32_t i = threadIdx.x; i < (COMPACT ? pieces * PIECE_WIDTH : cache.width); i += blockDim.x) {
         if (i != threadIdx.x) prepare(i);
- auto normed = [&](uint32_t j) { return h.x[j] * factor * (j == i ? weights.x : weights.y); };
- float y = i < cache.width ? rotated_by(rope, [&](uint32_t) { return turn; }, i, normed) * h.growth : 0;
+        auto normed = [&](uint32_t j) { return h.x[j] * factor * (j == i ? weights.x : weights.y); };
+        float y = i < cache.width ? rotated_by(
+                                        rope, [&](uint32_t) { return turn; }, i, normed) *
+                                        h.growth
+                                  : 0;
         if (COMPACT)
             whole[i] = y;
         else

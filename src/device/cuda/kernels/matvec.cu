@@ -93,8 +93,9 @@ static __global__ void __launch_bounds__(MATVEC_THREADS, SET == PACKED ? 1 : 2)
     uint32_t columns = min(product.tiles * TILE_ROWS, sink.width - first_column);
     if (threadIdx.x < columns) prefetch_terms(sink, first_row, first_column + threadIdx.x);
     product.load_operand(first_row, product.rows);
- /* DRAM would idle again while the warps work through the units that are on the card. Any sooner, this would hold up the operand. */
- product.look_ahead(2 + UPCOMING_UNITS, 2 + 2 * UPCOMING_UNITS);
+    /* DRAM would idle again while the warps work through the units that are on the card. Any sooner, this
+     * would hold up the operand. */
+    product.look_ahead(2 + UPCOMING_UNITS, 2 + 2 * UPCOMING_UNITS);
 
     product.multiply(runs, [&] {
         prefetch_upcoming(upcoming, product.warp * room.blocks + blockIdx.x, MATVEC_WARPS * room.blocks);

@@ -224,11 +224,12 @@ template <int STEPS, FormatSet SET> struct Matvec {
     }
 
     /* Brings the share's units from `first` up to `end` as far as L2. */
- METHOD void look_ahead(uint32_t first, uint32_t end) const {
-    if (count > first) prefetch_run(next + (first - 2) * unit_bytes, (min(count, end) - first) * unit_bytes);
- }
+    METHOD void look_ahead(uint32_t first, uint32_t end) const {
+        if (count > first)
+            prefetch_run(next + (first - 2) * unit_bytes, (min(count, end) - first) * unit_bytes);
+    }
 
- /* The time goes in waiting for loads. So a warp reads several units at once, where no norm or gate takes
+    /* The time goes in waiting for loads. So a warp reads several units at once, where no norm or gate takes
      * the registers. */
     METHOD void stage_rows(size_t first_row, uint32_t row_count) const {
         enum { BATCH = 3 };
@@ -237,14 +238,15 @@ template <int STEPS, FormatSet SET> struct Matvec {
         float v[BATCH][LANE_INPUTS];
         auto row_of = [&](uint32_t at) { return row_count == 1 ? 0 : at / source.units; };
 #if VARIANT & 1
- /* The units of a warp's later turns come nearer meanwhile. */
+        /* The units of a warp's later turns come nearer meanwhile. */
 #pragma unroll 1
- for (uint32_t at = warp + (plain ? BATCH : 1) * MATVEC_WARPS; row_count == 1 && at < total; at += MATVEC_WARPS) {
-    uint32_t column = min(at * UNIT_WIDTH + lane_id() * LANE_INPUTS, source.width - 1);
-    prefetch_near(source.x + first_row * source.width + column);
-    if (source.gate) prefetch_near(source.gate + first_row * source.width + column);
-    if (norms_whole_row(source)) prefetch_near(source.norm.weight + column);
- }
+        for (uint32_t at = warp + (plain ? BATCH : 1) * MATVEC_WARPS; row_count == 1 && at < total;
+             at += MATVEC_WARPS) {
+            uint32_t column = min(at * UNIT_WIDTH + lane_id() * LANE_INPUTS, source.width - 1);
+            prefetch_near(source.x + first_row * source.width + column);
+            if (source.gate) prefetch_near(source.gate + first_row * source.width + column);
+            if (norms_whole_row(source)) prefetch_near(source.norm.weight + column);
+        }
 #endif
 
 #pragma unroll 1

@@ -66,7 +66,7 @@ static __global__ void __launch_bounds__(DECODE_THREADS)
                            : first_value_channel(op, head) + first_value + i;
     Share state;
     state.load_state(state_row(delta, sequence, head, value), holds && sequence.index ? op.key_width : 0);
-/* The first row's convolution is done but for its last tap before that row exists. */
+    /* The first row's convolution is done but for its last tap before that row exists. */
     float earlier = 0, last_weight = 1;
     if (convolves && conv.taps) {
         earlier = conv_sum<float>(conv, sequence, 0, channel, 1);
@@ -83,10 +83,10 @@ static __global__ void __launch_bounds__(DECODE_THREADS)
         size_t row = sequence.rows.first + r;
         float *own = inputs[r % 2];
         if (r && convolves) earlier = conv_sum<float>(conv, sequence, r, channel, 1);
- if (thread < INPUT_THREADS) {
-    float sum = convolves ? earlier + last_weight * conv.x[row * conv.width + channel] : 0;
-    own[thread] = conv.taps ? activate_usual(sum, ACTIVATION_SILU) : sum;
- }
+        if (thread < INPUT_THREADS) {
+            float sum = convolves ? earlier + last_weight * conv.x[row * conv.width + channel] : 0;
+            own[thread] = conv.taps ? activate_usual(sum, ACTIVATION_SILU) : sum;
+        }
         if (thread == GATE_THREAD) gates[r % 2] = find_gates(delta, row, head);
         if (BY_CHANNEL && thread < KEY_WIDTH)
             decays[r % 2][i] = convolves ? channel_decay(delta, row, head, i) : 0;

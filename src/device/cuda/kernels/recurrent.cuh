@@ -26,7 +26,8 @@ enum { TAP_BATCH = 4 }; /* loads in flight */
 /* Without the last `left_out` taps. */
 
 template <typename T>
-DEVICE T conv_sum(const Conv &conv, const BatchSequence &sequence, int r, uint32_t channel, uint32_t left_out = 0) {
+DEVICE T conv_sum(const Conv &conv, const BatchSequence &sequence, int r, uint32_t channel,
+                  uint32_t left_out = 0) {
     T sum = {};
 #pragma unroll 1
     for (uint32_t first = 0; first + left_out < conv.taps; first += TAP_BATCH) {

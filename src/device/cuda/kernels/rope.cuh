@@ -16,7 +16,9 @@ struct Partner {
 
 DEVICE Partner partner_of(const RopeOp &rope, uint32_t i) {
     if (i >= 2 * rope.pairs) return {i, 0};
-    return rope.adjacent ? Partner{i ^ 1, i / 2} : i < rope.pairs ? Partner{i + rope.pairs, i} : Partner{i - rope.pairs, i - rope.pairs};
+    return rope.adjacent    ? Partner{i ^ 1, i / 2}
+           : i < rope.pairs ? Partner{i + rope.pairs, i}
+                            : Partner{i - rope.pairs, i - rope.pairs};
 }
 
 /* Value i of a head after OP_ROPE, given `head(i)` before it and `turns(pair)`. */
@@ -26,7 +28,8 @@ DEVICE float rotated_by(const RopeOp &rope, Turns turns, uint32_t i, Head head) 
     if (partner.value == i) return head(i);
     float own = head(i), other = head(partner.value);
     float2 turn = turns(partner.pair);
-    return rope.magnitude * (partner.value < i ? fmaf(other, turn.y, own * turn.x) : fmaf(own, turn.x, -other * turn.y));
+    return rope.magnitude *
+           (partner.value < i ? fmaf(other, turn.y, own * turn.x) : fmaf(own, turn.x, -other * turn.y));
 }
 
 template <typename Head>

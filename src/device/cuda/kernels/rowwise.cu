@@ -15,12 +15,13 @@ DEVICE NormTerms norm_terms(const Norm &norm, uint32_t first, uint32_t i) {
     return {norm.op.weight[i], norm.op.bias ? norm.op.bias[i] : 0, norm.scales ? norm.scales[first + i] : 1};
 }
 
-/* A block takes one group. The time goes in waiting for loads, so a thread holds its first values and all that they
- * meet, and has the weights before the values exist. */
+/* A block takes one group. The time goes in waiting for loads, so a thread holds its first values and all
+ * that they meet, and has the weights before the values exist. */
 static __global__ void __launch_bounds__(WARP *WARP) norm_groups(ARGUMENT Norm norm) {
     __shared__ float sums[2][WARP];
     const NormOp &op = norm.op;
-    uint32_t groups = norm.sink.width / op.group, row = blockIdx.x / groups, first = blockIdx.x % groups * op.group;
+    uint32_t groups = norm.sink.width / op.group, row = blockIdx.x / groups,
+             first = blockIdx.x % groups * op.group;
     const float *x = norm.x + (size_t)blockIdx.x * op.group;
     float held[NORM_HELD], mean = 0, squares = 0;
     NormTerms terms[NORM_HELD];
@@ -36,7 +37,8 @@ static __global__ void __launch_bounds__(WARP *WARP) norm_groups(ARGUMENT Norm n
     };
     each_held([&](uint32_t k, uint32_t i) { terms[k] = norm_terms(norm, first, i); });
     await_inputs();
-    each_held([&](uint32_t k, uint32_t i) { held[k] = x[i], sunk[k] = read_terms(norm.sink, row, first + i); });
+    each_held(
+        [&](uint32_t k, uint32_t i) { held[k] = x[i], sunk[k] = read_terms(norm.sink, row, first + i); });
     if (op.centred) {
         each_held([&](uint32_t k, uint32_t) { mean += held[k]; });
         each_other([&](uint32_t i) { mean += x[i]; });
@@ -46,10 +48,13 @@ static __global__ void __launch_bounds__(WARP *WARP) norm_groups(ARGUMENT Norm n
     each_other([&](uint32_t i) { squares = fmaf(x[i] - mean, x[i] - mean, squares); });
     float factor = norm_factor(block_sum(squares, sums[1]), op);
     auto write = [&](uint32_t i, float value, NormTerms own, SinkTerms<float> others) {
-        write_sink(norm.sink, row, first + i, ((value - mean) * factor * own.weight + own.bias) * own.scale, others, false);
+        write_sink(norm.sink, row, first + i, ((value - mean) * factor * own.weight + own.bias) * own.scale,
+                   others, false);
     };
     each_held([&](uint32_t k, uint32_t i) { write(i, held[k], terms[k], sunk[k]); });
-    each_other([&](uint32_t i) { write(i, x[i], norm_terms(norm, first, i), read_terms(norm.sink, row, first + i)); });
+    each_other([&](uint32_t i) {
+        write(i, x[i], norm_terms(norm, first, i), read_terms(norm.sink, row, first + i));
+    });
 }
 
 void launch_norm(Gpu *gpu, const Norm *norm, uint32_t rows) {
