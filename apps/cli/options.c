@@ -186,7 +186,7 @@ const Option options[OPTION_COUNT] = {
 
     [OPTION_SPEC] = {"spec", TYPE_CHOICE, "auto|none|ngram|model|mtp|dflash|dflash2|dspark", "Drafting", REPLYING | BENCH | PLAN,
         "How to guess the next tokens, so that one step can check several", "auto"},
-    [OPTION_DRAFT_MODEL] = {"draft-model", TYPE_TEXT, "MODEL", "Drafting", REPLYING | BENCH,
+    [OPTION_DRAFT_MODEL] = {"draft-model", TYPE_TEXT, "MODEL", "Drafting", REPLYING | BENCH | PLAN,
         "An MTP, DFlash or DSpark drafter, or a small model with the same vocabulary"},
     [OPTION_LM_HEAD_DRAFT] = {"lm-head-draft", TYPE_FLAG, NULL, "Drafting", REPLYING | BENCH,
         "The drafter scores only the commonest tokens, which is faster"},

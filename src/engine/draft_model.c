@@ -24,23 +24,32 @@ static bool check_vocabulary(const weir_model *drafter, const weir_model *target
     return true;
 }
 
+weir_model_options draft_model_options(const weir_model_options *o) {
+    return (weir_model_options){sizeof *o,
+                                o->store,
+                                .log = o->log,
+                                .user = o->user,
+                                .device = o->device,
+                                .numerics = o->numerics,
+                                .threads = o->threads,
+                                .max_context =
+                                    o->max_context || !(o->ram || o->vram) ? o->max_context : THRIFTY_CONTEXT,
+                                .max_sessions = MIN(MAX(o->max_sessions, 1), DRAFT_SEATS),
+                                .prefill_chunk = o->prefill_chunk,
+                                .no_cuda_graph = o->no_cuda_graph,
+                                .host_context = WEIR_NONE,
+                                .spec = WEIR_SPEC_NONE,
+                                .gpus = o->gpus};
+}
+
+bool draft_model_is_whole(const Checkpoint *checkpoint, const weir_model_options *o) {
+    DrafterKind kind = drafter_kind(checkpoint);
+    return !kind || (kind == DRAFTER_MTP && o->spec != WEIR_SPEC_MTP && !drafter_stands_alone(checkpoint));
+}
+
 bool draft_model_prepare(DraftModel *d, const weir_model *target, const weir_model_options *o, Error *error) {
-    d->seat_count = MIN(MAX(o->max_sessions, 1), DRAFT_SEATS);
-    weir_model_options own = {sizeof own,
-                              o->store,
-                              .log = o->log,
-                              .user = o->user,
-                              .device = o->device,
-                              .numerics = o->numerics,
-                              .threads = o->threads,
-                              .max_context =
-                                  o->max_context || !(o->ram || o->vram) ? o->max_context : THRIFTY_CONTEXT,
-                              .max_sessions = d->seat_count,
-                              .prefill_chunk = o->prefill_chunk,
-                              .no_cuda_graph = o->no_cuda_graph,
-                              .host_context = WEIR_NONE,
-                              .spec = WEIR_SPEC_NONE,
-                              .gpus = o->gpus};
+    weir_model_options own = draft_model_options(o);
+    d->seat_count = own.max_sessions;
     if (!(d->model = model_prepare(o->draft_model, &own, error)))
         return fail_context(error, "the draft model");
     if (check_vocabulary(d->model, target, error)) return true;

@@ -2,6 +2,7 @@
  * follow whichever sequences ask. Its failures cost speed and nothing else. */
 #pragma once
 
+#include "checkpoint/checkpoint.h"
 #include "state/sequence.h"
 #include "weir.h"
 
@@ -12,6 +13,11 @@ typedef struct DraftModel {
     Sequence seats[DRAFT_SEATS];
     uint32_t seat_count, latest;
 } DraftModel;
+
+/* Whether it drafts as a model of its own. One with an MTP block does, unless that block is asked for. */
+bool draft_model_is_whole(const Checkpoint *checkpoint, const weir_model_options *options);
+/* What such a model is loaded with. */
+weir_model_options draft_model_options(const weir_model_options *options);
 
 /* Checks `options->draft_model` against `target` and plans it, so that the target's plan can count it. */
 bool draft_model_prepare(DraftModel *drafter, const weir_model *target, const weir_model_options *options,

@@ -39,10 +39,7 @@ bool drafting_find(Drafting *d, const weir_model_options *o, Error *error) {
     if (!o->draft_model) return true;
     if (!(d->companion = api_open_checkpoint(o->draft_model, o->store, NULL, error)))
         return fail_context(error, "the draft model");
-    DrafterKind kind = drafter_kind(d->companion);
-    /* A whole model drafts as one, unless its block is asked for. */
-    if (kind == DRAFTER_MTP && o->spec != WEIR_SPEC_MTP && !drafter_stands_alone(d->companion))
-        kind = DRAFTER_NONE;
+    DrafterKind kind = draft_model_is_whole(d->companion, o) ? DRAFTER_NONE : drafter_kind(d->companion);
     const char *name = kind ? drafter_name(kind) : spec_names[WEIR_SPEC_MODEL];
     if (!kind) checkpoint_close(d->companion), d->companion = NULL;
     if (o->spec == WEIR_SPEC_AUTO || strcmp(name, spec_names[o->spec]) == 0) return true;

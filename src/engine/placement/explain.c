@@ -1,5 +1,6 @@
 /* weir_plan */
 #include "base/size.h"
+#include "engine/draft_model.h"
 #include "engine/placement/answer.h"
 #include "engine/placement/choice.h"
 #include "engine/placement/estimate.h"
@@ -172,10 +173,32 @@ static bool explain_split(const Sight *sight, const Model *model, Companions com
     return ok;
 }
 
+/* A drafter either joins the model's program, and is then left open, or is planned apart. */
+static bool look_at_drafter(const weir_model_options *o, Sight *drafter, Companions *companions,
+                            Error *error) {
+    if (!o->draft_model || o->spec == WEIR_SPEC_NONE) return true;
+    weir_model_options own = draft_model_options(o);
+    if (!sight_open(o->draft_model, &own, drafter, error) ||
+        !(drafter->stored || sight_take_first(drafter, error)))
+        return fail_context(error, "the draft model");
+    if (!draft_model_is_whole(drafter->checkpoint, o)) return true;
+    Model model = {0};
+    Plan plan = {0};
+    bool ok = model_read(drafter->checkpoint, NULL, &own, true, &model, error) &&
+              plan_make(&model, (Companions){{0}}, &own, &plan, error);
+    companions->drafter_ram = plan.ram_bytes;
+    companions->drafter_vram = plan.vram_bytes;
+    model_free(&model);
+    sight_close(drafter);
+    *drafter = (Sight){0};
+    return ok || fail_context(error, "the draft model");
+}
+
 weir_status weir_plan(const char *name, const weir_model_options *options, char **json) {
     Error error;
     weir_model_options o;
-    Sight sight = {0};
+    Sight sight = {0}, drafter = {0};
+    Companions companions = {{0}};
     Model model = {0};
     Optics optics = {0};
     Buffer out = {0};
@@ -183,13 +206,16 @@ weir_status weir_plan(const char *name, const weir_model_options *options, char 
     bool ok = (findings || fail_memory(&error)) && api_take_options(&o, sizeof o, options, &error) &&
               split_check(&o, false, &error) && sight_open(name, &o, &sight, &error) &&
               (sight.stored || sight_choose(&sight, &o, &error)) &&
-              model_read(sight.checkpoint, NULL, &o, true, &model, &error) &&
-              (!sight.stored || optics_open(&optics, name, sight.checkpoint, &model, &o, false, &error)) &&
-              (ranks_asked(&o) > 1 ? explain_split : explain)(&sight, &model, (Companions){optics.bytes}, &o,
-                                                              findings, &out, &error);
+              look_at_drafter(&o, &drafter, &companions, &error) &&
+              model_read(sight.checkpoint, drafter.checkpoint, &o, true, &model, &error) &&
+              (!sight.stored || optics_open(&optics, name, sight.checkpoint, &model, &o, false, &error));
+    companions.tower = optics.bytes;
+    ok = ok && (ranks_asked(&o) > 1 ? explain_split : explain)(&sight, &model, companions, &o, findings, &out,
+                                                               &error);
     mem_free(findings);
     optics_close(&optics);
     model_free(&model);
+    sight_close(&drafter);
     sight_close(&sight);
     return give_answer(ok, &out, json, &error);
 }

@@ -181,6 +181,18 @@ def test_auto_takes_what_there_is(weir, pair):
     assert run(weir, pair("qwen35", "mtp")[1], *how, "--lm-head-draft")["accepted_tokens"] > 0
 
 
+def test_the_plan_counts_a_drafter(weir, pair):
+    _, folder, path = pair("llama", "dflash")
+
+    def plan(model, *args):
+        how = "--device", "cpu", "--max-context", 256, "--json"
+        return json.loads(weir("plan", model, *how, *args).stdout)["tiers"]["ram"]
+
+    alone = plan(folder)
+    assert plan(folder, "--draft-model", path)["weights"] > alone["weights"]
+    assert plan(folder, "--draft-model", folder)["process"] > alone["process"] + alone["weights"]
+
+
 def test_mismatches_are_named(weir, pair, tmp_path):
     _, folder, path = pair("llama", "dflash")
 
