@@ -93,7 +93,9 @@ SPOILS = {
     "another order": inserting("Gather", np.arange(256)[::-1]),
     "an unknown operator": inserting("FastWalshHadamard"),
     "a rotated gate": inserting("MatMul", exports.hadamard(256) / 16, before="act_fn/Sigmoid"),
-    "by the same matrix": lambda export: inserting("MatMul", "H", before="act_fn/Sigmoid")(exports.rotated(export)),
+    "by the same matrix": lambda export: inserting("MatMul", "H", before="act_fn/Sigmoid")(
+        exports.rotated(export)
+    ),
 }
 
 

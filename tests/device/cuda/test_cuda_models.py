@@ -17,8 +17,9 @@ SYNTH = Path(__file__).parents[3] / "bench/synth_gguf.py"
 TOKENS = tiny.TOKENS[:80]  # A row of a real vocabulary is a megabyte.
 FAST = 2e-2  # As for the families on any fast path.
 INT8_CHAIN = 5e-2  # The CPU rounds activations to 8 bits, and the harness allows it this much.
-# Prefill rounds a product's inputs to halves, which changes what these tiny indexers pick in over a tenth of the rows.
-# So there they get a budget that drops no token. The harness checks prefill's picks, on scores that round exactly.
+# Prefill rounds a product's inputs to halves, which changes what these tiny indexers pick in over a tenth of
+# the rows. So there they get a budget that drops no token. The harness checks prefill's picks, on scores that
+# round exactly.
 FICKLE = {"glm-dsa-moe": 132, "glm5next-moe": 132}
 
 
