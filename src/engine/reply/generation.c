@@ -104,6 +104,7 @@ static bool start_reply(Generation *g, const Demands *d, bool starts_text, const
         .tolerant = o->tolerant_calls && !g->constraint.matcher, /* a grammar leaves nothing to recover */
         .single_call = o->single_call,
         .calls_or_text = d->output != OUTPUT_TEXT,
+        .only_calls = d->choice == TOOLS_REQUIRED,
     };
     bool ok = reply_start(&g->reply, options, error);
     mem_free(stops);

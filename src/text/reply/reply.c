@@ -123,7 +123,7 @@ static void check_stops(Reply *r, Ending ending) {
 }
 
 static void give(Reply *r, EventKind kind, Str text) {
-    if (r->stopped || text.size == 0) return;
+    if (r->stopped || text.size == 0 || (kind == EVENT_TEXT && r->options.only_calls && r->calls)) return;
     if (kind == EVENT_TEXT && r->options.stop_count) {
         buffer_add(&r->unchecked, text);
         check_stops(r, ENDING_NONE);

@@ -26,6 +26,7 @@ typedef struct ReplyOptions {
     bool tolerant;
     bool single_call;   /* the first call ends the reply */
     bool calls_or_text; /* once the answer has begun as text, nothing in it is a call */
+    bool only_calls;    /* so any text after one is the start of another, which a limit has cut */
 } ReplyOptions;
 
 typedef enum ReplyPart {

@@ -83,7 +83,7 @@ def run(weir, folder, *args, status=0):
         "--top-k",
         2,
         "--seed",
-        1,
+        2,
         "--max-tokens",
         REPLY,
         "--ignore-eos",
