@@ -186,6 +186,34 @@ def ling(quant: str) -> Model:
     return s.model("bailingmoe3", settings)
 
 
+def narrow_layer(s: Sheet, q_rank: int) -> dict[str, Value]:
+    """DeepSeek's streams and attention, without any compression."""
+    balanced(s, "hc_attn")
+    balanced(s, "hc_ffn")
+    for name, inputs, outputs in (
+        ("q_a", s.width, q_rank),
+        ("q_b", q_rank, 32768),
+        ("kv", s.width, 512),
+        ("output_a", 4096, 8192),
+    ):
+        s.matrix(f"attn_{name}", inputs, outputs)
+    s.matrix("attn_output_b", 8192, s.width, gain=RESIDUAL_GAIN)
+    for name, size in ("q_a_norm", q_rank), ("kv_a_norm", 512), ("sinks", 64):
+        s.vector(f"attn_{name}.weight", size)
+    return {
+        "attention.head_count": 64,
+        "attention.key_length": 512,
+        "attention.sliding_window": 128,
+        "attention.q_lora_rank": q_rank,
+        "attention.output_group_count": 8,
+        "attention.output_lora_rank": 1024,
+        "attention.compress_rope_freq_base": 160000.0,
+        "rope.freq_base": 10000.0,
+        "rope.dimension_count": 64,
+        "swiglu_clamp_exp": 10.0,
+    }
+
+
 def deepseek4(quant: str) -> Model:
     s, ratios = Sheet(quant, 43, 4096, 129280, tied=False), [0, 0] + [4, 128] * 20 + [4]
 
@@ -198,18 +226,7 @@ def deepseek4(quant: str) -> Model:
     balanced(s, "output_hc", kinds=1)
     settings = indexer(64, 512)
     for i in s.each_layer():
-        balanced(s, "hc_attn")
-        balanced(s, "hc_ffn")
-        for name, inputs, outputs in (
-            ("q_a", 4096, 1024),
-            ("q_b", 1024, 32768),
-            ("kv", 4096, 512),
-            ("output_a", 4096, 8192),
-        ):
-            s.matrix(f"attn_{name}", inputs, outputs)
-        s.matrix("attn_output_b", 8192, s.width, gain=RESIDUAL_GAIN)
-        for name, size in ("q_a_norm", 1024), ("kv_a_norm", 512), ("sinks", 64):
-            s.vector(f"attn_{name}.weight", size)
+        settings |= narrow_layer(s, 1024)
         if ratios[i]:
             compressor("attn", 512, ratios[i])
         if ratios[i] == 4:
@@ -220,18 +237,46 @@ def deepseek4(quant: str) -> Model:
             s.tensors[-1] = Tensor(
                 f"blk.{i}.ffn_gate_tid2eid.weight", (6, 129280), I32, 128 / 3**0.5, mean=128
             )
+    return s.model("deepseek4", settings | {"attention.compress_ratios": ratios, "hash_layer_count": 3})
+
+
+def deepseek41(quant: str, share: int) -> Model:
+    """With one in every `share` of its layers, and fewer rows in its tables if that is not all."""
+    kept, size = range(0, 40, share), 16_000_000 // share**3
+    s, ratios = (
+        Sheet(quant, len(kept), 5120, 129280, tied=False),
+        [0 if i < 2 else 2 if i < 20 else 1 for i in kept],
+    )
+    compressing, picking, with_tables = (
+        [-(-i // share) for i in layers]
+        for layers in ((2, 8, 14, 20), (2, 8, 14, 20, 24, 28, 32, 36), (1, 14))
+    )
+    s.tensors.append(Tensor("per_layer_token_embd.weight", (256, 48 * size), s.recipe.base, 1.0))
+    settings = indexer(32, 512)
+    for i in s.each_layer():
+        settings |= narrow_layer(s, 1280) | routed(s, i, 0, 384, 6, 2304)
+        if i in compressing:
+            for part in ("kv", "gate")[: ratios[i]]:
+                s.matrix(f"attn_compressor_{part}", s.width, 512)
+            s.vector("attn_compressor_norm.weight", 512)
+            s.matrix("indexer.attn_k", 512, 128)
+            s.vector("indexer.k_norm.weight", 128)
+        if i in picking:
+            weighted_indexer(s, 1280, 32, keys=False)
+        if i in with_tables:
+            s.matrix("engram_kv", 24 * 256, (STREAMS + 1) * s.width)
+            s.vector("engram_gate.weight", s.width, STREAMS)
     own: dict[str, Value] = {
-        "attention.head_count": 64,
-        "attention.key_length": 512,
-        "attention.sliding_window": 128,
-        "attention.q_lora_rank": 1024,
-        "attention.output_group_count": 8,
-        "attention.output_lora_rank": 1024,
         "attention.compress_ratios": ratios,
-        "attention.compress_rope_freq_base": 160000.0,
-        "rope.freq_base": 10000.0,
-        "rope.dimension_count": 64,
-        "hash_layer_count": 3,
-        "swiglu_clamp_exp": 10.0,
+        "attention.indexer.candidate_source_layer": compressing[-1],
+        "embedding_length_per_layer_input": 256,
+        "ple.layers": with_tables,
+        "ple.ngram_size": 4,
+        "ple.heads_per_ngram": 8,
+        "ple.layer_multipliers": [2147483629 - 123456782 * i for i in range(8)],
+        "ple.head_offsets": [i * size for i in range(48)],
+        "ple.head_vocab_sizes": [size] * 48,
+        "engram.pad_token_id": 2,
+        "engram.token_map": list(range(129280)),
     }
-    return s.model("deepseek4", settings | own)
+    return s.model("deepseek41", settings | own)

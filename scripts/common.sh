@@ -73,8 +73,10 @@ build_tree() {
 use_test_tools() {
     local libraries=(transformers==5.17.0 gguf jinja2 librosa numpy pillow protobuf pytest sentencepiece torchvision)
     local from_pypi=(anthropic jsonschema markdown-it-py ollama onnx onnx-ir onnxruntime onnxruntime-genai==0.18.0 openai pydantic pytest-xdist ruff==0.17.8 mypy==2.5.0)
+    # The reference for what transformers lacks. The tests use none of what it would install beside itself.
+    local alone=(mlx==0.32.5 mlx-cpu==0.32.5 mlx-vlm==0.8.6)
     local tools=${XDG_CACHE_HOME:-$HOME/.cache}/weir/test-tools
-    local wanted="${libraries[*]} ${from_pypi[*]}"
+    local wanted="${libraries[*]} ${from_pypi[*]} ${alone[*]}"
     if [[ $(cat "$tools/installed" 2>/dev/null) != "$wanted" ]]; then
         say "Installing in $tools: PyTorch $wanted"
         rm -rf "$tools"
@@ -86,6 +88,7 @@ use_test_tools() {
             "$tools/bin/python" -m pip install -q torch "${libraries[@]}" >&2
         fi
         "$tools/bin/python" -m pip install -q "${from_pypi[@]}" >&2
+        "$tools/bin/python" -m pip install -q --no-deps "${alone[@]}" >&2 || say "Going on without mlx-vlm."
         echo "$wanted" >"$tools/installed"
     fi
     export PATH=$tools/bin:$PATH

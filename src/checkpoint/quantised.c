@@ -61,7 +61,7 @@ static uint64_t block_size(const Json *config, int axis, uint64_t size, uint64_t
     if (!stated) stated = json_get(json_get(group, "weights"), "block_structure");
     int64_t block = json_int(json_at(stated, 1 - axis), 0);
     if (block > 0 && block <= INT32_MAX && ceil_div(size, block) == blocks) return block;
-    return blocks && size % blocks == 0 && (block <= 0 || blocks == 1) ? size / blocks : 0;
+    return blocks && size % blocks == 0 && (block <= 0 || blocks == 1 || blocks == size) ? size / blocks : 0;
 }
 
 static bool shape_fp8(const Json *config, Joined *j, Tensor *matrix) {

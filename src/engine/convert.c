@@ -7,6 +7,7 @@
 #include "engine/recipe.h"
 #include "quant/encode.h"
 #include "text/chat.h"
+#include "text/tokenizer/fold.h"
 
 enum { BATCH_WEIGHTS = 4 << 20, QUANTIZATION_VERSION = 2 };
 
@@ -179,7 +180,7 @@ static bool convert(Converter *c, const char *name, const char *out, Error *erro
                         "writing %s would destroy the model that is being read", out);
 
     bool ok =
-        model_build(c->checkpoint, (Reading){&c->export}, &c->model, error) &&
+        model_build(c->checkpoint, (Reading){&c->export, .fold_tokens = tokenizer_fold}, &c->model, error) &&
         (c->checkpoint->kind == CHECKPOINT_GGUF ? describe_gguf(c, error) : describe_folder(c, error)) &&
         list_tensors(c, error) && (c->out = file_writer_open(out, error)) != NULL &&
         gguf_header_write(&c->export.header, c->out, error);

@@ -23,7 +23,7 @@ static bool check_options(const weir_model_options *o, Error *error) {
     if ((unsigned)o->spec >= COUNT_OF(spec_names) || o->ngram_min_match > NGRAM_LONGEST_MATCH)
         return fail(error, ERROR_INVALID_ARGUMENT, "%s is out of range",
                     o->ngram_min_match ? "ngram_min_match" : "spec");
-    if (o->spec == WEIR_SPEC_AUTO || o->spec == WEIR_SPEC_MTP ||
+    if (o->spec == WEIR_SPEC_AUTO || o->spec == WEIR_SPEC_MTP || o->spec == WEIR_SPEC_DSPARK ||
         (o->spec >= WEIR_SPEC_MODEL) == (o->draft_model != NULL))
         return true;
     error_set(error, ERROR_INVALID_ARGUMENT, "--spec %s %s", spec_names[o->spec],
@@ -49,10 +49,13 @@ bool drafting_find(Drafting *d, const weir_model_options *o, Error *error) {
 }
 
 static bool check_drafter(const Drafter *drafter, const weir_model_options *o, Error *error) {
-    if (drafter->kind || (o->spec != WEIR_SPEC_MTP && !o->lm_head_draft)) return true;
+    if (drafter->kind || (o->spec != WEIR_SPEC_MTP && o->spec != WEIR_SPEC_DSPARK && !o->lm_head_draft))
+        return true;
     error_set(error, ERROR_INVALID_ARGUMENT, "%s",
               o->spec == WEIR_SPEC_MTP ? "--spec mtp needs an MTP block, and the model has none"
-                                       : "--lm-head-draft needs an MTP block or a DFlash drafter");
+              : o->spec == WEIR_SPEC_DSPARK
+                  ? "--spec dspark needs --draft-model, as the model holds no such drafter"
+                  : "--lm-head-draft needs an MTP block or a DFlash drafter");
     return fail_remedy(error, "Choose a file that has the block, or name a drafter with --draft-model.");
 }
 

@@ -42,7 +42,7 @@ static const int32_t *write_words(Batch *b, const weir_session *owner, uint32_t 
     if (!b->words) return NULL;
     int32_t *own = b->words + b->step.rows + (size_t)(b->step.sequence_count + 1) * LONGEST_NGRAM;
     for (int64_t index = s->computed - MIN(s->computed, LONGEST_NGRAM); index < s->computed + rows; index++)
-        own[index - s->computed] = s->tokens[index] < 0 ? owner->scene.cells[index].token : s->tokens[index];
+        own[index - s->computed] = s->tokens[index] < 0 ? ~owner->scene.cells[index].token : s->tokens[index];
     return own;
 }
 

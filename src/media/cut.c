@@ -161,6 +161,37 @@ static Cut padded_cut(const Tower *t, Extent size) {
     return cut;
 }
 
+/* The most patches in this shape whose tokens fit, with one more for each line and two for the ends. */
+static Extent delimited_view(const Tower *t, double width, double height) {
+    uint32_t unit = tower_token_pixels(t), room = t->most_tokens - 2;
+    double shape = height / width, across = sqrt(room / shape + 0.25) - 0.5, down = across * shape;
+    if (across < 1) return (Extent){unit, room / 2 * unit};
+    if (down < 1) return (Extent){(room - 1) * unit, unit};
+    double scale = fmin(floor(across) * unit / width, floor(down) * unit / height);
+    return (Extent){(uint32_t)fmax(floor(width * scale / t->patch_side), 1) * t->patch_side,
+                    (uint32_t)fmax(floor(height * scale / t->patch_side), 1) * t->patch_side};
+}
+
+static Cut centred_cut(const Tower *t, Extent size) {
+    double widest = t->image.widest * (double)size.height, width = size.width, height = size.height;
+    bool squeezed = widest > 0 && width >= widest;
+    if (squeezed) width = fmax(trunc(widest), 1);
+    double lack = sqrt((double)t->image.pixels.least / (width * height));
+    if (lack > 1) width = trunc(width * lack), height = trunc(height * lack);
+    Cut cut = {{(uint32_t)round_up((uint64_t)width, t->patch_side),
+                (uint32_t)round_up((uint64_t)height, t->patch_side)}};
+    Extent tokens = cut_view_tokens(t, &cut, 0);
+    if ((uint64_t)tokens.height * (tokens.width + 1) + 2 > t->most_tokens)
+        cut.whole = delimited_view(t, width, height);
+    if (squeezed) return cut;
+    double shape = (double)size.width / size.height, whole_shape = (double)cut.whole.width / cut.whole.height;
+    cut.inset = cut.whole;
+    if (shape > whole_shape)
+        cut.inset.height = at_least_one((double)size.height / size.width * cut.whole.width, 1);
+    if (shape < whole_shape) cut.inset.width = at_least_one(shape * cut.whole.height, 1);
+    return cut;
+}
+
 Cut cut_choose(const Tower *t, Extent size, uint32_t frames) {
     const Processing *p = frames ? &t->video : &t->image;
     switch (t->style) {
@@ -170,6 +201,7 @@ Cut cut_choose(const Tower *t, Extent size, uint32_t frames) {
     case STYLE_NEAREST: return whole_tokens(t, nearest_size(t, size));
     case STYLE_COUNTED: return whole_tokens(t, counted_size(t, size));
     case STYLE_PADDED: return padded_cut(t, size);
+    case STYLE_CENTRED: return centred_cut(t, size);
     case STYLE_SLICES:
     case STYLE_CANVAS: break;
     }
@@ -183,12 +215,8 @@ Cut cut_choose(const Tower *t, Extent size, uint32_t frames) {
 
 Extent cut_view_tokens(const Tower *tower, const Cut *cut, uint32_t view) {
     Extent pixels = view ? cut->slice : cut->whole;
-    return (Extent){pixels.width / tower_token_pixels(tower), pixels.height / tower_token_pixels(tower)};
-}
-
-uint32_t cut_tokens(const Tower *tower, const Cut *cut) {
-    Extent whole = cut_view_tokens(tower, cut, 0), slice = cut_view_tokens(tower, cut, 1);
-    return whole.width * whole.height + (cut_views(cut) - 1) * slice.width * slice.height;
+    uint32_t unit = tower_token_pixels(tower);
+    return (Extent){(uint32_t)ceil_div(pixels.width, unit), (uint32_t)ceil_div(pixels.height, unit)};
 }
 
 static Extent sliced_size(const Cut *cut) {
@@ -202,14 +230,18 @@ uint64_t frame_bytes(const Cut *cut, Extent size) {
     return 3 * ((uint64_t)whole.width * whole.height + (uint64_t)sliced.width * sliced.height + between);
 }
 
-static bool resize_and_pad(const Image *image, const Cut *cut, Filter filter, Image *out, Error *error) {
+static bool resize_and_pad(const Image *image, const Cut *cut, Filter filter, bool centred, Image *out,
+                           Error *error) {
+    enum { GREY = 127 };
     Image inset = {0};
+    size_t left = centred ? nearest_multiple((cut->whole.width - cut->inset.width) / 2.0, 1) : 0;
+    size_t top = centred ? nearest_multiple((cut->whole.height - cut->inset.height) / 2.0, 1) : 0;
     size_t from = (size_t)3 * cut->inset.width, to = (size_t)3 * cut->whole.width;
     bool ok = image_resize(image, cut->inset.width, cut->inset.height, filter, &inset, error) &&
               image_open(out, cut->whole.width, cut->whole.height, error);
-    if (ok) memset(out->rgb, 0, to * cut->whole.height);
+    if (ok) memset(out->rgb, centred ? GREY : 0, to * cut->whole.height);
     for (size_t row = 0; ok && row < cut->inset.height; row++)
-        memcpy(out->rgb + row * to, inset.rgb + row * from, from);
+        memcpy(out->rgb + (top + row) * to + 3 * left, inset.rgb + row * from, from);
     image_free(&inset);
     return ok;
 }
@@ -218,7 +250,8 @@ bool frame_open(const Tower *tower, const Image *image, const Cut *cut, Frame *f
     Filter filter = tower->lanczos ? FILTER_LANCZOS : FILTER_CUBIC;
     Extent sliced = sliced_size(cut);
     *frame = (Frame){0};
-    if (cut->inset.width) return resize_and_pad(image, cut, filter, &frame->whole, error);
+    if (cut->inset.width)
+        return resize_and_pad(image, cut, filter, tower->style == STYLE_CENTRED, &frame->whole, error);
     return image_resize(image, cut->whole.width, cut->whole.height, filter, &frame->whole, error) &&
            (!sliced.width || image_resize(image, sliced.width, sliced.height, filter, &frame->sliced, error));
 }

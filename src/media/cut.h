@@ -13,7 +13,7 @@ typedef struct Extent {
 typedef struct Cut {
     Extent whole, slice; /* pixels */
     Extent grid;         /* slices; zero if there are none */
-    Extent inset;        /* if set, the image takes only this corner of the whole */
+    Extent inset;        /* if set, the image takes only this much of the whole */
 } Cut;
 
 /* `frames` is the number sampled from a video, or 0 for an image. */
@@ -25,8 +25,6 @@ static inline uint32_t cut_views(const Cut *cut) {
 
 /* A view's size in tokens. */
 Extent cut_view_tokens(const Tower *tower, const Cut *cut, uint32_t view);
-/* Those of all views. */
-uint32_t cut_tokens(const Tower *tower, const Cut *cut);
 
 /* An image at the sizes of a cut. */
 typedef struct Frame {
@@ -50,6 +48,7 @@ typedef struct View {
     Sound sound; /* a piece of one, in place of the frames */
 } View;
 
+Extent view_patch_grid(const View *view);
 uint32_t view_patches(const View *view);
 /* Gives each patch its row and column as its height and width. Returns how many windows it has written. */
 uint32_t view_place_patches(const View *view, Position *positions, StepSequence *windows);

@@ -7,13 +7,13 @@
 
 enum { JOB_PATCHES = 256, MOST_THREADS = 8 };
 
-static Extent patch_grid(const View *view) {
-    Extent tokens = cut_view_tokens(view->tower, view->cut, view->number);
-    return (Extent){tokens.width * view->tower->token_side, tokens.height * view->tower->token_side};
+Extent view_patch_grid(const View *view) {
+    Extent pixels = view->number ? view->cut->slice : view->cut->whole;
+    return (Extent){pixels.width / view->tower->patch_side, pixels.height / view->tower->patch_side};
 }
 
 uint32_t view_patches(const View *view) {
-    Extent grid = patch_grid(view);
+    Extent grid = view_patch_grid(view);
     return grid.width * grid.height;
 }
 
@@ -31,7 +31,8 @@ static Position *place_token(uint32_t y, uint32_t x, uint32_t side, Position *ne
 
 uint32_t view_place_patches(const View *view, Position *positions, StepSequence *windows) {
     const Tower *t = view->tower;
-    Extent tokens = cut_view_tokens(t, view->cut, view->number);
+    bool by_patch = t->style == STYLE_CENTRED;
+    Extent tokens = by_patch ? view_patch_grid(view) : cut_view_tokens(t, view->cut, view->number);
     uint32_t side = t->window_side ? t->window_side : MAX(tokens.width, tokens.height), count = 0;
     Position *next = positions;
     for (uint32_t top = 0; top < tokens.height; top += side) {
@@ -39,7 +40,7 @@ uint32_t view_place_patches(const View *view, Position *positions, StepSequence 
             uint32_t first = (uint32_t)(next - positions);
             for (uint32_t y = top; y < MIN(top + side, tokens.height); y++)
                 for (uint32_t x = left; x < MIN(left + side, tokens.width); x++)
-                    next = place_token(y, x, t->token_side, next);
+                    next = place_token(y, x, by_patch ? 1 : t->token_side, next);
             windows[count++] = (StepSequence){first, (uint32_t)(next - positions) - first};
         }
     }
@@ -100,7 +101,7 @@ static bool write_job(void *context, size_t job, uint32_t worker, Error *error) 
     (void)worker, (void)error;
     const Writer *w = context;
     const Tower *t = w->view->tower;
-    Extent grid = patch_grid(w->view);
+    Extent grid = view_patch_grid(w->view);
     for (size_t patch = job * JOB_PATCHES; patch < MIN((job + 1) * JOB_PATCHES, view_patches(w->view));
          patch++) {
         Position at = w->positions[patch];

@@ -11,6 +11,7 @@
     X(cohere2moe) \
     X(deepseek2) \
     X(deepseek4) \
+    X(deepseek41) \
     X(diffusion_gemma) \
     X(diffusion_gemma_respelled) \
     X(ernie) \

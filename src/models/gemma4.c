@@ -115,8 +115,9 @@ static Gemma read_settings(Loader *loader, Model *model, bool drafts) {
     setting_must_be(loader, bidirectional, "vision");
     if (setting_flag(loader, (Key){NULL, "attention_bias"}, false))
         export_refuse(loader, "its attention_bias");
-    Gemma g = {
-        trunk_read(loader, model, (TrunkStyle){ACTIVATION_GELU_TANH, .varies = true, .drafts = drafts})};
+    Gemma g = {trunk_read(loader, model,
+                          (TrunkStyle){ACTIVATION_GELU_TANH, .varies = true, .drafts = drafts,
+                                       .looks_ahead = diffuses(loader)})};
     g.trunk.logit_cap = setting_amount(loader, (Key){"final_logit_softcapping", "final_logit_softcapping"});
     export_float(loader, "final_logit_softcapping", g.trunk.logit_cap);
     g.windows = windows_read(&g.trunk, 0);

@@ -26,6 +26,7 @@ struct Loader {
     const Spelling *spellings; /* the family's, or NULL */
     const char *hf_prefix;     /* of the text model's tensors */
     const char *hf_layers;     /* what follows it, before a layer's number */
+    const char *gguf_layers;   /* the same in GGUF, if it is not "blk" */
     bool in_layer;             /* tensor names are those of this layer: */
     uint32_t layer;
     bool *used;                /* [tensor] */
@@ -37,6 +38,8 @@ struct Loader {
     const Checkpoint *drafter; /* as in Reading, as is: */
     bool short_head;
     const Checkpoint *ngram_volume;
+    const char *mmproj;
+    bool (*fold_tokens)(const Checkpoint *checkpoint, int32_t *classes, uint32_t size, Error *error);
     bool is_guest; /* it reads a drafter's own checkpoint, which the model's rotations do not cover */
     Linear embedding, head; /* once they are read, for a drafter to share */
 };

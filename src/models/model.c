@@ -63,7 +63,7 @@ static bool is_draft_layer(const Loader *loader, Str name) {
 static bool stands_aside(const Loader *loader, const Tensor *tensor) {
     static const char *const parts[] = {"visual.",       "vision", "audio",      "multi_modal_projector.",
                                         "model.merger.", "mtp.",   "model.mtp_", "rotary_emb.",
-                                        "mlp1.",         "sound_"};
+                                        "mlp1.",         "sound_", "aligner.",   "image_"};
     for (size_t i = 0; !loader->gguf && i < COUNT_OF(parts); i++)
         if (strstr(tensor->name.data, parts[i])) return true;
     return is_draft_layer(loader, tensor->name) || encoding_is_needless(tensor->name);
@@ -134,7 +134,9 @@ bool model_build(const Checkpoint *checkpoint, Reading reading, Model *model, Er
                      .export = reading.export,
                      .yarn_factor = reading.yarn_factor,
                      .drafter = reading.drafter,
-                     .short_head = reading.short_head};
+                     .short_head = reading.short_head,
+                     .mmproj = reading.mmproj,
+                     .fold_tokens = reading.fold_tokens};
     *model = (Model){.streams = 1};
     if (reading.ngram_volume &&
         !(loader.ngram_volume = model->ngram_volume = checkpoint_open(reading.ngram_volume, error)))

@@ -54,9 +54,10 @@ struct Model {
     uint32_t streams;   /* residual ones, each of that width */
     float epsilon;      /* of its norms */
     uint32_t additions; /* an embedding from a tower goes on with one to add after each of so many layers */
-    bool may_recur;     /* a drafter can give it recurrent state */
-    bool sees_blocks;   /* an image's rows see each other, so a step must hold all of them */
-    uint32_t context;   /* the length that it was trained for */
+    bool lacks_image_biases; /* of its routers, so it cannot be shown images */
+    bool may_recur;          /* a drafter can give it recurrent state */
+    bool sees_blocks;        /* an image's rows see each other, so a step must hold all of them */
+    uint32_t context;        /* the length that it was trained for */
     /* Tapped values, on the selected rows. */
     ValueId hidden;     /* after the last norm */
     ValueId logits;     /* [vocabulary] */
@@ -95,6 +96,9 @@ typedef struct Reading {
     bool short_head;           /* the drafter scores only the commonest tokens */
     uint32_t context;          /* the longest that it will be given, if that is known */
     const char *ngram_volume;  /* the checkpoint that holds its n-gram table, or NULL */
+    const char *mmproj;        /* its tower's file, which may hold biases for its routers; or NULL */
+    /* tokenizer_fold, from the layer above. A folder's Engram tables need it, except in an outline. */
+    bool (*fold_tokens)(const Checkpoint *checkpoint, int32_t *classes, uint32_t size, Error *error);
 } Reading;
 
 /* Checks every setting and tensor shape, and reads the small vectors but no matrix. */

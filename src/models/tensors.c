@@ -47,7 +47,7 @@ static Name full_name(const Loader *loader, const char *prefix, const char *laye
 }
 
 static Name gguf_name(const Loader *loader, const char *stem, const char *suffix) {
-    return full_name(loader, "", "blk", stem, suffix);
+    return full_name(loader, "", loader->gguf_layers ? loader->gguf_layers : "blk", stem, suffix);
 }
 
 static Name stored_name(const Loader *loader, Weight weight, const char *suffix) {

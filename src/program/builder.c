@@ -75,8 +75,10 @@ static ValueId emit(Builder *builder, Op op, uint32_t out_width) {
     bool selected = p->values[op.in[0]].selected, agree = out_width > 0;
     for (int i = 0; i < OP_MAX_INPUTS && op.in[i]; i++) {
         Value *in = &p->values[op.in[i]];
-        agree = agree && in->selected == selected &&
-                (in->type == VALUE_PICKS) == ((op.kind == OP_EXPERTS || op.kind == OP_SPARSE) && i == 1);
+        agree =
+            agree && in->selected == selected &&
+            (in->type == VALUE_PICKS) ==
+                (op.kind == OP_INDEX ? i == 2 : (op.kind == OP_EXPERTS || op.kind == OP_SPARSE) && i == 1);
         in->readers++;
     }
     if (!require(builder, op.kind, agree && (!selected || takes_selected_rows(op.kind)))) return 0;
@@ -119,7 +121,8 @@ ValueId op_lookup(Builder *builder, Matrix table, uint32_t axis) {
 
 ValueId op_ngrams(Builder *builder, NgramOp ngrams) {
     uint64_t rows = (uint64_t)(ngrams.longest - 1) * ngrams.heads;
-    require(builder, OP_NGRAMS, ngrams.longest <= LONGEST_NGRAM && rows <= MOST_NGRAM_ROWS);
+    require(builder, OP_NGRAMS,
+            ngrams.longest <= LONGEST_NGRAM && rows <= MOST_NGRAM_ROWS && (!ngrams.map || ngrams.words));
     for (size_t i = 0; !builder->failed && i < rows; i++)
         require(builder, OP_NGRAMS,
                 ngrams.offsets[i] >= 0 && ngrams.sizes[i] > 0 &&
@@ -294,6 +297,25 @@ ValueId op_index(Builder *builder, ValueId q, ValueId weights, uint32_t state, u
     return emit(builder, (Op){.kind = OP_INDEX, .in = {q, weights}, .index = {state}}, picks);
 }
 
+ValueId op_index_runs(Builder *builder, ValueId q, ValueId weights, IndexOp index, uint32_t picks) {
+    ValueId out = op_index(builder, q, weights, index.state, picks);
+    if (require(builder, OP_INDEX, index.run > 0) && out)
+        builder->program.ops[builder->program.op_count - 1].index = index;
+    return out;
+}
+
+ValueId op_index_within(Builder *builder, ValueId q, ValueId weights, ValueId runs, uint32_t picks) {
+    if (builder->failed) return 0;
+    Op first = *value_producer(&builder->program, runs);
+    if (!require(builder, OP_INDEX, first.kind == OP_INDEX && first.index.run && !first.in[2] && weights))
+        return 0;
+    /* The runs must hold as many entries as are picked, though the newest may have just one. */
+    require(builder, OP_INDEX,
+            width(builder, q) == width(builder, weights) * entry_width(builder, first.index.state) &&
+                (uint64_t)(width(builder, runs) - 1) * first.index.run + 1 >= picks);
+    return emit(builder, (Op){.kind = OP_INDEX, .in = {q, weights, runs}, .index = first.index}, picks);
+}
+
 ValueId op_sparse(Builder *builder, ValueId q, ValueId picks, SparseOp s) {
     if (!require(builder, OP_SPARSE, divides(s.kv_heads, s.heads) && divides(s.heads, width(builder, q))))
         return 0;
@@ -361,6 +383,7 @@ ValueId op_route(Builder *builder, ValueId scores, uint32_t picks, RouteOp route
     require(builder, OP_ROUTE, picks <= MAX_PICKS && picks <= experts);
     require(builder, OP_ROUTE,
             experts <= MAX_RANKED || !(route.bias || route.groups || route.root_softplus || route.by_token));
+    require(builder, OP_ROUTE, route.bias || !route.embedding_bias);
     for (size_t i = 0; !builder->failed && route.by_token && i < (size_t)route.words * picks; i++)
         require(builder, OP_ROUTE, (uint32_t)route.by_token[i] < experts);
     if (route.groups)

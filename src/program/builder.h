@@ -59,6 +59,9 @@ ValueId op_shared_attention(Builder *builder, ValueId q, AttentionOp attention);
 /* Adds a listed state, and returns its index. */
 uint32_t op_keep(Builder *builder, ValueId entry, uint32_t ratio);
 ValueId op_index(Builder *builder, ValueId q, ValueId weights, uint32_t state, uint32_t picks);
+/* The two levels of a choice. */
+ValueId op_index_runs(Builder *builder, ValueId q, ValueId weights, IndexOp index, uint32_t picks);
+ValueId op_index_within(Builder *builder, ValueId q, ValueId weights, ValueId runs, uint32_t picks);
 ValueId op_sparse(Builder *builder, ValueId q, ValueId picks, SparseOp sparse);
 /* These five add the op's state, and fill in its index. */
 ValueId op_attention(Builder *builder, ValueId q, ValueId k, ValueId v, uint32_t kv_heads,

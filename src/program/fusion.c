@@ -83,7 +83,7 @@ static bool defers(const Fuser *f, const Op *op) {
                sole_reader(f, op->out, OP_DELTA) && reader->in[0] == op->out &&
                f->rules.delta_takes_conv(&reader->delta);
     case OP_ROUTE:
-        return f->rules.routes && !op->route.by_token &&
+        return f->rules.routes && !route_reads_words(&op->route) &&
                f->program->values[op->out].readers == 1; /* the experts store it */
     default: return false;
     }

@@ -26,3 +26,18 @@ static inline EntryPlace entry_place(const State *state, uint32_t entry) {
     uint32_t last = (entry + 1) * state->ratio - 1;
     return (EntryPlace){last / PAGE_TOKENS, last % PAGE_TOKENS / state->ratio};
 }
+
+SHARED_INLINE uint32_t runs_over(uint32_t entries, uint32_t run) {
+    return (entries + run - 1) / run;
+}
+
+/* How many of a row's entries lie in the runs that a first level has picked, of which it has room for
+ * `picks`. */
+SHARED_INLINE uint32_t entries_in_picked(uint32_t entries, uint32_t run, uint32_t picks) {
+    return entries - (runs_over(entries, run) - MIN(runs_over(entries, run), picks)) * run;
+}
+
+/* The ith of those, or of all if `runs` is NULL. */
+SHARED_INLINE uint32_t entry_in_picked(const Pick *runs, uint32_t run, uint32_t i) {
+    return runs ? (uint32_t)runs[i / run].id * run + i % run : i;
+}

@@ -143,7 +143,7 @@ ProgramSizes program_sizes(const Program *program) {
 
 bool program_reads_words(const Program *program) {
     for (const Op *op = program->ops; op < program->ops + program->op_count; op++)
-        if (op->kind == OP_NGRAMS || (op->kind == OP_ROUTE && op->route.by_token)) return true;
+        if (op->kind == OP_NGRAMS || (op->kind == OP_ROUTE && route_reads_words(&op->route))) return true;
     return false;
 }
 

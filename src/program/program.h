@@ -48,13 +48,18 @@ enum { LONGEST_NGRAM = 8, MOST_NGRAM_ROWS = 64 };
 
 /* Word 0 is the row's own and word s the one s places before it, or `boundary` if the sequence's start or a
  * nearer boundary lies between. The hash of n words is the XOR of word s * multipliers[s] for s < n. out =
- * for each n from 2 to `longest`, `heads` rows of the table: the jth is row offsets[j] + hash % sizes[j]. */
+ * for each n from 2 to `longest`, `heads` rows of the table: the jth is row offsets[j] + hash % sizes[j].
+ *
+ * With a `map`, words are hashed as it gives them, and the boundaries are the embeddings, whose out is zeros.
+ */
 typedef struct NgramOp {
     Matrix table;
     uint32_t longest, heads;
     int32_t boundary;
     const int64_t *multipliers;     /* [longest] */
     const int64_t *offsets, *sizes; /* [(longest - 1) * heads], all within the table */
+    const int32_t *map;             /* [words], or NULL */
+    uint32_t words;
 } NgramOp;
 
 /* For each run of `group` values of in[0]: out = x / sqrt(mean(x^2) + epsilon) * weight + bias. */
@@ -183,9 +188,13 @@ typedef struct KeepOp {
 
 /* Scores each entry of a listed state whose block ends at the row or before: the sum, over the heads h of
  * in[0], of max(q . entry, 0) times in[1][h], or times 1 without in[1]. out = picks of the best, the earlier
- * first among equals, in the entries' order. Any places left over have the id -1. No pick has a weight. */
+ * first among equals, in the entries' order. Any places left over have the id -1. No pick has a weight.
+ *
+ * With a `run`, entries form runs that long, and the choice has two levels. The first has no in[2], and picks
+ * runs: each scores as its best entry, and the newest is always picked. The second scores only the entries of
+ * the runs that in[2] picks. */
 typedef struct IndexOp {
-    uint32_t state;
+    uint32_t state, run;
 } IndexOp;
 
 #define NO_STATE UINT32_MAX
@@ -280,6 +289,7 @@ typedef struct RouteOp {
     const int32_t
         *by_token; /* [words][picks], or NULL: the row's word names its picks, which need not differ */
     uint32_t words;
+    const float *embedding_bias; /* [experts], or NULL: in place of `bias` on a row that is an embedding */
 } RouteOp;
 
 /* If `up` is set, a gate is capped at `gate`, and an up value is clamped to `up` either way and then raised
@@ -521,6 +531,10 @@ typedef struct ProgramSizes {
 ProgramSizes program_sizes(const Program *program);
 
 bool program_has_op(const Program *program, OpKind kind);
+
+static inline bool route_reads_words(const RouteOp *op) {
+    return op->by_token || op->embedding_bias;
+}
 
 /* Whether its steps must give each sequence's `words`. */
 bool program_reads_words(const Program *program);

@@ -23,11 +23,29 @@ static const StepSequence *sequence_of(const Step *step, uint32_t row) {
     return s;
 }
 
+static int32_t word_of(const Step *step, uint32_t row) {
+    const StepSequence *s = sequence_of(step, row);
+    return s->words[row - s->first_row];
+}
+
+RouteOp route_of_row(const Op *route, const Step *step, uint32_t row) {
+    RouteOp op = route->route;
+    if (op.embedding_bias && word_of(step, row) < 0) op.bias = op.embedding_bias;
+    return op;
+}
+
 const int32_t *named_picks(const Program *program, const Op *route, const Step *step, uint32_t row) {
     if (!route->route.by_token) return NULL;
-    const StepSequence *s = sequence_of(step, row);
-    size_t word = MIN((uint32_t)s->words[row - s->first_row], route->route.words - 1);
+    size_t word = MIN((uint32_t)token_of_word(word_of(step, row)), route->route.words - 1);
     return route->route.by_token + word * value_width(program, route->out);
+}
+
+static bool is_boundary(const NgramOp *op, int32_t word) {
+    return op->map ? word < 0 : token_of_word(word) == op->boundary;
+}
+
+static uint64_t hashed_word(const NgramOp *op, int32_t word) {
+    return (uint64_t)(op->map ? op->map[MIN((uint32_t)word, op->words - 1)] : token_of_word(word));
 }
 
 /* Returns how many. */
@@ -36,11 +54,13 @@ static uint32_t ngram_rows(const NgramOp *op, const Step *step, uint32_t row,
     const StepSequence *s = sequence_of(step, row);
     const int32_t *word = s->words + (row - s->first_row);
     uint32_t index = s->index + (row - s->first_row), count = 0;
-    uint64_t hash = (uint64_t)*word * (uint64_t)op->multipliers[0];
+    if (op->map && *word < 0) return 0;
+    uint64_t hash = hashed_word(op, *word) * (uint64_t)op->multipliers[0];
     bool passed = false;
     for (uint32_t back = 1; back < op->longest; back++) {
-        passed = passed || back > index || *(word - back) == op->boundary;
-        hash ^= (uint64_t)(passed ? op->boundary : *(word - back)) * (uint64_t)op->multipliers[back];
+        passed = passed || back > index || is_boundary(op, *(word - back));
+        hash ^= (passed ? (uint64_t)op->boundary : hashed_word(op, *(word - back))) *
+                (uint64_t)op->multipliers[back];
         for (uint32_t head = 0; head < op->heads; head++, count++)
             rows[count] = (uint32_t)(op->offsets[count] + hash % (uint64_t)op->sizes[count]);
     }
@@ -58,8 +78,9 @@ void sources_read_ahead(const Program *program, const Step *step) {
 }
 
 static bool read_ngrams(const NgramOp *op, const Step *step, uint32_t row, float *out, Error *error) {
-    uint32_t rows[MOST_NGRAM_ROWS];
-    for (size_t i = 0, count = ngram_rows(op, step, row, rows); i < count; i++)
+    uint32_t rows[MOST_NGRAM_ROWS], count = ngram_rows(op, step, row, rows);
+    if (!count) memset(out, 0, sizeof *out * (op->longest - 1) * op->heads * op->table.inputs);
+    for (size_t i = 0; i < count; i++)
         if (!matrix_read_floats(&op->table, rows[i], 1, out + i * op->table.inputs, error)) return false;
     return true;
 }

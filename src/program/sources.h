@@ -18,3 +18,5 @@ void sources_read_ahead(const Program *program, const Step *step);
 
 /* The picks that a row's word names, or NULL if the op ranks its experts. */
 const int32_t *named_picks(const Program *program, const Op *route, const Step *step, uint32_t row);
+/* The op's parameters, with the row's own bias. */
+RouteOp route_of_row(const Op *route, const Step *step, uint32_t row);

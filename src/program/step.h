@@ -4,6 +4,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/size.h"
+
 enum {
     PAGE_TOKENS = 64, /* one page id names that many entries in every paged state */
     DECODE_TILE = 16  /* the most rows that a decode kernel takes at once */
@@ -19,14 +21,19 @@ typedef struct StepSequence {
      * would do to it. They are decode rows, and among the step's first DECODE_TILE. */
     bool tentative;
     bool block; /* its rows are the rest of an image */
-    /* Its rows' tokens, with a placeholder for each embedding. Up to LONGEST_NGRAM earlier ones lie before.
+    /* Its rows' tokens, and for each embedding the complement of its placeholder. Up to LONGEST_NGRAM earlier
+     * ones lie before.
      */
     const int32_t *words;
     /* It is a block whose rows see each other in every attention, and each as far back as the first does.
-     * Only for a program with OP_CANVAS. */
+     * Only for a program with OP_CANVAS, or in a draft. */
     bool canvas;
     const float *hints; /* [rows][width], or NULL */
 } StepSequence;
+
+SHARED_INLINE int32_t token_of_word(int32_t word) {
+    return word < 0 ? ~word : word;
+}
 
 typedef struct Position {
     int32_t axis[3]; /* time, height, width; equal for text */

@@ -76,6 +76,24 @@ static void sparse_case(Fixture *f, Format format, const uint32_t *sizes) {
     tap(f, op_select(b, op_sparse(b, q, picks, sparse)));
 }
 
+/* ratio, run, runs picked, entries picked */
+static void two_levels_case(Fixture *f, Format format, const uint32_t *sizes) {
+    (void)format;
+    enum { HEADS = 3, WIDTH = 24 };
+    Builder *b = &f->builder;
+    IndexOp index = {op_keep(b, whole_input(f, WIDTH), sizes[0]), sizes[1]};
+    SparseOp sparse = {HEADS, 1,
+                       WIDTH, 0,
+                       0.2f,  op_keep(b, input(f, WIDTH, 1), sizes[0]),
+                       1,     op_keep(b, input(f, WIDTH, 1), 1),
+                       5};
+    ValueId weights = whole_input(f, HEADS), q = input(f, HEADS * WIDTH, 2);
+    ValueId runs = op_index_runs(b, whole_input(f, HEADS * WIDTH), weights, index, sizes[2]);
+    b->layer++;
+    tap(f,
+        op_sparse(b, q, op_index_within(b, whole_input(f, HEADS * WIDTH), weights, runs, sizes[3]), sparse));
+}
+
 /* heads, head width, ratio, window */
 static void compressed_case(Fixture *f, Format format, const uint32_t *sizes) {
     (void)format;
@@ -128,6 +146,8 @@ const Case sparse_cases[] = {
     {"sparse wide", sparse_case, {40, 2, 256, 2, 90}, CACHED, FORMATS_NONE, 300},
     {"sparse long", sparse_case, {4, 1, 32, 1, 70}, CACHED, FORMATS_NONE, 1200},
     {"sparse odd", sparse_case, {9, 3, 22, 3, 5}, CACHED},
+    {"two levels", two_levels_case, {1, 8, 9, 30}, CACHED, FORMATS_NONE, 1300},
+    {"two levels odd", two_levels_case, {2, 3, 5, 13}, CACHED, FORMATS_NONE, 300},
     {"compressed", compressed_case, {8, 96, 4, 57}, CACHED, FORMATS_NONE, 500},
     {"compressed wide", compressed_case, {18, 512, 2, 128}, CACHED, FORMATS_NONE, 400},
     {"compressed odd", compressed_case, {5, 21, 100, 7}, CACHED, FORMATS_NONE, 500},

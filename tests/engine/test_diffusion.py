@@ -5,10 +5,13 @@ import json
 import re
 from concurrent.futures import ThreadPoolExecutor
 
+import gguf
 import numpy as np
 import pytest
 import torch
 import transformers
+from models.test_gguf import rewrite
+from safetensors.torch import save_file
 from server import harness
 from support import scripted, tiny
 from transformers.models.diffusion_gemma import generation_diffusion_gemma as theirs
@@ -104,6 +107,40 @@ def test_gemma_step_by_step(weir, gemma, monkeypatch, steps):
     flags = ["--diffusion-seed", 5, "--diffusion-steps", steps]
     assert canvases(weir, folder, 3 * CANVAS, *flags, "--lossless") == want
     assert np.mean(np.equal(canvases(weir, folder, CANVAS, *flags)[0], want[0])) >= 0.9
+
+
+@pytest.mark.parametrize("architecture", ["diffusion-gemma", "diffusion_gemma"])
+def test_gemma_as_gguf(weir, gemma, monkeypatch, tmp_path, architecture):
+    """llama.cpp writes it as Gemma 4, with two more settings and a few more tensors."""
+    model, decoder = gemma[0], gemma[0].model.decoder
+    text = model.config.text_config.to_dict() | dict(model_type="gemma4_text", hidden_size_per_layer_input=0)
+    text |= dict(enable_moe_block=True, attention_k_eq_v=True, use_bidirectional_attention=None)
+    (tmp_path / "config.json").write_text(json.dumps(text))
+    tokenizer = json.loads(scripted.byte_tokenizer(["~~"]).to_str())
+    tokenizer["model"]["merges"] = [["~", "~"]]  # The gguf package copies no empty list.
+    (tmp_path / "tokenizer.json").write_text(json.dumps(tokenizer))
+    own = {
+        f"model.{name}": x.clone() for name, x in decoder.state_dict().items() if "conditioning" not in name
+    }
+    save_file(own, tmp_path / "model.safetensors")
+    weir("convert", tmp_path, "--quant", "F32", "--out", plain := tmp_path / "plain.gguf")
+
+    more = {
+        f"self_cond_{name.replace('_proj', '')}": x.numpy()
+        for name, x in decoder.self_conditioning.state_dict().items()
+    }
+    for i, layer in enumerate(model.model.encoder.language_model.layers):
+        more[f"blk.{i}.enc_layer_output_scale.weight"] = layer.layer_scalar.numpy()
+    fields = gguf.GGUFReader(plain).fields
+    settings = {
+        key.replace("gemma4", architecture): fields[key].contents() for key in fields if "gemma4" in key
+    }
+    settings |= {"general.architecture": architecture, f"{architecture}.attention.causal": False}
+    path = rewrite(
+        plain, tmp_path / "m.gguf", lambda found: found | more, settings | {"diffusion.canvas_length": CANVAS}
+    )
+    got = canvases(weir, path, 2 * CANVAS, "--diffusion-seed", 5, "--diffusion-steps", 7, "--lossless")
+    assert got == their_canvases(model, monkeypatch, 5, 7, 2 * CANVAS)
 
 
 def test_gemma_on_a_card(card, weir, gemma, monkeypatch):

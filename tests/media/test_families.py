@@ -6,6 +6,8 @@ import shutil
 
 import numpy as np
 import pytest
+from models.test_gguf import rewrite
+from safetensors.torch import load_file, save_file
 from support import omni, sighted, tiny
 from support.pictures import data_url, filmed, noise, says
 from support.sounds import heard, warble
@@ -164,6 +166,46 @@ def test_their_mmproj_equals_the_folder(read, make, tmp_path, name):
     flags = ["--lossless", "--image-max-tokens", "70"]
     tokens, want = read(folder, messages, *flags)
     got = read(folder, messages, "--mmproj", mmproj, *flags)
+    assert got[0] == tokens and tiny.row_errors(got[1], want).max() < 1e-5
+
+
+@pytest.mark.skipif(not SOURCE, reason="LLAMA_CPP_SOURCE is not set")
+@pytest.mark.parametrize("kind, limit", [("glm5v", "swiglu_clamp"), ("glm5next", "swiglu_limit")])
+def test_glm_mmproj_equals_the_folder(read, make, tmp_path, kind, limit):
+    """Their converter for it is GLM-4V's, with another name and a limit."""
+    folder = shutil.copytree(make("glm5next-moe").folder, tmp_path / "folder")
+    tiny.edit_config(folder, dict(architectures=["Glm4vForConditionalGeneration"]))
+    sighted.convert_towers(SOURCE, folder, older := tmp_path / "older.gguf")
+    settings = {"clip.projector_type": kind, f"clip.vision.{limit}": 1.5}
+    messages, flags = (
+        showing([noise(77, 50), noise(60, 31, 1), RESIZED[2]]),
+        ["--lossless", "--image-max-tokens", "70"],
+    )
+    tokens, want = read(folder, messages, *flags)
+    got = read(
+        folder, messages, "--mmproj", rewrite(older, tmp_path / "tower.gguf", settings=settings), *flags
+    )
+    assert got[0] == tokens and tiny.row_errors(got[1], want).max() < 1e-5
+
+
+@pytest.mark.skipif(not SOURCE, reason="LLAMA_CPP_SOURCE is not set")
+def test_diffusion_gemma_takes_gemmas_mmproj(read, tmp_path):
+    folder = sighted.Sighted(tmp_path / "model", sighted.diffusion_gemma).folder
+    gemma = shutil.copytree(folder, tmp_path / "gemma")
+    tensors = load_file(folder / "model.safetensors")
+    save_file(
+        {
+            name.replace(".encoder.vision", ".vision").replace(".encoder.embed", ".embed"): tensors[name]
+            for name in tensors
+            if "vision" in name
+        },
+        gemma / "model.safetensors",
+    )
+    tiny.edit_config(gemma, dict(architectures=["Gemma4ForConditionalGeneration"]))
+    sighted.convert_towers(SOURCE, gemma, mmproj := tmp_path / "tower.gguf")
+    flags = ["--lossless", "--image-max-tokens", "70"]
+    tokens, want = read(folder, showing(RESIZED), *flags)
+    got = read(folder, showing(RESIZED), "--mmproj", mmproj, *flags)
     assert got[0] == tokens and tiny.row_errors(got[1], want).max() < 1e-5
 
 

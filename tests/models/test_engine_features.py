@@ -14,6 +14,7 @@ CASES = {
     "cohere2moe": ["cohere2moe"],
     "deepseek2": ["glm-moe"],
     "deepseek4": ["deepseek4-moe"],
+    "deepseek41": ["deepseek41-moe"],
     "ernie": ["ernie"],
     "ernie_moe": ["ernie-moe"],
     "flint": ["flint-moe"],
@@ -65,7 +66,8 @@ def deepened(settings):
 @pytest.mark.parametrize("name", [name for names in CASES.values() for name in names])
 def test_paging_cache_drafts_and_batch(build, device, tmp_path, name):
     tiny.save(tiny.make(name, **deepened(tiny.MODELS[name][1])), tmp_path)
-    scripted.byte_tokenizer().save(str(tmp_path / "tokenizer.json"))
+    if not (tmp_path / "tokenizer.json").exists():
+        scripted.byte_tokenizer().save(str(tmp_path / "tokenizer.json"))
     done = subprocess.run(
         [build / "tests/sessions_tool", tmp_path, "--paged", device], capture_output=True, text=True
     )

@@ -74,8 +74,3 @@ def test_table_in_a_volume_or_in_ram(weir, weir_logits, tiny_model, tiny_gguf, t
 def test_what_they_cannot_do_is_named(weir, tiny_model, tmp_path):
     folder = shutil.copytree(tiny_model("deepseek4-moe")[0], tmp_path / "model")
     assert "--kv-dtype" in weir("plan", folder, "--kv-dtype", "int8", status=1).stderr
-    # V4.1 under V4's name, and under its own.
-    tiny.edit_config(folder, dict(layer_types=None, compress_ratios=[0, 0, 2, 1]))
-    assert "compress_ratios" in weir("plan", folder, status=1).stderr
-    tiny.edit_config(folder, dict(model_type="deepseek_v41"))
-    assert "deepseek_v41" in weir("plan", folder, status=1).stderr

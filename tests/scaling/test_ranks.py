@@ -71,7 +71,9 @@ def test_hosts_give_the_same_bits(split_logits, weir_logits, tiny_model, count):
 
 
 # Values that skip layers, shared keys, shared picks, n-grams and several streams.
-@pytest.mark.parametrize("name", ["gemma4-small", "glm-dsa-moe", "qwen4exp-moe", "deepseek4-moe"])
+@pytest.mark.parametrize(
+    "name", ["gemma4-small", "glm-dsa-moe", "qwen4exp-moe", "deepseek4-moe", "deepseek41-moe"]
+)
 @pytest.mark.usefixtures("unsanitized")
 def test_awkward_families(split_logits, weir_logits, tiny_model, name):
     folder, _ = tiny_model(name)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
-from support import giants
+from support import deepseek, giants
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
@@ -195,6 +195,12 @@ DEEPSEEK4 |= dict(o_groups=2, o_lora_rank=13, sliding_window=19, compress_rope_t
 DEEPSEEK4 |= dict(n_routed_experts=7, num_experts_per_tok=3, moe_intermediate_size=32, num_hash_layers=1)
 DEEPSEEK4 |= dict(num_hidden_layers=4, compress_ratios=[0, 4, 128, 4], num_nextn_predict_layers=0)
 DEEPSEEK4 |= dict(rope_scaling=dict(type="yarn", beta_fast=32.0, beta_slow=1.0, **YARN))
+DEEPSEEK41 = DEEPSEEK4 | INDEXER | CLAMPED | dict(num_hash_layers=0, routed_scaling_factor=1.5)
+DEEPSEEK41 |= dict(num_hidden_layers=8, compress_ratios=[0, 2, 2, 2, 1, 1, 1, 1], scoring_func="sqrtsoftplus")
+DEEPSEEK41 |= dict(kv_source_layer_ids=[1, 3, 4], index_source_layer_ids=[1, 3, 4, 6])
+DEEPSEEK41 |= dict(candidate_source_layer_id=4, candidate_block_size=3, candidate_topk_blocks=14)
+DEEPSEEK41 |= dict(engram_layer_ids=[1, 5], engram_max_ngram_size=4, engram_n_heads=2, engram_head_dim=32)
+DEEPSEEK41 |= dict(engram_vocab_size=50, engram_num_embeddings=[384, 562], engram_pad_token_id=97)
 GLM_NEXT = (
     LATENT | INDEXER | CLAMPED | kinds("lflf") | dict(q_lora_rank=26, qk_rope_head_dim=0, index_kpool=4)
 )
@@ -216,6 +222,7 @@ GIANTS = {
     # transformers lacks Ling 3.0. `make` builds it of DeepSeek V3's layers and GLM-5.3-Flash's.
     "bailingmoe3-moe": ("deepseek_v3", LING),
     "deepseek4-moe": ("deepseek_v4", DEEPSEEK4 | INDEXER | CLAMPED | dict(index_topk=9, hc_mult=4)),
+    "deepseek41-moe": ("deepseek_v41", DEEPSEEK41),
 }
 # name: (model type, settings)
 MODELS = (
@@ -367,6 +374,8 @@ def attending_as_flint(model):
 def make(name, **changes):
     model_type, settings = MODELS[name]
     settings = copy.deepcopy(COMMON | settings | changes)
+    if model_type == "deepseek_v41":
+        return deepseek.V41(settings)
     if model_type in WHOLES:
         whole = copy.deepcopy(WHOLES[model_type]) | dict(text_config=settings)
         config = transformers.AutoConfig.for_model(model_type.removesuffix("_text"), **whole)

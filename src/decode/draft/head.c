@@ -20,7 +20,12 @@ static bool run_rows(const HeadRequest *r, const int32_t *tokens, uint32_t offse
         for (int axis = 0; axis < 3; axis++)
             positions[row].axis[axis] = r->position.axis[axis] + (int32_t)(offset + row);
     }
-    StepSequence sequence = {0, rows, r->place.index + offset, r->place.slot, r->place.pages};
+    StepSequence sequence = {0,
+                             rows,
+                             r->place.index + offset,
+                             r->place.slot,
+                             r->place.pages,
+                             .canvas = r->model->drafter.is_canvas};
     if (r->model->drafter.kind == DRAFTER_ASSISTANT) sequence.index--; /* the newest token has no entry yet */
     Step step = {rows,      rows, tokens,   r->hidden,       1,         positions,
                  &sequence, 1,    selected, rows - unwanted, STEP_DRAFT};

@@ -91,12 +91,27 @@ typedef struct Indexing {
     uint32_t first_row, spans;
 } Indexing;
 
+/* Those that it may pick, or whose runs it may. */
 static uint32_t entries_of(const Cpu *cpu, const Op *op, uint32_t row) {
-    return entries_through(&cpu->program.states[op->index.state], seat_of(cpu, op, row).index);
+    uint32_t entries = entries_through(&cpu->program.states[op->index.state], seat_of(cpu, op, row).index);
+    return op->in[2] ? entries_in_picked(entries, op->index.run, value_width(&cpu->program, op->in[2]))
+                     : entries;
+}
+
+static bool picks_runs(const Op *op) {
+    return op->index.run && !op->in[2];
+}
+
+static uint32_t choices_of(const Cpu *cpu, const Op *op, uint32_t row) {
+    return runs_over(entries_of(cpu, op, row), picks_runs(op) ? op->index.run : 1);
 }
 
 uint32_t entries_scored(const Cpu *cpu, const Op *op, uint32_t row) {
-    return entries_of(cpu, op, row) > value_width(&cpu->program, op->out) ? entries_of(cpu, op, row) : 0;
+    return choices_of(cpu, op, row) > value_width(&cpu->program, op->out) ? entries_of(cpu, op, row) : 0;
+}
+
+static const Pick *runs_of(const Cpu *cpu, const Op *op, uint32_t row) {
+    return op->in[2] ? (const Pick *)value_row(cpu, op->in[2], row) : NULL;
 }
 
 static float *scores_of(const Indexing *x, uint32_t row) {
@@ -114,10 +129,14 @@ static void score_job(void *context, uint32_t begin, uint32_t end, uint32_t work
         uint32_t row = x->first_row + item / x->spans, entry = item % x->spans * INDEX_SPAN;
         uint32_t stop = MIN(entry + INDEX_SPAN, entries_scored(cpu, op, row));
         const StepSequence *s = seat_of(cpu, op, row).sequence;
+        const Pick *runs = runs_of(cpu, op, row);
         take_queries(&l, value_row(cpu, op->in[0], row), 1);
         for (; entry < stop; entry += l.count) {
-            for (l.count = 0; l.count < MIN(stop - entry, PAGE_TOKENS);)
-                list_run(cpu, op->index.state, s, entry + l.count, stop - entry - l.count, &l);
+            for (l.count = 0; l.count < MIN(stop - entry, PAGE_TOKENS);) {
+                uint32_t at = entry + l.count, run = op->index.run;
+                list_run(cpu, op->index.state, s, entry_in_picked(runs, run, at),
+                         runs ? MIN(stop - at, run - at % run) : stop - at, &l);
+            }
             use_slot(cpu, SLOT_INDEX)
                 ->index(&l, op->in[1] ? value_row(cpu, op->in[1], row) : NULL, scores_of(x, row) + entry);
         }
@@ -147,23 +166,33 @@ static uint32_t lowest_kept(const float *scores, uint32_t entries, uint32_t *cou
     return lowest;
 }
 
+static void score_runs(float *scores, uint32_t entries, uint32_t run) {
+    for (uint32_t i = 0; i < entries; i++)
+        scores[i / run] = i % run ? fmaxf(scores[i / run], scores[i]) : scores[i];
+    scores[(entries - 1) / run] = INFINITY;
+}
+
 static void choose_job(void *context, uint32_t begin, uint32_t end, uint32_t worker) {
     (void)worker;
     const Indexing *x = context;
     for (uint32_t row = x->first_row + begin; row < x->first_row + end; row++) {
-        uint32_t entries = entries_of(x->cpu, x->op, row), count = value_width(&x->cpu->program, x->op->out);
+        const Pick *runs = runs_of(x->cpu, x->op, row);
+        uint32_t run = x->op->index.run, entries = choices_of(x->cpu, x->op, row),
+                 count = value_width(&x->cpu->program, x->op->out);
         Pick *out = (Pick *)value_row(x->cpu, x->op->out, row);
         if (entries <= count) {
-            for (uint32_t i = 0; i < count; i++) out[i] = (Pick){i < entries ? (int32_t)i : -1};
+            for (uint32_t i = 0; i < count; i++)
+                out[i] = (Pick){i < entries ? (int32_t)entry_in_picked(runs, run, i) : -1};
             continue;
         }
-        const float *scores = scores_of(x, row);
+        float *scores = scores_of(x, row);
+        if (picks_runs(x->op)) score_runs(scores, entries_of(x->cpu, x->op, row), run);
         uint32_t equals = count, lowest = lowest_kept(scores, entries, &equals);
         for (uint32_t i = 0; i < entries; i++) {
             uint32_t key = key_of(scores[i]);
             if (key < lowest || (key == lowest && equals == 0)) continue;
             equals -= key == lowest;
-            *out++ = (Pick){(int32_t)i};
+            *out++ = (Pick){(int32_t)entry_in_picked(runs, run, i)};
         }
     }
 }

@@ -52,7 +52,7 @@ static void pick_by_score(Cpu *cpu, const RouteOp *op, const float *scores, uint
 }
 
 void choose_experts(Cpu *cpu, const Op *route, uint32_t row, const float *scores, Pick *picks) {
-    const RouteOp *op = &route->route;
+    const RouteOp own = route_of_row(route, cpu->step, row), *op = &own;
     uint32_t width = value_width(&cpu->program, route->in[0]), count = value_width(&cpu->program, route->out);
     const int32_t *named = named_picks(&cpu->program, route, cpu->step, row);
     if (op->bias || op->groups || op->root_softplus || named)

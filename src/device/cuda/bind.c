@@ -118,6 +118,7 @@ static Choice bind_choice(Binder *b, const Op *op) {
     }
     choice.op = op->route;
     choice.op.bias = binder_floats(b, choice.op.bias, choice.width);
+    choice.op.embedding_bias = binder_floats(b, choice.op.embedding_bias, choice.width);
     choice.op.scales = binder_floats(b, choice.op.scales, choice.width);
     choice.op.by_token =
         binder_vector(b, choice.op.by_token, (size_t)choice.op.words * choice.picks, sizeof(int32_t));
@@ -241,7 +242,7 @@ static void bind_cached(Binder *b, const Op *op, Attention *a) {
     if (op_starts_cache(b->program, op) && state->window) bind_window(b, state, bound);
     if (op_starts_cache(b->program, op) && !state->window) bind_caches(b, state, caches);
     *a = (Attention){.op = op->attention,
-                     .meets_canvas = program_has_op(b->program, OP_CANVAS),
+                     .meets_canvas = program_has_op(b->program, OP_CANVAS) || op_drafts(b->program, op),
                      .kv_heads = state->kv_heads,
                      .keys = caches[0],
                      .values = caches[1],

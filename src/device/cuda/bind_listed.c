@@ -28,7 +28,12 @@ Index bind_index(Binder *b, const Op *op) {
                    b->caches[op->index.state].list};
     index.heads = value_width(b->program, op->in[0]) / index.list.width;
     index.picks = value_width(b->program, op->out);
+    index.runs = binder_input(b, op->in[2]);
+    index.run = op->index.run;
+    index.run_picks = value_width(b->program, op->in[2]);
     index.most_entries = b->config->max_context / index.list.ratio + 1;
+    if (op->in[2])
+        index.most_entries = (uint32_t)MIN(index.most_entries, (uint64_t)index.run_picks * index.run);
     index.rows_at_once = index_rows_at_once(index.most_entries, b->rows);
     index.scores = binder_scratch(b, (uint64_t)index.rows_at_once * index.most_entries * sizeof(float));
     return index;

@@ -119,8 +119,8 @@ static RunStatus launch_instruction(Cuda *c, const Instruction *in, MissingExper
     case OP_MAMBA: launch_recurrent(c, in); break;
     case OP_RELATIVE: launch_relative(gpu, &in->relative, batch); break;
     case OP_ROUTE:
-        if (in->choice.op.by_token)
-            launch_named_route(gpu, &in->choice, batch);
+        if (route_reads_words(&in->choice.op))
+            launch_route_by_word(gpu, &in->choice, batch);
         else
             launch_route(gpu, &in->choice, rows.total);
         break;

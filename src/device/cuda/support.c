@@ -64,7 +64,7 @@ static const char *lacked(const Program *program, const Op *op) {
     case OP_ROUTE: {
         RouteOp r = op->route;
         JUDGED(RouteOp, r.rescale, r.sigmoid, r.bias, r.scales, r.groups, r.kept_groups, r.root_softplus,
-               r.by_token, r.words);
+               r.by_token, r.words, r.embedding_bias);
         break;
     }
     case OP_EXPERTS: {
@@ -79,7 +79,7 @@ static const char *lacked(const Program *program, const Op *op) {
     case OP_SUM: JUDGED(SumOp, op->sum.add_up, op->sum.user); break;
     case OP_KEEP: JUDGED(KeepOp, op->keep.state); break;
     case OP_INDEX:
-        JUDGED(IndexOp, op->index.state);
+        JUDGED(IndexOp, op->index.state, op->index.run);
         return value_width(program, op->in[0]) > WIDEST_INDEXER ? "so wide an indexer" : NULL;
     case OP_SPARSE: {
         SparseOp s = op->sparse;

@@ -135,9 +135,11 @@ static bool run_plain_row(Reference *r, const Op *op, uint32_t row, Error *error
                                  : step->positions[row],
                        x, width, out);
         break;
-    case OP_ROUTE:
-        reference_route(&op->route, x, in_width, named_picks(r->program, op, step, row), out, width);
+    case OP_ROUTE: {
+        RouteOp route = route_of_row(op, step, row);
+        reference_route(&route, x, in_width, named_picks(r->program, op, step, row), out, width);
         break;
+    }
     case OP_TOP: reference_top(x, in_width, out, width); break;
     case OP_SELECT: memcpy(out, x, width * sizeof(float)); break;
     default: break;

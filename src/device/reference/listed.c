@@ -31,6 +31,26 @@ static int by_rank(const void *a, const void *b) {
     return first > second ? -1 : first < second ? 1 : by_id(a, b);
 }
 
+/* These two rewrite the scored entries in `ranked`, and return how many are left. */
+static uint32_t merge_runs(Pick *ranked, uint32_t entries, uint32_t run) {
+    uint32_t count = 0;
+    for (uint32_t entry = 0; entry < entries; entry++) {
+        if (entry % run == 0) ranked[count++] = (Pick){(int32_t)(entry / run), ranked[entry].weight};
+        ranked[count - 1].weight = fmaxf(ranked[count - 1].weight, ranked[entry].weight);
+    }
+    if (count) ranked[count - 1].weight = INFINITY;
+    return count;
+}
+
+static uint32_t keep_runs(Pick *ranked, uint32_t entries, uint32_t run, const Pick *runs,
+                          uint32_t run_count) {
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < run_count && runs[i].id >= 0; i++)
+        for (uint32_t entry = runs[i].id * run; entry < MIN((runs[i].id + 1) * run, entries); entry++)
+            ranked[count++] = ranked[entry];
+    return count;
+}
+
 static void index_row(Reference *r, const Op *op, const StepSequence *s, uint32_t row, uint32_t index) {
     const State *shape = &r->program->states[op->index.state];
     size_t width = shape->key_width, heads = value_width(r->program, op->in[0]) / width;
@@ -44,6 +64,11 @@ static void index_row(Reference *r, const Op *op, const StepSequence *s, uint32_
             score += fmax(reference_dot(q + h * width, key, width), 0) * (weights ? weights[h] : 1);
         r->ranked[entry] = (Pick){(int32_t)entry, (float)score};
     }
+    if (op->in[2])
+        entries = keep_runs(r->ranked, entries, op->index.run, row_of(r, op->in[2], row),
+                            value_width(r->program, op->in[2]));
+    else if (op->index.run)
+        entries = merge_runs(r->ranked, entries, op->index.run);
     qsort(r->ranked, entries, sizeof *r->ranked, by_rank);
     qsort(r->ranked, MIN(entries, count), sizeof *r->ranked, by_id);
     for (uint32_t i = 0; i < count; i++) out[i] = (Pick){i < entries ? r->ranked[i].id : -1};

@@ -96,7 +96,7 @@ static void write_choice(Writer *w) {
     const Op *op = w->op;
     RouteOp route = op->kind == OP_ROUTE ? op->route : (RouteOp){0};
     uint32_t width = value_width(w->program, op->in[0]), keys = NO_BUFFER;
-    if (route.by_token) writer_refuse(w, "routing by token");
+    if (route_reads_words(&route)) writer_refuse(w, "routing by token");
     for (uint32_t count = width, chunks = 0; chunks != 1; count = chunks * MAX_PICKS) {
         uint32_t size = MAX_PICKS;
         while (size < MIN(count, MOST_SORTED)) size *= 2;

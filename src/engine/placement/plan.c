@@ -7,6 +7,8 @@
 #include "engine/placement/estimate.h"
 #include "engine/placement/survey.h"
 #include "engine/placement/words.h"
+#include "engine/ranks/division.h"
+#include "text/tokenizer/fold.h"
 
 enum {
     MAX_THREADS = 1024,
@@ -99,9 +101,13 @@ bool model_read(const Checkpoint *checkpoint, const Checkpoint *drafter, const w
     }
     Reading reading = {
         NULL,    outline,          yarn,           formats[o->kv_dtype][0], formats[o->kv_dtype][1],
-        drafter, o->lm_head_draft, o->max_context, o->ngram_volume};
-    bool has_own = !drafter && !o->draft_model && drafter_kind(checkpoint) == DRAFTER_MTP;
-    if (has_own && (o->spec == WEIR_SPEC_AUTO || o->spec == WEIR_SPEC_MTP)) reading.drafter = checkpoint;
+        drafter, o->lm_head_draft, o->max_context, o->ngram_volume,         .fold_tokens = tokenizer_fold};
+    if (ranks_asked(o) <= 1) reading.mmproj = o->mmproj; /* other ranks are not told of it */
+    DrafterKind own = drafter || o->draft_model ? DRAFTER_NONE : drafter_kind(checkpoint);
+    bool has_own = own == DRAFTER_MTP || own == DRAFTER_DSPARK;
+    if (has_own &&
+        (o->spec == WEIR_SPEC_AUTO || o->spec == (own == DRAFTER_MTP ? WEIR_SPEC_MTP : WEIR_SPEC_DSPARK)))
+        reading.drafter = checkpoint;
     if (model_build(checkpoint, reading, model, error)) return choose_sight(checkpoint, o, model, error);
     if (!has_own || o->spec != WEIR_SPEC_AUTO || error->code == ERROR_OUT_OF_MEMORY) return false;
     /* A block that nobody asked for does not keep the model from running. */
@@ -109,7 +115,7 @@ bool model_read(const Checkpoint *checkpoint, const Checkpoint *drafter, const w
     reading.drafter = NULL;
     if (!model_build(checkpoint, reading, model, error)) return false;
     log_line(&(Log){o->log, o->user}, why.code == ERROR_UNSUPPORTED ? LOG_DEBUG : LOG_WARNING,
-             "not drafting with MTP: %s", why.message);
+             "not drafting with %s: %s", drafter_name(own), why.message);
     return true;
 }
 

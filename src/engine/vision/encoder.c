@@ -47,7 +47,7 @@ static uint32_t rows_of(Grid grid) {
 
 /* The floats in a row of what a stage gathers from. */
 static size_t gathered_width(const Stage *stage, Grid before) {
-    const size_t counts[] = {1, MERGED_ROWS, NEIGHBOURS, before.across};
+    const size_t counts[] = {1, MERGED_ROWS, NEIGHBOURS, before.across, NEIGHBOURS};
     return input_width(stage) / counts[stage->gathers];
 }
 
@@ -61,6 +61,7 @@ static uint32_t most_windows(const Tower *t) {
 
 static Sizes find_sizes(const Optics *optics, const Tower *t) {
     Grid grid = t->sense == SENSE_HEARING ? tower_sound_grid(t, PIECE_SAMPLES) : (Grid){1, t->most_patches};
+    if (t->style == STYLE_CENTRED) grid = (Grid){t->token_side, t->most_patches / t->token_side};
     Sizes s = {.rows = t->most_patches + t->registers, .sequences = MAX(most_windows(t), STAGE_CHUNK)};
     s.between[0] = (rows_of(grid) + t->registers) * gathered_width(t->stages, grid);
     for (uint32_t i = 0; i < t->stage_count; i++) {
@@ -153,7 +154,9 @@ void encoder_restart(Encoder *e) {
 
 static bool begin_view(Encoder *e, const View *view, Error *error) {
     if (e->tower.sense == SENSE_SIGHT) {
-        e->grid = (Grid){1, view_patches(view)};
+        Extent patches = view_patch_grid(view);
+        e->grid = e->tower.style == STYLE_CENTRED ? (Grid){patches.height, patches.width}
+                                                  : (Grid){1, view_patches(view)};
         e->windows = view_place_patches(view, e->positions, e->sequences);
         return view_write_patches(view, e->positions, e->threads, e->between[0], e->tokens, error);
     }
@@ -165,9 +168,11 @@ static bool begin_view(Encoder *e, const View *view, Error *error) {
 /* Part `part` of what goes into `row`, or NULL if that lies outside the grid. */
 static const float *part_of(const Encoder *e, const Stage *stage, size_t row, size_t part, size_t width) {
     const float *in = e->between[e->stage % 2];
-    if (stage->gathers != GATHER_NEIGHBOURS) return in + row * input_width(stage) + part * width;
+    bool squares = stage->gathers == GATHER_SQUARES;
+    if (stage->gathers != GATHER_NEIGHBOURS && !squares) return in + row * input_width(stage) + part * width;
     size_t across = stage_input(stage, e->grid).across;
-    size_t line = row / across * 2 + part / 3 - 1, place = row % across * 2 + part % 3 - 1;
+    size_t step = squares ? 3 : 2, line = row / across * step + part / 3 - !squares,
+           place = row % across * step + part % 3 - !squares;
     return line < e->grid.lines && place < e->grid.across ? in + (line * e->grid.across + place) * width
                                                           : NULL;
 }
@@ -228,6 +233,18 @@ static void write_result(Encoder *e, const View *view, const float *rows, float 
     e->written += (size_t)rows_of(e->grid) * t->out_width;
 }
 
+static void write_delimited(const Encoder *e, const float *rows, float *result) {
+    const float *delimiters = e->tower.delimiters;
+    size_t width = e->tower.out_width, line = e->grid.across * width;
+    memcpy(result, delimiters + DELIMITER_START * width, width * sizeof *rows);
+    result += width;
+    for (size_t i = 0; i < e->grid.lines; i++, result += line + width) {
+        memcpy(result, rows + i * line, line * sizeof *rows);
+        memcpy(result + line, delimiters + DELIMITER_LINE_END * width, width * sizeof *rows);
+    }
+    memcpy(result, delimiters + DELIMITER_END * width, width * sizeof *rows);
+}
+
 static void end_stage(Encoder *e, const View *view, float *result) {
     const Stage *stage = &e->tower.stages[e->stage];
     float *out = e->between[(e->stage + 1) % 2];
@@ -235,7 +252,10 @@ static void end_stage(Encoder *e, const View *view, float *result) {
     if (stage->adds_mean) add_means(e->between[e->stage % 2], rows_of(e->grid), output_width(stage), out);
     e->first_row = 0;
     if (++e->stage < e->tower.stage_count) return;
-    write_result(e, view, out, result);
+    if (e->tower.delimiters)
+        write_delimited(e, out, result);
+    else
+        write_result(e, view, out, result);
     e->stage = 0;
     e->view++;
 }

@@ -98,7 +98,8 @@ void compose_picture(Composer *c, Picture *picture, uint32_t number) {
     TowerStyle style = c->tower->style;
     bool sliced = style == STYLE_SLICES || style == STYLE_CANVAS;
     /* For these two, the template writes the markers around an image. */
-    bool framed = !sliced && (picture->clip || (style != STYLE_GRID && style != STYLE_PADDED));
+    bool framed = !sliced && style != STYLE_CENTRED &&
+                  (picture->clip || (style != STYLE_GRID && style != STYLE_PADDED));
     if (c->tower->image.numbered && picture->first_frame == 0) write_number(c, number);
     if (framed && picture->clip) (style == STYLE_GRID ? write_time : write_clock)(c, picture);
     if (framed && m->open >= 0) compose_token(c, m->open);
@@ -108,6 +109,8 @@ void compose_picture(Composer *c, Picture *picture, uint32_t number) {
     picture->begin = (uint32_t)scene->count;
     if (sliced)
         size = paint_slices(&painter, &picture->cut);
+    else if (style == STYLE_CENTRED) /* its delimiters are rows too */
+        paint_view(&painter, (Extent){size.height * (size.width + 1) + 2, 1}, 0, 0);
     else
         paint_view(&painter, size, 0, 0);
     picture->end = (uint32_t)scene->count;

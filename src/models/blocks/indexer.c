@@ -46,17 +46,22 @@ Choice mean_indexer_block(const Trunk *trunk, Indexer *ix, ValueId x) {
     return (Choice){op_index(b, op_rope(b, q, ix->rope), 0, state, ix->picks), ix->ratio};
 }
 
-ValueId indexer_picks(const Trunk *trunk, const Indexer *ix, ValueId x, ValueId source, uint32_t state) {
+IndexQuery indexer_query(const Trunk *trunk, const Indexer *ix, ValueId x, ValueId source) {
     Loader *loader = trunk->loader;
     Builder *b = &loader->builder;
-    if (b->failed) return 0;
+    if (b->failed) return (IndexQuery){0};
     Weight to_q = {"indexer.attn_q_b", "self_attn.indexer.wq_b"},
            to_weights = {"indexer.proj", "self_attn.indexer.weights_proj", ROLE_EXACT};
     ValueId weights = project(loader, x, load_linear(loader, to_weights, trunk->width, ix->heads));
     ValueId q = project(loader, source,
                         load_linear(loader, to_q, value_width(&b->program, source),
                                     size_product(loader, ix->heads, ix->width)));
-    return op_index(b, ix->rope.pairs ? op_rope(b, q, ix->rope) : q, weights, state, ix->picks);
+    return (IndexQuery){ix->rope.pairs ? op_rope(b, q, ix->rope) : q, weights};
+}
+
+ValueId indexer_picks(const Trunk *trunk, const Indexer *ix, ValueId x, ValueId source, uint32_t state) {
+    IndexQuery q = indexer_query(trunk, ix, x, source);
+    return op_index(&trunk->loader->builder, q.heads, q.weights, state, ix->picks);
 }
 
 /* Without a list, the first `offset` layers have their own, and then one in every `period`. */

@@ -74,17 +74,14 @@ static Name shard_name(uint32_t shard) {
     return name;
 }
 
-static Matrix load_own_table(Loader *loader, uint32_t width) {
+static Matrix load_own_table(Loader *loader, Weight weight, uint32_t width) {
     Builder *b = &loader->builder;
     if (loader->is_guest && !loader->gguf) loader->hf_prefix = find_hf_prefix(loader->checkpoint);
     uint32_t count = 0;
     while (!loader->gguf && matrix_outputs(loader, (Weight){NULL, shard_name(count).text})) count++;
-    loader->in_layer = !loader->gguf;
-    if (!count)
-        return load_rows(
-            loader,
-            (Weight){loader->gguf ? "per_layer_token_embd" : NULL, "ple.ple_embedding.ngram_embedding"},
-            width);
+    loader->in_layer = !loader->gguf || (weight.gguf && matrix_outputs(loader, weight));
+    weight.gguf = !loader->gguf ? NULL : loader->in_layer ? weight.gguf : "per_layer_token_embd";
+    if (!count) return load_rows(loader, weight, width);
     Matrix *shards = builder_alloc(b, count, sizeof *shards);
     uint64_t rows = 0;
     for (uint32_t i = 0; shards && i < count; i++) {
@@ -98,11 +95,12 @@ static Matrix load_own_table(Loader *loader, uint32_t width) {
                                 : (Matrix){0};
 }
 
-static Matrix load_table(Loader *loader, uint32_t width) {
+Matrix ngram_table(Loader *loader, Weight weight, uint32_t width) {
+    static const char *const names[] = {"per_layer_token_embd.", ".ngram_embedding.", ".engram_embd.",
+                                        ".engram.embed."};
     Loader own = loader->ngram_volume ? loader_visit(loader, loader->ngram_volume) : *loader;
-    if (loader->ngram_volume)
-        loader_pass_over(loader, loader->gguf ? "per_layer_token_embd." : ".ngram_embedding.");
-    Matrix table = load_own_table(&own, width);
+    for (size_t i = 0; loader->ngram_volume && i < COUNT_OF(names); i++) loader_pass_over(loader, names[i]);
+    Matrix table = load_own_table(&own, weight, width);
     if (own.builder.failed && !loader->builder.failed && loader->ngram_volume)
         error_add_context(own.builder.error, "its n-gram volume %s", loader->ngram_volume->path);
     loader->builder = own.builder;
@@ -131,7 +129,7 @@ ValueId ngrams_block(const Trunk *trunk, const NgramTable *n, const Streams *s, 
     NgramOp op = n->op;
     uint32_t count = (op.longest - 1) * op.heads, width = size_product(loader, count, n->row_width),
              all = s->count * trunk->width;
-    op.table = load_table(loader, n->row_width);
+    op.table = ngram_table(loader, (Weight){NULL, "ple.ple_embedding.ngram_embedding"}, n->row_width);
     op.multipliers = load_constants(
         loader, (Key){"ple.layer_multipliers", "ple.ple_embedding.layer_multipliers"}, op.longest);
     op.offsets =

@@ -91,20 +91,28 @@ static ValueId mixing_scores(const Trunk *trunk, const Streams *s, ValueId x, Ke
     return op_scale(b, x, (ScaleOp){1, weights, bias});
 }
 
-static ValueId weighted_blend(const Trunk *trunk, const Streams *s, ValueId x, ValueId scores) {
+static ValueId blend_weights(const Trunk *trunk, const Streams *s, ValueId scores) {
     Builder *b = &trunk->loader->builder;
     const float *least = constant_vector(trunk->loader, s->sinkhorn.epsilon, s->count);
-    ValueId weights = op_scale(b, op_activate(b, scores, ACTIVATION_SIGMOID), (ScaleOp){1, .bias = least});
-    return op_mix(b, x, weights, (MixOp){s->count, 1, 1});
+    return op_scale(b, op_activate(b, scores, ACTIVATION_SIGMOID), (ScaleOp){1, .bias = least});
+}
+
+/* Without weights, it is the first stream. */
+static ValueId blend(const Trunk *trunk, const Streams *s, ValueId x, ValueId weights) {
+    Builder *b = &trunk->loader->builder;
+    return weights ? op_mix(b, x, weights, (MixOp){s->count, 1, 1}) : op_slice(b, x, 0, trunk->width);
 }
 
 ValueId streams_weighted_sum(const Trunk *trunk, const Streams *s, ValueId x) {
+    Builder *b = &trunk->loader->builder;
+    x = op_select(b, x);
+    if (s->delayed) return blend(trunk, s, x, op_select(b, s->blend));
     bool nested = has_vector(trunk->loader, (Weight){NULL, "hc_head.hc_fn"}); /* as transformers saves it */
-    return weighted_blend(
-        trunk, s, x, mixing_scores(trunk, s, x, (Key){"output_hc", nested ? "hc_head.hc" : "hc_head"}, 1));
+    Key stem = {"output_hc", nested ? "hc_head.hc" : "hc_head"};
+    return blend(trunk, s, x, blend_weights(trunk, s, mixing_scores(trunk, s, x, stem, 1)));
 }
 
-Branch streams_branch(const Trunk *trunk, const Streams *s, ValueId x, Half half) {
+Branch streams_branch(const Trunk *trunk, Streams *s, ValueId x, Half half) {
     Builder *b = &trunk->loader->builder;
     const char *stem = half == HALF_MIXER ? "hc_attn" : "hc_ffn";
     Branch branch = {.streams = x};
@@ -115,8 +123,10 @@ Branch streams_branch(const Trunk *trunk, const Streams *s, ValueId x, Half half
     }
     uint32_t count = s->count;
     ValueId scores = mixing_scores(trunk, s, x, (Key){stem, stem}, 3);
-    ValueId blend = weighted_blend(trunk, s, x, op_slice(b, scores, 0, count));
-    branch.input = (half == HALF_MIXER ? trunk_mixer_norm : trunk_network_norm)(trunk, blend);
+    ValueId asked = blend_weights(trunk, s, op_slice(b, scores, 0, count));
+    ValueId one = blend(trunk, s, x, s->delayed ? s->blend : asked);
+    s->blend = asked;
+    branch.input = (half == HALF_MIXER ? trunk_mixer_norm : trunk_network_norm)(trunk, one);
     branch.shares = op_activate(b, op_slice(b, scores, count, count), ACTIVATION_SIGMOID);
     ValueId passing = op_sinkhorn(b, op_slice(b, scores, 2 * count, count * count), s->sinkhorn);
     branch.streams = op_mix(b, x, passing, (MixOp){count, count, 1});

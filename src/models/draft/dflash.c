@@ -4,7 +4,7 @@
 #include "base/size.h"
 #include "models/draft/parts.h"
 
-enum { MOST_BLOCK = 16, USUAL_CANDIDATES = 16, DSPARK_CANDIDATES = 32 };
+enum { USUAL_CANDIDATES = 16 };
 
 #define HF(key) "dflash_config." key "|" key
 
@@ -67,14 +67,7 @@ static ValueId context_of(const Dflash *d, const Model *model) {
     const Json *list = outer_setting(loader, (Key){"target_layers", "aux_hidden_state_layer_ids"});
     int64_t shift = list ? 0 : 1;
     if (!list) list = outer_setting(loader, (Key){NULL, HF("target_layer_ids")});
-    if (json_length(list) == 0)
-        builder_fail(&loader->builder, ERROR_BAD_MODEL, "it names none of the model's layers");
-    ValueId features = 0;
-    for (size_t i = 0; i < json_length(list); i++) {
-        int64_t layer = MIN(MAX(json_int(json_at(list, i), MAX_SETTING), -shift), MAX_SETTING) + shift;
-        ValueId stream = mean_entering(loader, model, (uint32_t)layer);
-        features = i ? op_join(&loader->builder, features, stream, 1) : stream;
-    }
+    ValueId features = means_entering(loader, model, list, shift);
     uint32_t width = d->trunk.width;
     Linear fc =
         load_linear(loader, (Weight){"fc", "fc"}, size_product(loader, json_length(list), width), width);
@@ -187,13 +180,10 @@ static void read_block(Loader *loader, const Model *model, Drafter *drafter) {
     const Json *settings = loader->checkpoint->settings;
     const Json *mask = loader->gguf ? json_get(settings, "tokenizer.ggml.mask_token_id")
                                     : outer_setting(loader, (Key){NULL, HF("mask_token_id")});
-    int64_t token = json_int(mask, -1);
+
     int64_t size = json_int(outer_setting(loader, (Key){"block_size", HF("block_size")}), MOST_BLOCK);
     bool nested = loader->config != settings || json_get(settings, "aux_hidden_state_layer_ids");
-    if (token < 0 || token >= model->vocabulary)
-        builder_fail(&loader->builder, ERROR_BAD_MODEL,
-                     "its mask token is missing, or is none of the model's %u tokens", model->vocabulary);
-    drafter->mask = (int32_t)token;
+    drafter->mask = drafter_mask(loader, model, mask);
     drafter->from_anchor =
         drafter->kind == DRAFTER_DSPARK &&
         json_bool(outer_setting(loader, (Key){"sample_from_anchor", "sample_from_anchor"}), !nested);
@@ -210,20 +200,14 @@ static ValueId embed(const Dflash *d, const Loader *model) {
     return trunk_scale(&d->trunk, x, setting_float(loader, (Key){"embedding_scale"}, 1));
 }
 
-static void check_all_read(Loader *loader) {
-    static const char *const needless[] = {"conf_proj", "confidence_head", "t2d", "d2t", "rotary_emb"};
-    for (size_t i = 0; i < COUNT_OF(needless); i++) loader_pass_over(loader, needless[i]);
-    for (size_t i = 0; i < loader->checkpoint->tensor_count; i++)
-        if (!loader->used[i])
-            builder_fail(&loader->builder, ERROR_UNSUPPORTED, "Weir has no use for its tensor %.*s",
-                         STR_ARG(loader->checkpoint->tensors[i].name));
-}
-
 void dflash_build(Loader *outer, Model *model) {
     Linear shared_head = drafter_shared_head(outer);
     Loader loader = drafter_enter(outer);
     Drafter *drafter = &model->drafter;
     *drafter = (Drafter){drafter_kind(outer->drafter)};
+    if (drafter_has_streams(outer->drafter))
+        builder_fail(&loader.builder, ERROR_BAD_MODEL, "it is for DeepSeek V4 or V4.1, and not a %s model",
+                     outer->family->architecture);
     read_names(&loader);
     Dflash d = {trunk_read(&loader, &(Model){0}, (TrunkStyle){.looks_ahead = true})};
     if (d.trunk.width != model->width)
@@ -250,6 +234,6 @@ void dflash_build(Loader *outer, Model *model) {
                    model->width);
     Linear head = load_head(&loader, model, shared_head, drafter);
     drafter_outputs(&d.trunk, x, head, load_pairs(&d, model, x, head.matrix.outputs, drafter), drafter);
-    check_all_read(&loader);
+    drafter_check_all_read(&loader);
     drafter_leave(&loader, outer);
 }

@@ -37,6 +37,7 @@ typedef struct Drafter {
     const int32_t *tokens; /* for each row of its head; NULL if that is the row's number */
     int32_t mask;
     bool from_anchor; /* a row predicts the token after its own */
+    bool is_canvas;   /* its block, as in StepSequence */
     PairScores pairs; /* if they have inputs */
 } Drafter;
 
@@ -46,6 +47,8 @@ static inline bool drafter_is_chained(DrafterKind kind) {
 
 /* From its tensors. */
 DrafterKind drafter_kind(const Checkpoint *checkpoint);
+/* Whether that is DeepSeek's, whose layers are like the model's own. */
+bool drafter_has_streams(const Checkpoint *checkpoint);
 /* Whether it holds an MTP block and no model for it to serve. */
 bool drafter_stands_alone(const Checkpoint *checkpoint);
 /* As --spec spells it. */

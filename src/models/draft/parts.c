@@ -16,10 +16,15 @@ DrafterKind drafter_kind(const Checkpoint *c) {
         return DRAFTER_MTP;
     if (has_tensor(c, "nextn.pre_projection.") || checkpoint_find(c, "pre_projection.weight"))
         return DRAFTER_ASSISTANT;
+    if (has_tensor(c, "mtp.0.main_norm.")) return DRAFTER_DSPARK;
     if (!has_tensor(c, "enc.output_norm.") && !has_tensor(c, "hidden_norm.")) return DRAFTER_NONE;
     return has_tensor(c, "selector")    ? DRAFTER_DFLASH2
            : has_tensor(c, "markov_w1") ? DRAFTER_DSPARK
                                         : DRAFTER_DFLASH;
+}
+
+bool drafter_has_streams(const Checkpoint *c) {
+    return drafter_kind(c) == DRAFTER_DSPARK && has_tensor(c, ".hc_attn_fn");
 }
 
 bool drafter_stands_alone(const Checkpoint *c) {
@@ -57,17 +62,48 @@ void drafter_outputs(const Trunk *trunk, ValueId x, Linear head, uint32_t candid
 
 ValueId stream_entering(Loader *loader, const Model *model, uint32_t layer) {
     const Program *p = &loader->builder.program;
+    uint32_t all = model->width * model->streams;
+    ValueId found = 0;
     for (uint32_t i = 0; i < p->op_count; i++) {
         const Op *op = &p->ops[i];
-        if (op->layer == layer && op->kind == (layer == model->layers ? OP_SELECT : OP_NORM) &&
-            value_width(p, op->in[0]) == model->width * model->streams)
-            return op->in[0];
+        if (op->layer != layer || op->kind != (layer == model->layers ? OP_SELECT : OP_NORM) ||
+            value_width(p, op->in[0]) != all)
+            continue;
+        /* Balanced streams are normalised as one, and only after any Engram has added to them. */
+        if (op->kind == OP_SELECT || op->norm.group == all) return op->in[0];
+        if (!found) found = op->in[0];
     }
-    builder_fail(&loader->builder, ERROR_BAD_MODEL,
-                 "it reads the input of layer %u, and the model has %u layers", layer, model->layers);
-    return 0;
+    if (!found)
+        builder_fail(&loader->builder, ERROR_BAD_MODEL,
+                     "it reads the input of layer %u, and the model has %u layers", layer, model->layers);
+    return found;
 }
 
-ValueId mean_entering(Loader *loader, const Model *model, uint32_t layer) {
-    return streams_mean(&loader->builder, model->streams, stream_entering(loader, model, layer));
+ValueId means_entering(Loader *loader, const Model *model, const Json *layers, int64_t shift) {
+    Builder *b = &loader->builder;
+    if (json_length(layers) == 0) builder_fail(b, ERROR_BAD_MODEL, "it names none of the model's layers");
+    ValueId means = 0;
+    for (size_t i = 0; i < json_length(layers); i++) {
+        int64_t layer = MIN(MAX(json_int(json_at(layers, i), MAX_SETTING), -shift), MAX_SETTING) + shift;
+        ValueId mean = streams_mean(b, model->streams, stream_entering(loader, model, (uint32_t)layer));
+        means = i ? op_join(b, means, mean, 1) : mean;
+    }
+    return means;
+}
+
+void drafter_check_all_read(Loader *loader) {
+    static const char *const needless[] = {"conf_proj", "confidence_head", "t2d", "d2t", "rotary_emb", "_vl"};
+    for (size_t i = 0; i < COUNT_OF(needless); i++) loader_pass_over(loader, needless[i]);
+    for (size_t i = 0; i < loader->checkpoint->tensor_count; i++)
+        if (!loader->used[i])
+            builder_fail(&loader->builder, ERROR_UNSUPPORTED, "Weir has no use for its tensor %.*s",
+                         STR_ARG(loader->checkpoint->tensors[i].name));
+}
+
+int32_t drafter_mask(Loader *loader, const Model *model, const Json *token) {
+    int64_t id = json_int(token, -1);
+    if (id < 0 || id >= model->vocabulary)
+        builder_fail(&loader->builder, ERROR_BAD_MODEL,
+                     "its mask token is missing, or is none of the model's %u tokens", model->vocabulary);
+    return (int32_t)id;
 }

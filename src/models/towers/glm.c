@@ -63,7 +63,8 @@ void build_glm_tower(Mason *m) {
     read_merging(m, setting(loader, (Key){"spatial_merge_size", "spatial_merge_size"}));
     Key frames = {NULL, "temporal_patch_size"};
     if ((t->frames = setting_size(loader, frames, 2)) > TOWER_MAX_FRAMES) setting_refuse(loader, frames);
-    float limit = setting_float(loader, (Key){"swiglu_clamp", "swiglu_limit"}, 10);
+    float limit = setting_float(loader, (Key){"swiglu_clamp", "swiglu_limit"},
+                                setting_float(loader, (Key){"swiglu_limit"}, 10));
     enter_scope(m, "v.", "visual.");
     ValueId x = embed_patches(m, (Stage){.selects = MERGED_ROWS}, (Module){"patch_embd", "patch_embed.proj"},
                               (Places){0});

@@ -140,6 +140,7 @@ ValueId convolve_time(Mason *m, ValueId x, Module module, bool centred);
 ValueId gate_halves(Mason *m, ValueId x);
 
 void build_qwen_tower(Mason *m);
+void build_deepseek_tower(Mason *m);
 void build_glm_tower(Mason *m);
 void build_minicpm_tower(Mason *m);
 void build_gemma_sight(Mason *m);

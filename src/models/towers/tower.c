@@ -23,10 +23,15 @@ static const MarkerNames qwen = {"<|image_pad|>", "<|video_pad|>", "<|vision_sta
                          gemma = {"<|image|>", "<|video|>", "<|image>", "<image|>"},
                          gemma_sound = {"<|audio|>", NULL, "<|audio>", "<audio|>"},
                          glm = {"<|image|>", NULL, "<|begin_of_image|>", "<|end_of_image|>"},
+                         deepseek = {"<｜deepseek_image｜>"},
                          pixtral = {"[IMG]", .close = "[IMG_END]", .line_end = "[IMG_BREAK]"},
                          muse = {"<|patch|>", NULL, "<|image_start|>", "<|image_end|>"},
                          omni = {"<image>", NULL, "<img>", "</img>"},
                          omni_sound = {"<so_embedding>", NULL, "<so_start>", "<so_end>"};
+
+/* The architecture of a GGUF that holds a folder's tower as it is, with its settings after the prefix. */
+#define COMPANION "deepseek41_vision"
+#define COMPANION_PREFIX "deepseek41.vision."
 
 #define OMNI_TYPES "NemotronH_Nano_Omni_Reasoning_V3 nemotron_h_omni "
 
@@ -41,6 +46,8 @@ static const TowerKind kinds[] = {
     {SENSE_SIGHT, "gemma4uv", "gemma4_unified ", "gemma4", build_gemma_unified_sight, &gemma, STYLE_FILLED},
     {SENSE_SIGHT, "glm5v", "glm5_next ", "glm5", build_glm_tower, &glm, STYLE_PADDED},
     {SENSE_SIGHT, "glm5next", "", "glm5", build_glm_tower, &glm, STYLE_PADDED},
+    {SENSE_SIGHT, "deepseek41v", "deepseek_v41 " COMPANION " ", "deepseek41", build_deepseek_tower, &deepseek,
+     STYLE_CENTRED},
     {SENSE_SIGHT, "pixtral", "mistral3 ", "mistral3", build_pixtral_tower, &pixtral, STYLE_BOXED},
     {SENSE_SIGHT, "muse-glimmer", "muse_glimmer ", "muse-glimmer", build_muse_tower, &muse, STYLE_NEAREST},
     {SENSE_SIGHT, "nemotron_v2_vl", OMNI_TYPES, "nemotron_h", build_radio_tower, &omni, STYLE_COUNTED},
@@ -54,13 +61,13 @@ static const struct Scope {
     const char *noun;
     Family gguf;
     const char *projector_key, *config_keys[2];
-    const char *modules[7]; /* a folder's tensors have one of these in their names */
+    const char *modules[8]; /* a folder's tensors have one of these in their names */
 } scopes[SENSE_COUNT] = {
     {"vision",
      {"clip.vision"},
      "clip.vision.projector_type",
      {"vision_config", "vision_config"},
-     {"visual.", "vision_", "merger.", "embed_vision.", "multi_modal_projector.", "mlp1."}},
+     {"visual.", "vision_", "merger.", "vision.", "aligner.", "multi_modal_projector.", "mlp1."}},
     {"audio",
      {"clip.audio"},
      "clip.audio.projector_type",
@@ -90,6 +97,7 @@ static const TowerKind *find_kind(const Mason *m, Error *error) {
     Sense sense = m->tower->sense;
     const Json *settings = loader->checkpoint->settings;
     const Json *name = json_get(settings, loader->gguf ? scopes[sense].projector_key : "model_type");
+    if (!loader->gguf && !name) name = json_get(settings, "general.architecture");
     bool absent = !loader->config;
     if (loader->gguf && !name) {
         name = json_get(settings, "clip.projector_type");
@@ -215,7 +223,25 @@ static bool read_processors(Mason *m, Arena *arena, Error *error) {
                           &m->sound_processor, error);
 }
 
-static const Json *find_config(const Checkpoint *checkpoint, Sense sense) {
+static bool is_companion(const Checkpoint *checkpoint) {
+    return str_is(json_str(json_get(checkpoint->settings, "general.architecture")), COMPANION);
+}
+
+static const Json *companion_config(const Json *settings, Arena *arena) {
+    Json *config = ARENA_NEW(arena, Json, 1);
+    JsonMember *members = ARENA_NEW(arena, JsonMember, settings->count);
+    if (!config || !members) return NULL;
+    *config = (Json){JSON_OBJECT, .members = members};
+    for (const JsonMember *m = settings->members; m < settings->members + settings->count; m++)
+        if (str_starts(m->key, STR(COMPANION_PREFIX)))
+            members[config->count++] =
+                (JsonMember){str_slice(m->key, STR(COMPANION_PREFIX).size, m->key.size), m->value};
+    return config;
+}
+
+static const Json *find_config(const Checkpoint *checkpoint, Sense sense, Arena *arena) {
+    if (is_companion(checkpoint))
+        return sense == SENSE_SIGHT ? companion_config(checkpoint->settings, arena) : NULL;
     if (checkpoint->kind == CHECKPOINT_GGUF) return checkpoint->settings;
     for (size_t i = 0; i < COUNT_OF(scopes[sense].config_keys); i++) {
         const Json *config = json_get(checkpoint->settings, scopes[sense].config_keys[i]);
@@ -229,18 +255,18 @@ bool tower_build(const Checkpoint *checkpoint, const Model *text, TowerOptions o
     *tower = (Tower){options.sense, .frames = 1,
                      .most_tokens = options.most_tokens ? options.most_tokens : USUAL_MOST_TOKENS,
                      .out_width = model_input_width(text)};
+    Arena arena = {0};
     Mason m = {{.checkpoint = checkpoint,
                 .family = &scopes[options.sense].gguf,
-                .gguf = checkpoint->kind == CHECKPOINT_GGUF,
+                .gguf = checkpoint->kind == CHECKPOINT_GGUF && !is_companion(checkpoint),
                 .outline = options.outline,
-                .config = find_config(checkpoint, options.sense),
+                .config = find_config(checkpoint, options.sense, &arena),
                 .used = mem_alloc(checkpoint->tensor_count, sizeof(bool))},
                tower,
                text,
                options.most_tokens,
                .epsilon = 1e-6f,
                .activation = ACTIVATION_GELU_TANH};
-    Arena arena = {0};
     const TowerKind *kind = find_kind(&m, error);
     bool ok = kind && (m.loader.used || fail_memory(error)) && check_width(&m.loader, text, error) &&
               read_processors(&m, &arena, error) && build(&m, kind, error);
@@ -264,6 +290,7 @@ Grid stage_input(const Stage *stage, Grid before) {
     switch (stage->gathers) {
     case GATHER_MERGED: return (Grid){before.lines, before.across / MERGED_ROWS};
     case GATHER_NEIGHBOURS: return (Grid){(before.lines + 1) / 2, (before.across + 1) / 2};
+    case GATHER_SQUARES: return (Grid){(before.lines + 2) / 3, (before.across + 2) / 3};
     case GATHER_LINES: return (Grid){before.lines, 1};
     default: return before;
     }

@@ -2,7 +2,7 @@
  *
  * Patches come in the order that makes every merge a matter of reading neighbouring rows as one: the squares
  * that become one token go row by row, and each is divided into quarters, row by row, down to single patches.
- * A square of three patches a side goes row by row too. */
+ * A square of three patches a side goes row by row too. In STYLE_CENTRED, all the patches do. */
 #pragma once
 
 #include "models/model.h"
@@ -17,7 +17,8 @@ typedef enum Gathering {
     GATHER_NOTHING,
     GATHER_MERGED,     /* MERGED_ROWS at a time */
     GATHER_NEIGHBOURS, /* the NEIGHBOURS around every other place of every other line, with zeros outside */
-    GATHER_LINES       /* a line at a time */
+    GATHER_LINES,      /* a line at a time */
+    GATHER_SQUARES     /* NEIGHBOURS at a time, in squares from the top left, with zeros outside */
 } Gathering;
 
 /* A program keeps its number of rows until its end, so a tower is cut into stages wherever that changes. */
@@ -40,7 +41,8 @@ typedef enum TowerStyle {
     STYLE_BOXED,   /* shrunk into a square, if it is larger */
     STYLE_NEAREST, /* in the whole number of tokens whose shape is nearest its own */
     STYLE_COUNTED, /* with a number of patches between two bounds */
-    STYLE_PADDED   /* in its own shape, with black to the right and below */
+    STYLE_PADDED,  /* in its own shape, with black to the right and below */
+    STYLE_CENTRED  /* in its own shape, with grey around it, in whole patches but not whole tokens */
 } TowerStyle;
 
 /* How the square of learned places is stretched over a view. */
@@ -50,6 +52,8 @@ typedef enum Stretch {
     STRETCH_FADING,  /* from edge to edge, with zeros outside */
     STRETCH_SQUARE   /* from edge to edge of a square around the view */
 } Stretch;
+
+enum { DELIMITER_START, DELIMITER_LINE_END, DELIMITER_END, DELIMITERS };
 
 /* Of the values in a patch, slowest first. */
 typedef enum PatchOrder { BY_COLOUR_THEN_FRAME, BY_FRAME_THEN_COLOUR, BY_PIXEL } PatchOrder;
@@ -63,7 +67,8 @@ typedef struct Processing {
     float mean[3], deviation[3]; /* of values from 0 to 1 */
     PixelRange pixels;
     uint32_t slice_side, most_slices; /* STYLE_BOXED has the side of its square here */
-    bool numbered;                    /* each image is announced by its number */
+    float widest;  /* if set, an image that is so many times as wide as it is high is squeezed */
+    bool numbered; /* each image is announced by its number */
 } Processing;
 
 enum { SOUND_RATE = 16000, PIECE_SAMPLES = 30 * SOUND_RATE };
@@ -113,6 +118,8 @@ typedef struct Tower {
     Stretch stretch;
     /* These rows follow the patches. Each has its number as its time, and ends in a 1 where theirs have 0. */
     uint32_t registers;
+    /* [DELIMITERS][out_width], or NULL: rows that the caller puts around an image's tokens. */
+    const float *delimiters;
 
     Stage stages[TOWER_MAX_STAGES];
     uint32_t stage_count; /* 0 if there is no tower */

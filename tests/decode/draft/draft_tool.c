@@ -4,6 +4,7 @@
 #include "decode/draft/head.h"
 #include "device/loader.h"
 #include "support/check.h"
+#include "text/tokenizer/fold.h"
 
 enum { MOST_TOKENS = 200, PAGES = 4 };
 
@@ -35,7 +36,8 @@ int main(int argc, char **argv) {
     REQUIRE(argc > 8 && argc - 6 <= MOST_TOKENS);
     Checkpoint *checkpoint = checkpoint_open(argv[2], &error);
     Checkpoint *drafter = strcmp(argv[2], argv[3]) == 0 ? checkpoint : checkpoint_open(argv[3], &error);
-    Reading reading = {.drafter = drafter, .short_head = strcmp(argv[5], "short") == 0};
+    Reading reading = {
+        .drafter = drafter, .short_head = strcmp(argv[5], "short") == 0, .fold_tokens = tokenizer_fold};
     REQUIRE_OK(checkpoint && drafter && model_build(checkpoint, reading, &model, &error), error);
 
     const DeviceApi *api = strcmp(argv[1], "reference") == 0 ? reference_device()

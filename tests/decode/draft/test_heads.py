@@ -10,7 +10,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from support import drafters, scripted, tiny
+from support import drafters, dspark, scripted, tiny
 
 KINDS = {
     "mtp": drafters.Mtp,
@@ -21,13 +21,21 @@ KINDS = {
     "dflash2": functools.partial(drafters.Dflash, kind="dflash2"),
     "dspark": functools.partial(drafters.Dflash, kind="dspark"),
     "dspark-own-head": functools.partial(drafters.Dflash, kind="dspark", own_head=True),
+    "dspark-deepseek": dspark.Dspark,
 }
 PAIRS = [("qwen35", "mtp"), ("qwen35moe", "mtp"), ("qwen3next-moe", "mtp"), ("llama", "dflash")]
 PAIRS += [("qwen35moe", "dflash2"), ("qwen35", "dspark"), ("qwen3", "dspark-own-head")]
 PAIRS += [("gemma4-small", "mtp-assistant"), ("gemma4-moe", "mtp-assistant")]
 PAIRS += [("qwen4exp-moe", "mtp-streams"), ("qwen4exp-moe", "dflash2"), ("glm-dsa-moe", "mtp-latent")]
+DEEPSEEKS = [(name, "dspark-deepseek") for name in ("deepseek4-moe", "deepseek41-moe")]
+PAIRS += DEEPSEEKS
 # An MTP block has a window in place of its indexer, so the two agree only within this budget.
 WHOLE = {"qwen4exp-moe": dict(indexer_budget=132), "glm-dsa-moe": dict(index_topk=132)}
+# Near ties in the model's own indexers would hide how close the drafter's logits are.
+WHOLE |= {
+    "deepseek4-moe": dict(index_topk=132),
+    "deepseek41-moe": dict(index_topk=132, candidate_topk_blocks=99),
+}
 PROMPT, REPLY, DRAFTED = "A prompt that ends just short of a page of tokens. ", 40, 3
 TOKENS = tiny.TOKENS[:126].tolist()  # The draft goes on into another page.
 LIMITS = dict(reference=1e-4, cpu=1e-2, cuda=2e-2)
@@ -53,10 +61,11 @@ def pair(tmp_path_factory):
         telling = 9 * (head[97] - usual * (usual @ head[97]) / (usual @ usual))
         head[97], head[99] = telling, -telling
         folder, drafter = tiny.save(model, tmp_path_factory.mktemp(name)), KINDS[kind](model)
-        scripted.byte_tokenizer().save(str(folder / "tokenizer.json"))
+        if not (folder / "tokenizer.json").exists():
+            scripted.byte_tokenizer().save(str(folder / "tokenizer.json"))
         if kind == "dspark-own-head":
             drafter.lm_head.weight.data[48:50] = head[[97, 99]]
-        inside = inside and kind in ("mtp", "mtp-streams", "mtp-latent")
+        inside = inside and kind in ("mtp", "mtp-streams", "mtp-latent", "dspark-deepseek")
         return drafter, folder, drafter.save(folder if inside else tmp_path_factory.mktemp(kind), inside)
 
     return get
@@ -106,6 +115,18 @@ def test_logits(check, pair, device, name, kind):
 def test_gguf(check, pair, tmp_path, name, kind):
     drafter, folder, _ = pair(name, kind)
     check(drafter, folder, drafter.save_gguf(tmp_path / "drafter.gguf"))
+
+
+@pytest.mark.parametrize("numbered", [False, True])
+def test_deepseeks_gguf(weir, check, pair, tmp_path, numbered):
+    pairs = [pair(*case) for case in DEEPSEEKS]
+    for (drafter, folder, _), other in zip(pairs, reversed(pairs), strict=True):
+        check(drafter, folder, path := drafter.save_gguf(tmp_path / "drafter.gguf", numbered))
+        for model in other[1], pair("llama", "dflash")[1]:
+            assert (
+                "it is for DeepSeek V4"
+                in run(weir, model, "--draft-model", path, status=1)["error"]["message"]
+            )
 
 
 def test_separate_block_and_short_head(check, pair, device):
@@ -218,6 +239,7 @@ def test_mismatches_are_named(weir, pair, tmp_path):
             "cannot draft for a llama model with mtp",
         ),
         (["--spec", "dflash2"], 2, "needs --draft-model"),
+        (["--spec", "dspark"], 2, "needs --draft-model"),
         (["--spec", "mtp"], 2, "needs an MTP block"),
         (["--lm-head-draft"], 2, "needs an MTP block"),
     ]:

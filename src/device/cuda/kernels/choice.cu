@@ -31,9 +31,11 @@ DEVICE void keep_best_groups(const Choice &route, float *merits) {
     __syncwarp();
 }
 
-static __global__ void route_together(ARGUMENT Choice route) {
+/* `rows` is for an embedding's bias. */
+static __global__ void route_together(ARGUMENT Choice route, const BatchRow *rows) {
     __shared__ float merits[MAX_RANKED];
     const RouteOp &op = route.op;
+    const float *bias = op.embedding_bias && rows[blockIdx.x].word < 0 ? op.embedding_bias : op.bias;
     const float *scores = route.scores + (size_t)blockIdx.x * route.width;
     Pick *picks = route.out + (size_t)blockIdx.x * route.picks;
     float top = -INFINITY, total = 0;
@@ -44,7 +46,7 @@ static __global__ void route_together(ARGUMENT Choice route) {
         total += merits[id] = raw_share(op, scores[id], top);
     total = route_shares_apart(&op) ? 1 : lanes_sum(total);
     for (uint32_t id = lane_id(); id < route.width; id += WARP)
-        merits[id] = merits[id] / total + (op.bias ? op.bias[id] : 0);
+        merits[id] = merits[id] / total + (bias ? bias[id] : 0);
     __syncwarp();
     if (op.groups) keep_best_groups(route, merits);
     pick_best(
@@ -57,12 +59,12 @@ void launch_route(Gpu *gpu, const Choice *op, uint32_t rows) {
     if (route_ranks_apart(&op->op))
         launch<route_apart>(gpu, rows, WARP, 0, *op);
     else
-        launch<route_together>(gpu, rows, WARP, 0, *op);
+        launch<route_together>(gpu, rows, WARP, 0, *op, nullptr);
 }
 
 static __global__ void route_named(ARGUMENT Choice route, const BatchRow *rows) {
     const float *scores = route.scores + (size_t)blockIdx.x * route.width;
-    size_t word = min((uint32_t)rows[blockIdx.x].word, route.op.words - 1);
+    size_t word = min((uint32_t)token_of_word(rows[blockIdx.x].word), route.op.words - 1);
     Pick *picks = route.out + (size_t)blockIdx.x * route.picks;
     float top = -INFINITY;
     await_inputs();
@@ -72,8 +74,11 @@ static __global__ void route_named(ARGUMENT Choice route, const BatchRow *rows) 
     weigh_picks(route, scores, lanes_max(top), picks);
 }
 
-void launch_named_route(Gpu *gpu, const Choice *op, const Batch *batch) {
-    launch<route_named>(gpu, batch->split.total, WARP, 0, *op, batch->rows);
+void launch_route_by_word(Gpu *gpu, const Choice *op, const Batch *batch) {
+    if (op->op.by_token)
+        launch<route_named>(gpu, batch->split.total, WARP, 0, *op, batch->rows);
+    else
+        launch<route_together>(gpu, batch->split.total, WARP, 0, *op, batch->rows);
 }
 
 enum {

@@ -1,6 +1,7 @@
 /* OP_KEEP, and OP_INDEX: one kernel scores a row's entries, and another finds the best by their digits. */
 #include "device/cuda/kernels/choice.cuh"
 #include "device/cuda/kernels/listed.cuh"
+#include "program/listed.h"
 
 enum { KEEP_THREADS = 256 };
 
@@ -25,9 +26,27 @@ enum {
     MOST_SCORE_BYTES = 64 << 20
 };
 
-DEVICE uint32_t entries_of(const Index &op, const BatchRow &row) {
-    return (row.index + 1) / op.list.ratio;
-}
+/* What a row may pick: entries, or in a first level their runs. */
+struct Choices {
+    const Pick *runs;
+    uint32_t run, entries, each, count;
+
+    METHOD Choices(const Index &op, const BatchRow &row, size_t number)
+        : runs(op.run_picks ? op.runs + number * op.run_picks : NULL), run(op.run),
+          entries((row.index + 1) / op.list.ratio), each(op.run && !op.run_picks ? op.run : 1) {
+        if (runs) entries = entries_in_picked(entries, run, op.run_picks);
+        count = runs_over(entries, each);
+    }
+
+    METHOD int32_t id(uint32_t i) const { return (int32_t)entry_in_picked(runs, run, i); }
+
+    METHOD uint32_t rank(const float *scores, uint32_t i) const {
+        if (run && !runs && i + 1 == count) return score_rank(INFINITY);
+        float best = scores[i * each];
+        for (uint32_t j = 1; j < each; j++) best = fmaxf(best, scores[i * each + j]);
+        return score_rank(best);
+    }
+};
 
 /* Between two heads in shared memory, so that eight lanes' loads fill the banks. */
 SHARED_WITH_HOST uint32_t head_pitch(const Index &op) {
@@ -66,10 +85,11 @@ static __global__ void __launch_bounds__(SCORE_THREADS)
     enum { BLOCK_ENTRIES = SCORE_WARPS * MMA_ENTRIES };
     size_t number = first_row + blockIdx.x;
     BatchRow row = batch.rows[number];
-    uint32_t entries = entries_of(op, row), halves = op.list.entry_bytes / sizeof(half);
+    Choices choices(op, row, number);
+    uint32_t entries = choices.entries, halves = op.list.entry_bytes / sizeof(half);
     float *weights = (float *)(dynamic_shared() + padded_heads(op) * head_pitch(op));
     await_inputs();
-    if (entries <= op.picks || blockIdx.y * BLOCK_ENTRIES >= entries) return;
+    if (choices.count <= op.picks || blockIdx.y * BLOCK_ENTRIES >= entries) return;
     for (uint32_t head = warp_id(); head < padded_heads(op); head += SCORE_WARPS) {
         size_t own = number * op.heads + head;
         half *to = (half *)(dynamic_shared() + head * head_pitch(op));
@@ -82,8 +102,9 @@ static __global__ void __launch_bounds__(SCORE_THREADS)
     for (uint32_t first = blockIdx.y * BLOCK_ENTRIES + warp_id() * MMA_ENTRIES; first < entries;
          first += gridDim.y * BLOCK_ENTRIES) {
         uint32_t low = min(first + lane_id() / 4, entries - 1), high = min(low + 8, entries - 1);
-        float2 scores = score_pair(op, (const uint4 *)listed_entry(op.list, batch, row, low),
-                                   (const uint4 *)listed_entry(op.list, batch, row, high), weights);
+        float2 scores =
+            score_pair(op, (const uint4 *)listed_entry(op.list, batch, row, choices.id(low)),
+                       (const uint4 *)listed_entry(op.list, batch, row, choices.id(high)), weights);
         scores = {lanes_sum(scores.x, 4), lanes_sum(scores.y, 4)};
         if (lane_id() % 4 == 0 && first + lane_id() / 4 < entries) out[low] = scores.x;
         if (lane_id() % 4 == 1 && first + lane_id() / 4 + 8 < entries) out[high] = scores.y;
@@ -108,7 +129,7 @@ struct Bar {
     uint32_t rank, ties;
 };
 
-DEVICE Bar find_bar(const float *scores, uint32_t entries, uint32_t picks) {
+DEVICE Bar find_bar(const float *scores, const Choices &choices, uint32_t picks) {
     __shared__ uint32_t counts[DIGITS];
     __shared__ Bar found;
     Bar bar = {0, picks};
@@ -117,8 +138,8 @@ DEVICE Bar find_bar(const float *scores, uint32_t entries, uint32_t picks) {
         counts[digit] = counts[digit - 1] = 0;
         __syncthreads();
 #pragma unroll 4
-        for (uint32_t i = threadIdx.x; i < entries; i += PICK_THREADS) {
-            uint32_t leading = score_rank(scores[i]) >> shift;
+        for (uint32_t i = threadIdx.x; i < choices.count; i += PICK_THREADS) {
+            uint32_t leading = choices.rank(scores, i) >> shift;
             if (leading >> DIGIT_BITS == bar.rank) atomicAdd(counts + leading % DIGITS, 1);
         }
         __syncthreads();
@@ -136,30 +157,33 @@ DEVICE Bar find_bar(const float *scores, uint32_t entries, uint32_t picks) {
 static __global__ void __launch_bounds__(PICK_THREADS)
     pick_entries(ARGUMENT Index op, ARGUMENT Batch batch, uint32_t first_row) {
     size_t number = first_row + blockIdx.x;
-    uint32_t entries = entries_of(op, batch.rows[number]), lane = lane_id();
+    Choices choices(op, batch.rows[number], number);
+    uint32_t entries = choices.count, lane = lane_id();
     const float *scores = op.scores + (size_t)blockIdx.x * op.most_entries;
     Pick *out = op.out + number * op.picks;
     await_inputs();
     if (entries <= op.picks) {
         for (uint32_t i = threadIdx.x; i < op.picks; i += PICK_THREADS)
-            out[i] = {i < entries ? (int32_t)i : -1};
+            out[i] = {i < entries ? choices.id(i) : -1};
         return;
     }
-    Bar bar = find_bar(scores, entries, op.picks);
+    Bar bar = find_bar(scores, choices, op.picks);
     uint32_t each = parts_of(entries, PICK_THREADS) * WARP, first = warp_id() * each;
     uint32_t end = min(first + each, entries), above = 0, ties = 0, earlier = (1u << lane) - 1;
 #pragma unroll 4
-    for (uint32_t i = first + lane; i < end; i += WARP)
-        above += score_rank(scores[i]) > bar.rank, ties += score_rank(scores[i]) == bar.rank;
+    for (uint32_t i = first + lane; i < end; i += WARP) {
+        uint32_t rank = choices.rank(scores, i);
+        above += rank > bar.rank, ties += rank == bar.rank;
+    }
     above = __shfl_sync(ALL_LANES, sum_before(above), 0);
     ties = __shfl_sync(ALL_LANES, sum_before(ties), 0);
     for (uint32_t i = first + lane; i - lane < end; i += WARP) {
-        uint32_t rank = i < end ? score_rank(scores[i]) : 0;
+        uint32_t rank = i < end ? choices.rank(scores, i) : 0;
         uint32_t higher = __ballot_sync(ALL_LANES, rank > bar.rank);
         uint32_t equal = __ballot_sync(ALL_LANES, i < end && rank == bar.rank),
                  tied = ties + __popc(equal & earlier);
         if (higher >> lane & 1 || (equal >> lane & 1 && tied < bar.ties))
-            out[above + __popc(higher & earlier) + min(tied, bar.ties)] = {(int32_t)i};
+            out[above + __popc(higher & earlier) + min(tied, bar.ties)] = {choices.id(i)};
         above += __popc(higher), ties += __popc(equal);
     }
 }

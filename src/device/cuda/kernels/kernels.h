@@ -259,7 +259,7 @@ void launch_mix(Gpu *gpu, const Mix *mix, uint32_t rows);
 void launch_sinkhorn(Gpu *gpu, const Rowwise *op, uint32_t rows);
 void launch_likeness(Gpu *gpu, const Rowwise *op, uint32_t rows);
 void launch_route(Gpu *gpu, const Choice *route, uint32_t rows);
-void launch_named_route(Gpu *gpu, const Choice *route, const Batch *batch);
+void launch_route_by_word(Gpu *gpu, const Choice *route, const Batch *batch);
 uint64_t top_scratch_bytes(uint32_t width, uint32_t rows);
 void launch_top(Gpu *gpu, const Choice *top, uint32_t rows);
 
@@ -402,6 +402,8 @@ typedef struct Index {
     uint32_t heads, picks;
     float *scores; /* scratch: [rows_at_once][most_entries] */
     uint32_t rows_at_once, most_entries;
+    const Pick *runs; /* that a first level has picked, or NULL */
+    uint32_t run, run_picks;
 } Index;
 
 typedef struct Sparse {
