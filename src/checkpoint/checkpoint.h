@@ -30,7 +30,10 @@ typedef struct Checkpoint {
     CheckpointKind kind;
     const char *path;
     const char *folder; /* of config.json */
-    bool is_onnx;       /* its tensors have a folder's names and forms */
+    /* Its tensors have a folder's usual names, with no family's own spellings, and a folder's forms. Only its
+     * experts differ: their gate and up rows alternate, and they are never transposed. */
+    bool is_onnx;
+    Error *tower_refusal; /* why an ONNX export's vision encoder was not read, or NULL */
     /* An object: a GGUF's metadata under its dotted keys, or config.json. GGUF strings may be invalid UTF-8.
      */
     const Json *settings;

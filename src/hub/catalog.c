@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/size.h"
 #include "checkpoint/onnx/files.h"
+#include "checkpoint/onnx/names.h"
 
 enum { MAX_PARTS = 999, MAX_MODELS = 4096, MAX_JSON_BYTES = 256 << 20 };
 
@@ -122,6 +123,18 @@ static bool add_graph(Repo *repo, Model *model, const char *path, Error *error) 
     return !*path || add_file(repo, model, path, true, error);
 }
 
+/* It is known only once config.json is here whether Weir can use a vision encoder. */
+static bool add_tower(Repo *repo, Model *model, Error *error) {
+    Arena arena = {0};
+    const Dialect *dialect = onnx_dialect(model_read_json(repo, model, CONFIG, &arena));
+    arena_free(&arena);
+    for (size_t i = 0; dialect && dialect->sees && onnx_tower_file(i); i++) {
+        Path path = path_of("onnx/%s", onnx_tower_file(i));
+        if (revision_find(model->revision, path.text)) return add_graph(repo, model, path.text, error);
+    }
+    return true;
+}
+
 static bool add_folder(Repo *repo, const Revision *revision, Catalog *catalog, Error *error) {
     const RepoFile *index = revision_find(revision, WEIGHTS) ? NULL : revision_find(revision, INDEX);
     OnnxFiles export;
@@ -143,7 +156,7 @@ static bool add_folder(Repo *repo, const Revision *revision, Catalog *catalog, E
     }
     if (exported)
         return add_graph(repo, model, export.decoder, error) &&
-               add_graph(repo, model, export.embedding, error);
+               add_graph(repo, model, export.embedding, error) && add_tower(repo, model, error);
     if (!add_file(repo, model, index ? INDEX : WEIGHTS, true, error)) return false;
     return !index || !index->present || add_shards(repo, model, error);
 }

@@ -61,7 +61,7 @@ static bool fetch_files(Http *http, const Repo *repo, const Model *model, Error 
 static bool pull(Http **http, Repo *repo, Wish wish, Path *path, Error *error) {
     Revision revision = {0};
     if (!pull_listing(http, repo, &revision, error)) return false;
-    /* A sharded folder takes two rounds: the first brings the index that names its shards. */
+    /* A folder may take two rounds: the first brings the index or the settings that name more files. */
     for (bool first = true;; first = false) {
         Catalog catalog;
         if (!catalog_build(repo, &revision, &catalog, error)) return false;

@@ -63,6 +63,9 @@ static const Matrix *load_part(Loader *loader, ExpertPart part, WeightRole role,
         if (transposed) {
             matrices[i] =
                 rows_of(loader, transposed_expert(loader, stack, part.inputs, i, 0, 1), first, part.outputs);
+        } else if (is_fused && loader->checkpoint->is_onnx) {
+            matrices[i] =
+                linear_part(loader, (Linear){stack}, i * outputs + part.fused_at, part.outputs, 1, 2).matrix;
         } else if (is_stack) {
             matrices[i] = rows_of(loader, stack, i * outputs + first, part.outputs);
         } else {
@@ -92,7 +95,8 @@ static const Matrix *load_interleaved_part(Loader *loader, ExpertPart part, uint
     uint32_t step = fused ? 2 : 1, first = fused ? (uint32_t)part.fused_at : 0, outputs = step * part.outputs;
     Weight weight = {NULL, fused ? "mlp.experts.gate_up_proj" : "mlp.experts.down_proj"};
     const Tensor *tensor = claim_tensor(loader, weight, "");
-    bool packed = tensor && !tensor->unsupported && format_traits(tensor->format)->block_weights > 1;
+    bool packed = loader->checkpoint->is_onnx ||
+                  (tensor && !tensor->unsupported && format_traits(tensor->format)->block_weights > 1);
     Matrix stack =
         load_stack(loader, weight, "", packed ? part.inputs : outputs, packed ? outputs : part.inputs, count);
     Matrix *matrices = builder_alloc(b, count, sizeof *matrices);

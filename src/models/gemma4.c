@@ -161,7 +161,8 @@ static ValueId attend(const Gemma *g, uint32_t layer, ValueId x) {
     Loader *loader = g->trunk.loader;
     Attention a = g->windows.sliding[layer] ? g->sliding : g->full;
     a.borrows = layer >= g->first_borrower;
-    if (loader->gguf && !a.op.window) a.values_are_keys = !matrix_outputs(loader, (Weight){"attn_v"});
+    if ((loader->gguf || loader->checkpoint->is_onnx) && !a.op.window)
+        a.values_are_keys = !matrix_outputs(loader, (Weight){"attn_v", "self_attn.v_proj"});
     x = attention_block(&g->trunk, &a, trunk_mixer_norm(&g->trunk, x));
     return norm(g, x, "post_attention_norm.weight", "post_attention_layernorm.weight");
 }

@@ -35,10 +35,10 @@ void loader_pass_over(Loader *loader, const char *part) {
 }
 
 static Name full_name(const Loader *loader, const char *prefix, const char *layers, const char *stem,
-                      const char *suffix) {
+                      const char *suffix, bool as_usual) {
     Name own, name;
     snprintf(own.text, sizeof own.text, "%.128s%s", stem ? stem : "", suffix);
-    own = spelled(loader, own.text);
+    if (!as_usual) own = spelled(loader, own.text);
     if (loader->in_layer)
         snprintf(name.text, sizeof name.text, "%s%s.%u.%.160s", prefix, layers, loader->layer, own.text);
     else
@@ -47,7 +47,7 @@ static Name full_name(const Loader *loader, const char *prefix, const char *laye
 }
 
 static Name gguf_name(const Loader *loader, const char *stem, const char *suffix) {
-    return full_name(loader, "", loader->gguf_layers ? loader->gguf_layers : "blk", stem, suffix);
+    return full_name(loader, "", loader->gguf_layers ? loader->gguf_layers : "blk", stem, suffix, false);
 }
 
 static Name stored_name(const Loader *loader, Weight weight, const char *suffix) {
@@ -59,7 +59,8 @@ static Name stored_name(const Loader *loader, Weight weight, const char *suffix)
     for (const char *at = weight.hf ? weight.hf : "";;) {
         Name stem;
         snprintf(stem.text, sizeof stem.text, "%.*s", (int)strcspn(at, "|"), at);
-        Name name = full_name(loader, prefix, loader->hf_layers, stem.text, suffix);
+        Name name =
+            full_name(loader, prefix, loader->hf_layers, stem.text, suffix, loader->checkpoint->is_onnx);
         at += strlen(stem.text);
         if (!*at++ || checkpoint_find(loader->checkpoint, name.text)) return name;
     }

@@ -78,6 +78,16 @@ def models(weir, scratch, names):
             yield "gguf", flags + out.read_bytes()[: gguf.GGUFReader(out).data_offset]
 
 
+def graphs(scratch):
+    from support import exports
+
+    rotated = exports.factored(exports.build("qwen35-blocked", scratch / "rotated"))
+    exports.quantise(rotated, bits=4, group=128, zeros=(0, 15))
+    for export in rotated, exports.build("gemma4-moe", scratch / "mixture", "int4", tied=True):
+        graph = exports.save(export.model, scratch / "model.onnx").read_bytes()
+        yield b"\0" + spelled(json.loads(export.config.read_text())) + b"\0" + graph
+
+
 def tokenizers(scratch):
     import sentencepiece
 
@@ -182,8 +192,8 @@ def requests():
 def replies():
     for source, tags, row in zip(
         forms.TEMPLATES.values(),
-        [0, 1, 3, 10, 10, 4, 6, 7, 10],
-        [16, 17, 14, 15, 10, 18, 0, 6, 22],
+        [0, 1, 3, 10, 10, 4, 6, 7, 10, 10],
+        [16, 17, 14, 15, 10, 18, 0, 6, 22, 9],
         strict=True,
     ):
         calls = [("f", {"s": "x'", "maybe": [1, {"k": None}], "i": 2}), ("f.g-2", {})]
@@ -234,6 +244,7 @@ def write(folder, weir, model_names):
         "image": images(),
         "jinja": [template.encode() + b"\0" + variables for template in templates],
         "json": [variables, rb'[-0.0, 1E+400, 18446744073709551616, "\ud83d\ude00\ud800\u0000", {"": {}}]'],
+        "onnx": graphs(scratch),
         "reply": replies(),
         "request": requests(),
         "sound": [

@@ -69,8 +69,8 @@ def check(read, folder, messages, device, tokens, logits):
     ):
         got = read(folder, messages, *flags)
         assert got[0] == tokens
-        # As for its text, rounding may change what GLM's indexer or router picks, in one row of ten.
-        share = 0.9 if flags is fast and "glm" in folder.name else 1
+        # As for their text, rounding may change what an indexer or a router picks, in one row of ten.
+        share = 0.9 if flags is fast and folder.name.startswith(("glm", "diffusion")) else 1
         assert np.quantile(tiny.row_errors(got[1], logits), share) < limit
 
 
@@ -87,12 +87,9 @@ def test_images(read, make, device, tmp_path, name):
     check_with_processor(read, model, showing(images), device, images=[images])
 
 
-def test_images_before_a_canvas(read, tmp_path):
-    model = sighted.Sighted(tmp_path / "model", sighted.diffusion_gemma)
-    inputs = model.inputs(showing(RESIZED), images=[RESIZED])
-    tokens, logits = read(model.folder, showing(RESIZED), "--lossless")
-    assert tokens == inputs["input_ids"][0].tolist()
-    assert tiny.row_errors(logits, model.logits(inputs)).max() < 1e-4
+def test_images_before_a_canvas(read, device, tmp_path):
+    model = sighted.Sighted(tmp_path / "diffusion", sighted.diffusion_gemma)
+    check_with_processor(read, model, showing(RESIZED), device, images=[RESIZED])
 
 
 @pytest.mark.parametrize("name", ["gemma4-small", "gemma4-unified"])

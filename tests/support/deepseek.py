@@ -21,6 +21,7 @@ def mlx(name):
     """One of mlx-vlm's modules. It is told not to round activations as the model's training did."""
     pytest.importorskip("mlx_vlm")
     importlib.import_module("mlx_vlm.models.deepseek_v41.fakequant").DISABLE = True
+    importlib.import_module("mlx.core").disable_compile()  # Its generated C++ does not suit every compiler.
     return importlib.import_module(name)
 
 

@@ -120,6 +120,7 @@ TEMPLATES = {
     ),
     "with_ids": template(calls=each_call("[TOOL_CALLS]{{ name }}[CALL_ID]{{ c.id }}[ARGS]JSON")),
 }
+TEMPLATES["flagged_apart"] = re.sub("(｜DSML｜)(tool_)?", r"\1 ", TEMPLATES["flagged"])
 
 # What a family's tokenizer might hold as control tokens.
 TAG = re.compile(r'<\|[\w:"]+\|?>|<\w+\|>|<｜[\w▁]+｜>|｜DSML｜|\[[A-Z_]+\]|</?\w+:opensource>')

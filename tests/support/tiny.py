@@ -316,7 +316,7 @@ def randomise(model, seed=0):
             parameter.data = noise / parameter.shape[-1] ** 0.5
         if name.endswith("experts.gate_up_proj") and model.config.model_type == "gpt_oss":
             parameter.data *= 4  # Enough to meet the clamp.
-        if name.endswith("k_norm.weight") and model.config.model_type.startswith("gemma4"):
+        if name.endswith("k_norm.weight") and "gemma" in model.config.model_type:
             parameter.data /= len(parameter) ** 0.5  # Gemma leaves the scaling of scores to these weights.
     for name, buffer in model.named_buffers():
         if name.endswith(("expert_bias", "e_score_correction_bias")):

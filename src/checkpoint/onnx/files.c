@@ -17,3 +17,8 @@ bool onnx_files(size_t n, OnnxFiles *files) {
         snprintf(files->embedding, sizeof files->embedding, "onnx/%s%s.onnx", ONNX_EMBEDDING, kinds[n / 2]);
     return true;
 }
+
+const char *onnx_tower_file(size_t n) {
+    static const char *const names[] = {"vision_encoder_fp16.onnx", "vision_encoder.onnx"};
+    return n < COUNT_OF(names) ? names[n] : NULL;
+}

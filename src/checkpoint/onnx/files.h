@@ -15,3 +15,6 @@ typedef struct OnnxFiles {
 
 /* The `n`th choice, best first, as paths in the folder. False after the last. */
 bool onnx_files(size_t n, OnnxFiles *files);
+
+/* The same for the vision encoder, as a name in the folder of the other graphs. NULL after the last. */
+const char *onnx_tower_file(size_t n);

@@ -138,6 +138,7 @@ static void read_node(Reader *r, Span rest) {
     for (size_t i = 0; i < outputs; i++)
         add_value(r, node.output_names[i], node_is(&node, "Constant") ? constant : NULL);
     Graph *g = r->graph;
+    g->has_branches |= node_is(&node, "If|Loop|Scan");
     Node *kept = append(r, &g->nodes, &g->node_count, &g->node_capacity, sizeof node);
     if (kept) *kept = node;
 }

@@ -15,7 +15,7 @@ enum {
     ONNX_U4 = 21,
     ONNX_I4 = 22
 };
-enum { NODE_INPUTS = 6, NODE_OUTPUTS = 4, NODE_ATTRIBUTES = 8 }; /* Any further ones are dropped. */
+enum { NODE_INPUTS = 14, NODE_OUTPUTS = 4, NODE_ATTRIBUTES = 16 }; /* Any further ones are dropped. */
 
 #define NORMS "SimplifiedLayerNormalization|SkipSimplifiedLayerNormalization"
 
@@ -24,8 +24,9 @@ typedef struct Constant {
     uint64_t count;                             /* of its elements */
     const File *file;                           /* NULL unless it is stored as plain bytes */
     uint64_t offset;
-    bool claimed; /* something accounts for what it does */
-    bool rotates; /* that is a rotation */
+    bool is_weight; /* its name is one of the model's */
+    bool claimed;   /* something accounts for what it does */
+    bool rotates;   /* that is a rotation */
 } Constant;
 
 typedef struct Node Node;
@@ -53,6 +54,7 @@ typedef struct Graph {
     Node *nodes;
     Value *values;
     size_t node_count, node_capacity, value_count, value_capacity;
+    bool has_branches; /* whose nodes are not read, and may use any value */
     Arena arena;
 } Graph;
 

@@ -123,21 +123,17 @@ static uint64_t codes_in(const Constant *constant, uint64_t bits) {
     return bits == 4 && (constant->type == ONNX_U4 || constant->type == ONNX_I4) ? constant->count : 0;
 }
 
-bool recoded_open(const Graph *graph, const Node *node, Constant *codes, Arena *arena, Tensor *tensor,
-                  Error *error) {
-    bool gathers = node_is(node, "GatherBlockQuantized");
-    Constant *scales = node->in[2]->constant, *zeros = node->in[3]->constant;
-    uint64_t bits = node_integer(node, "bits", 4), group = node_integer(node, "block_size", 128);
-    uint64_t rows = gathers ? codes->dims[0] : node_integer(node, "N", 0);
+bool recoded_open(const Graph *graph, const Packed *packed, Arena *arena, Tensor *tensor, Error *error) {
+    const Node *node = packed->node;
+    const Constant *codes = packed->codes;
+    Constant *scales = node->in[packed->scales]->constant, *zeros = node->in[packed->zeros]->constant;
+    uint64_t bits = packed->bits, rows = packed->rows, group = node_integer(node, "block_size", 128);
     Format format;
     if ((bits != 2 && bits != 4 && bits != 8) || group < 32 || group > WIDEST_GROUP || (group & (group - 1)))
         return graph_refuse(graph, node->name, "has a bit width or a block size that Weir cannot read",
                             error);
     if (!constant_format(scales, &format) || !rows || scales->count % rows ||
-        codes_in(codes, bits) != scales->count * group ||
-        (gathers ? node_integer(node, "gather_axis", 0) != 0 || node_integer(node, "quantize_axis", 1) == 0
-                 : node_integer(node, "K", 0) != scales->count / rows * group || node->input_names[4].size ||
-                       node_integer(node, "weight_prepacked", 0)))
+        codes_in(codes, bits) != scales->count * group)
         return graph_refuse(graph, node->name, "does not have rows of whole blocks", error);
 
     Recoded *r = ARENA_NEW(arena, Recoded, 1);
@@ -150,7 +146,7 @@ bool recoded_open(const Graph *graph, const Node *node, Constant *codes, Arena *
                    .flip = codes->type == ONNX_I4 ? 8 : 0,
                    .row_groups = scales->count / rows};
     r->row_zeros = codes->type == ONNX_U8 ? ceil_div(r->row_groups, 8 / bits) * (8 / bits) : r->row_groups;
-    if (node->input_names[3].size &&
+    if (node->input_names[packed->zeros].size &&
         (!zeros || zeros->type != codes->type || codes_in(zeros, bits) != rows * r->row_zeros))
         return graph_refuse(graph, node->name, "has zero points that are not packed as its codes are", error);
     if (zeros) r->zeros = *zeros, zeros->claimed = true;

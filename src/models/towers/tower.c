@@ -187,6 +187,7 @@ static bool build(Mason *m, const TowerKind *kind, Error *error) {
     Loader *loader = &m->loader;
     Tower *tower = m->tower;
     const Tensor *first = unused_tensor(m);
+    if (loader->checkpoint->tower_refusal) return *error = *loader->checkpoint->tower_refusal, false;
     if (!first) return fail(error, ERROR_NOT_FOUND, "it has no %s tower", scopes[tower->sense].noun);
     loader->hf_prefix = str_starts(first->name, STR("model.encoder.")) ? "model.encoder."
                         : str_starts(first->name, STR("model."))       ? "model."

@@ -1,0 +1,44 @@
+/* What the readers of an export's matrices and of its vectors share. */
+#pragma once
+
+#include "checkpoint/onnx/hadamard.h"
+#include "checkpoint/onnx/names.h"
+
+typedef struct Reader {
+    Checkpoint *checkpoint;
+    const Json *text; /* the text model's settings */
+    const Dialect *dialect;
+    bool in_tower;
+    const Constant *plain_embedding; /* if it is not rotated */
+    Graph graph;
+    Tracer tracer;
+    Error *error;
+} Reader;
+
+static inline bool refuse(const Reader *r, Str where, const char *what) {
+    return graph_refuse(&r->graph, where, what, r->error);
+}
+
+static inline Named name_of(const Reader *r, Str initialiser) {
+    return r->in_tower ? onnx_tower_name(initialiser) : onnx_name(r->dialect, initialiser);
+}
+
+/* ---- reader.c */
+
+/* False unless it is floats. */
+bool onnx_float_tensor(const Constant *constant, Tensor *tensor);
+/* Adds a tensor, or each piece of a fused one. `output` is the value that it gives, whose features `axis`
+ * counts. */
+bool onnx_add(Reader *r, Tensor tensor, int axis, Named named, const Value *output, Rotation rotation);
+
+/* ---- matrices.c: each takes a node, and passes over one whose weights are not its kind. */
+
+bool onnx_read_matrix(Reader *r, const Node *node);
+bool onnx_read_experts(Reader *r, const Node *node);
+
+/* ---- vectors.c */
+
+/* Any constant that is no matrix and no part of a rotation. */
+bool onnx_read_vector(Reader *r, const Value *value);
+bool onnx_read_factor(Reader *r, const Node *node);
+bool onnx_add_ones(Reader *r, const char *name, uint64_t count);
