@@ -293,11 +293,19 @@ def test_failures_lose_nothing(page, site, talker):
     assert run(page, body)["code"] == "UNSUPPORTED"
 
 
-@pytest.mark.parametrize("processor", WITH_PATIENCE)
-def test_an_image(page, site, weir, tmp_path, processor):
+@pytest.mark.parametrize(
+    "processor, gguf", [("cpu", False), ("cpu", True), pytest.param("webgpu", False, marks=SLOW)]
+)
+def test_an_image(page, site, weir, tmp_path, processor, gguf):
     """The native reference is itself checked against transformers' processor and tower."""
     sighted.Sighted(folder := tmp_path / "model", sighted.qwen)
-    site.repositories["org/m"] = folder_files(folder)
+    site.repositories["org/m"], model = folder_files(folder), [folder]
+    if gguf:
+        if not (source := os.environ.get("LLAMA_CPP_SOURCE")):
+            pytest.skip("LLAMA_CPP_SOURCE is not set")
+        weir("convert", folder, "--quant", "F32", "--out", text := tmp_path / "m-F32.gguf")
+        sighted.convert_towers(source, folder, tower := tmp_path / "mmproj-F16.gguf")
+        site.repositories["org/m"], model = {text.name: text, tower.name: tower}, [text, "--mmproj", tower]
     pictures = [noise(40, 24, seed) for seed in range(3)]
     body = """const session = await weir.load("org/m", {...how, device: args[1]}), texts = [];
         await session.ensureVision();
@@ -312,7 +320,7 @@ def test_an_image(page, site, weir, tmp_path, processor):
         picture.save(path := tmp_path / "picture.png")
         flags = ["--temperature", 0, "--max-tokens", 6, "--lossless", "--json"]
         expected.append(
-            json.loads(weir("run", folder, "--image", path, "--prompt", "What?", *flags).stdout)["text"]
+            json.loads(weir("run", *model, "--image", path, "--prompt", "What?", *flags).stdout)["text"]
         )
     assert run(page, body, [list(picture.tobytes()) for picture in pictures], processor) == expected
     assert len(set(expected)) > 1

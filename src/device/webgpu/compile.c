@@ -21,6 +21,7 @@ static void write_instruction(Writer *w, const Fused *fused) {
     case OP_EXPERTS: write_experts(w, fused); break;
     case OP_ATTENTION:
     case OP_BIDIRECTIONAL: write_attention(w); break;
+    case OP_RELATIVE: write_relative(w); break;
     case OP_CONV:
     case OP_DELTA:
     case OP_MAMBA: write_recurrence(w); break;

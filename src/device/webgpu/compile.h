@@ -27,6 +27,7 @@ typedef enum Kernel {
     KERNEL_MERGE,
     KERNEL_CONV,
     KERNEL_SCAN,
+    KERNEL_RELATIVE,
     KERNEL_COUNT
 } Kernel;
 

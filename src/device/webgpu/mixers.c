@@ -150,3 +150,22 @@ void write_recurrence(Writer *w) {
     }
     launch_close(w);
 }
+
+void write_relative(Writer *w) {
+    const Op *op = w->op;
+    const RelativeOp *relative = &op->relative;
+    uint32_t width = value_width(w->program, op->out);
+    launch_open(w, KERNEL_RELATIVE, "", REACH_ROWS, relative->heads);
+    count_is(w, "WIDTH", width);
+    count_is(w, "HEAD_WIDTH", width / relative->heads);
+    count_is(w, "WINDOW", relative->window);
+    number_is(w, "SCALE", relative->scale);
+    number_is(w, "CAP", relative->cap);
+    buffer_param(w, "queries", input(w, op->in[0]));
+    buffer_param(w, "keys", input(w, op->in[1]));
+    buffer_param(w, "distances", input(w, op->in[2]));
+    buffer_param(w, "out", output(w, op->out));
+    vector_param(w, "key_bias", relative->biases[0], width);
+    vector_param(w, "distance_bias", relative->biases[1], width);
+    launch_close(w);
+}

@@ -7,9 +7,9 @@
 
 extern const EmbeddedFile shader_files[];
 
-const char *const kernel_names[KERNEL_COUNT] = {"matvec", "gemm",     "sort",   "elementwise",
-                                                "norm",   "hadamard", "choice", "store",
-                                                "attend", "merge",    "conv",   "scan"};
+const char *const kernel_names[KERNEL_COUNT] = {"matvec",   "gemm",   "sort",    "elementwise", "norm",
+                                                "hadamard", "choice", "store",   "attend",      "merge",
+                                                "conv",     "scan",   "relative"};
 
 bool writer_has(Writer *w, bool enough) {
     if (!enough && !w->failed) w->failed = !fail_memory(w->error);

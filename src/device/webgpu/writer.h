@@ -70,3 +70,4 @@ void write_rowwise(Writer *w, const Fused *fused);
 /* mixers.c */
 void write_attention(Writer *w);
 void write_recurrence(Writer *w);
+void write_relative(Writer *w);

@@ -11,10 +11,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import tiny
+from engine.test_diffusion import masked, masked_logits  # noqa: F401
+from media.conftest import read  # noqa: F401
+from media.test_families import RESIZED, showing
+from support import sighted, tiny
+from support.pictures import says
+from support.sounds import heard, warble
 
 SYNTH = Path(__file__).parents[3] / "bench/synth_gguf.py"
 FAST = 2e-2  # As for the families on any fast path.
+SLOW = pytest.mark.skipif(not os.environ.get("WEIR_FULL_SIZE"), reason="WEIR_FULL_SIZE is not set")
 ALWAYS = {"qwen35moe", "gemma4-small"}
 LACKING = ("deepseek4", "glm-dsa", "glm5next", "qwen4exp")
 
@@ -38,6 +44,35 @@ def test_matches_transformers(webgpu, weir_logits, tiny_model, name):
         got = weir_logits(folder, *webgpu, "--prefill-chunk", chunk, tokens=tiny.TOKENS[:count])
         # Rounding may send a token to another expert, which no tolerance covers.
         assert np.quantile(tiny.row_errors(got, want[:count]), 0.9 if "moe" in name else 1) < FAST
+
+
+@SLOW
+@pytest.mark.parametrize("kind", [sighted.qwen, sighted.gemma, sighted.minicpm])
+def test_towers(webgpu, weir, read, tmp_path, kind):  # noqa: F811
+    """The lossless device is itself checked against transformers' processors and towers."""
+    folder = sighted.Sighted(tmp_path / "model", kind).folder
+    (tokens, got), want = (read(folder, showing(RESIZED), *flags) for flags in (webgpu, ["--lossless"]))
+    assert tokens == want[0] and tiny.row_errors(got, want[1]).max() < FAST
+    RESIZED[0].save(path := tmp_path / "picture.png")
+    flags = "--image", path, "--prompt", "a", "--max-tokens", 1, "--verbose"
+    assert "on the webgpu device" in weir("run", folder, *webgpu, *flags).stderr
+
+
+@SLOW
+def test_sounds(webgpu, read, tmp_path):  # noqa: F811
+    folder = sighted.Sighted(tmp_path / "model", sighted.gemma).folder
+    messages = [says("user", "Hear ", heard(warble(1.3)))]
+    got, want = (read(folder, messages, *flags)[1] for flags in (webgpu, ["--lossless"]))
+    assert tiny.row_errors(got, want).max() < FAST
+
+
+@SLOW
+@pytest.mark.parametrize("sight", ["all", "blocks"])
+def test_a_masked_model(webgpu, weir_logits, masked, sight):  # noqa: F811
+    model, folder = masked
+    tokens = (tiny.TOKENS[:23] % 256).tolist()
+    got = weir_logits(folder, *webgpu, "--diffusion-sight", sight, tokens=tokens)
+    assert tiny.row_errors(got, masked_logits(model, tokens, sight, len(tokens)).numpy()).max() < FAST
 
 
 def test_the_plan_refuses_what_has_no_kernel(webgpu, weir, tiny_model):

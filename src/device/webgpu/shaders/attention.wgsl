@@ -172,3 +172,54 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
     }
     store(at.out + row * HEADS * VALUE_WIDTH + id.x, sum.x / sum.y);
 }
+
+//# relative
+const THREADS = 64u;
+const SHARE = (HEAD_WIDTH + THREADS - 1u) / THREADS;  // of a head's outputs, for each thread
+var<workgroup> scores: array<f32, THREADS>;
+
+// `own` and `other` count from the sequence's first row.
+fn relative_score(first_row: u32, own: u32, other: u32, head: u32) -> f32 {
+    let apart = max(own, other) - min(own, other);
+    let distance = at.distances + (first_row + apart) * select(2u * WIDTH, WIDTH, WINDOW > 0u) + select(0u, WIDTH, other > own);
+    var sum = 0.0;
+    for (var i = head; i < head + HEAD_WIDTH; i++) {
+        var q = vec2f(load(at.queries + (first_row + own) * WIDTH + i));
+        if has_key_bias { q.x += vectors[at.key_bias + i]; }
+        if has_distance_bias { q.y += vectors[at.distance_bias + i]; }
+        sum += dot(q, vec2f(load(at.keys + (first_row + other) * 2u * WIDTH + i), load(distance + i)));
+    }
+    if CAP > 0.0 { return CAP * activate(sum * SCALE / max(CAP, 1e-30), 6u); }
+    return sum * SCALE;
+}
+
+// A workgroup takes one head of one row. Its threads score a key each, and then each weighs those keys' values.
+@compute @workgroup_size(THREADS)
+fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) t: u32) {
+    let s = sequence_of(id.y);
+    let own = id.y - s.first_row;
+    let head = id.x * HEAD_WIDTH;
+    let end = select(s.rows, own + 1u, WINDOW > 0u);
+    var sums = array<f32, SHARE>();
+    var top = LOWEST;
+    var total = 0.0;
+    for (var first = select(0u, end - min(end, WINDOW), WINDOW > 0u); first < end; first += THREADS) {
+        workgroupBarrier();
+        scores[t] = relative_score(s.first_row, own, min(first + t, end - 1u), head);
+        workgroupBarrier();
+        for (var key = 0u; key < min(end - first, THREADS); key++) {
+            let larger = max(top, scores[key]);
+            let shrink = power(top - larger);
+            let weight = power(scores[key] - larger);
+            let value = at.keys + (2u * (s.first_row + first + key) + 1u) * WIDTH + head;
+            top = larger;
+            total = total * shrink + weight;
+            for (var i = 0u; i < SHARE; i++) {
+                sums[i] = sums[i] * shrink + weight * load(value + min(i * THREADS + t, HEAD_WIDTH - 1u));
+            }
+        }
+    }
+    for (var i = 0u; i < SHARE && i * THREADS + t < HEAD_WIDTH; i++) {
+        store(at.out + id.y * WIDTH + head + i * THREADS + t, sums[i] / total);
+    }
+}
