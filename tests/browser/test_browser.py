@@ -306,7 +306,11 @@ def test_an_image(page, site, weir, tmp_path, processor, gguf):
         weir("convert", folder, "--quant", "F32", "--out", text := tmp_path / "m-F32.gguf")
         sighted.convert_towers(source, folder, tower := tmp_path / "mmproj-F16.gguf")
         site.repositories["org/m"], model = {text.name: text, tower.name: tower}, [text, "--mmproj", tower]
-    pictures = [noise(40, 24, seed) for seed in range(3)]
+    pictures = [
+        noise(40, 24),
+        noise(40, 24).point(lambda x: x // 8),
+        noise(40, 24).point(lambda x: 255 - x // 8),
+    ]
     body = """const session = await weir.load("org/m", {...how, device: args[1]}), texts = [];
         await session.ensureVision();
         for (const rgb of args[0]) {

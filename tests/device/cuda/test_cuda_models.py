@@ -18,9 +18,13 @@ TOKENS = tiny.TOKENS[:80]  # A row of a real vocabulary is a megabyte.
 FAST = 2e-2  # As for the families on any fast path.
 INT8_CHAIN = 5e-2  # The CPU rounds activations to 8 bits, and the harness allows it this much.
 # Prefill rounds a product's inputs to halves, which changes what these tiny indexers pick in over a tenth of
-# the rows. So there they get a budget that drops no token. The harness checks prefill's picks, on scores that
+# the rows. So there they get a budget that drops few tokens. The harness checks prefill's picks, on scores that
 # round exactly.
-FICKLE = {"glm-dsa-moe": 132, "glm5next-moe": 132}
+FICKLE = {
+    "glm-dsa-moe": dict(index_topk=132),
+    "glm5next-moe": dict(index_topk=132),
+    "deepseek41-moe": dict(index_topk=160, candidate_topk_blocks=99),
+}
 
 
 @pytest.fixture(scope="module", params=["sm80", "sm90", "sm90a"])
@@ -56,7 +60,8 @@ def assert_close(got, want, routed):
 def test_matches_transformers(cuda, weir_logits, tiny_model, tmp_path, name, chunk):
     folder, want = tiny_model(name)
     if chunk > 1 and name in FICKLE:
-        model = tiny.make(name, index_topk=FICKLE[name])
+        assert_close(weir_logits(folder, *cuda, "--prefill-chunk", chunk, "--reproducible"), want, True)
+        model = tiny.make(name, **FICKLE[name])
         folder, want = tiny.save(model, tmp_path), tiny.logits(model)
     assert_close(weir_logits(folder, *cuda, "--prefill-chunk", chunk), want, "moe" in name)
 

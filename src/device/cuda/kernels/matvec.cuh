@@ -237,17 +237,6 @@ template <int STEPS, FormatSet SET> struct Matvec {
         uint32_t total = row_count * source.units, held = 0;
         float v[BATCH][LANE_INPUTS];
         auto row_of = [&](uint32_t at) { return row_count == 1 ? 0 : at / source.units; };
-#if VARIANT & 1
-        /* The units of a warp's later turns come nearer meanwhile. */
-#pragma unroll 1
-        for (uint32_t at = warp + (plain ? BATCH : 1) * MATVEC_WARPS; row_count == 1 && at < total;
-             at += MATVEC_WARPS) {
-            uint32_t column = min(at * UNIT_WIDTH + lane_id() * LANE_INPUTS, source.width - 1);
-            prefetch_near(source.x + first_row * source.width + column);
-            if (source.gate) prefetch_near(source.gate + first_row * source.width + column);
-            if (norms_whole_row(source)) prefetch_near(source.norm.weight + column);
-        }
-#endif
 
 #pragma unroll 1
         for (uint32_t at = warp; at < total; at += MATVEC_WARPS) {
