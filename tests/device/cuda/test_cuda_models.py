@@ -18,12 +18,13 @@ TOKENS = tiny.TOKENS[:80]  # A row of a real vocabulary is a megabyte.
 FAST = 2e-2  # As for the families on any fast path.
 INT8_CHAIN = 5e-2  # The CPU rounds activations to 8 bits, and the harness allows it this much.
 # Prefill rounds a product's inputs to halves, which changes what these tiny indexers pick in over a tenth of
-# the rows. So there they get a budget that drops few tokens. The harness checks prefill's picks, on scores that
-# round exactly.
+# the rows. So there they get a budget that drops few tokens. The harness checks prefill's picks, on scores
+# that round exactly.
 FICKLE = {
     "glm-dsa-moe": dict(index_topk=132),
     "glm5next-moe": dict(index_topk=132),
-    "deepseek41-moe": dict(index_topk=160, candidate_topk_blocks=99),
+    # Its routers are as fickle: in the reference, noise of 3e-4 moves a tenth of the rows by 0.02.
+    "deepseek41-moe": dict(index_topk=160, candidate_topk_blocks=99, num_experts_per_tok=7),
 }
 
 
