@@ -126,9 +126,9 @@ static bool add_graph(Repo *repo, Model *model, const char *path, Error *error) 
 /* It is known only once config.json is here whether Weir can use a vision encoder. */
 static bool add_tower(Repo *repo, Model *model, Error *error) {
     Arena arena = {0};
-    const Dialect *dialect = onnx_dialect(model_read_json(repo, model, CONFIG, &arena));
+    bool sees = onnx_sees(model_read_json(repo, model, CONFIG, &arena));
     arena_free(&arena);
-    for (size_t i = 0; dialect && dialect->sees && onnx_tower_file(i); i++) {
+    for (size_t i = 0; sees && onnx_tower_file(i); i++) {
         Path path = path_of("onnx/%s", onnx_tower_file(i));
         if (revision_find(model->revision, path.text)) return add_graph(repo, model, path.text, error);
     }

@@ -13,8 +13,8 @@ static const Dialect dialects[] = {
     {"granite"},
     {"qwen2"},
     {"qwen3"},
-    {"qwen3_5", .norms_lack_one = true, .sees = true},
-    {"qwen3_5_moe", .norms_lack_one = true, .mlp_is_shared = true, .sees = true},
+    {"qwen3_5", .norms_lack_one = true},
+    {"qwen3_5_moe", .norms_lack_one = true, .mlp_is_shared = true},
     {"lfm2"},
     {"lfm2_moe"},
     {"gemma4", .is_gemma = true},
@@ -29,6 +29,10 @@ const Dialect *onnx_dialect(const Json *settings) {
     for (size_t i = 0; i < COUNT_OF(dialects); i++)
         if (str_is(type, dialects[i].model_type)) return &dialects[i];
     return NULL;
+}
+
+bool onnx_sees(const Json *settings) {
+    return str_starts(json_str(json_get(settings, "model_type")), STR("qwen3_5"));
 }
 
 /* Exporters name a weight after its module or after its node's path, and quantisers add endings. So a name is

@@ -10,11 +10,13 @@ typedef struct Dialect {
     bool mlp_is_shared;  /* its dense network is the shared expert */
     bool experts_biased;
     bool is_gemma; /* embeddings grow by the root of their width, and each expert has a scale */
-    bool sees;     /* Weir knows its vision encoder */
+
 } Dialect;
 
 /* From config.json, or NULL. */
 const Dialect *onnx_dialect(const Json *settings);
+/* Whether Weir knows the names of its vision encoder. */
+bool onnx_sees(const Json *settings);
 
 typedef enum Part {
     PART_UNKNOWN,

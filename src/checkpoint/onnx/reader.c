@@ -134,5 +134,5 @@ bool onnx_read(Checkpoint *checkpoint, const char *path, Error *error) {
     return read_graph(&r, path) &&
            (!str_starts(str_from(name), STR(ONNX_DECODER)) ||
             read_beside(&r, path, ONNX_EMBEDDING, name + strlen(ONNX_DECODER))) &&
-           (!r.dialect->sees || read_tower(&r, path));
+           (!onnx_sees(settings) || read_tower(&r, path));
 }
