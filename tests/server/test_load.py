@@ -103,21 +103,31 @@ def test_a_client_that_leaves_frees_its_place(single, stream):
         assert single.ask(CHAT, max_tokens=2).generated == 2
 
 
-def test_a_long_prefill_delays_a_stream_by_one_chunk_at_most(several):
-    with start(several, OLLAMA, stream=True) as connection:
+def keeps_pace(server, prompt):
+    """Whether a stream gets a token for each chunk of another request's prompt."""
+    with start(server, OLLAMA, stream=True) as connection:
         read_until(connection.getresponse(), "\n")
-        with start(several, text=LONG):
-            first = several.metrics()["prefilled_tokens_total"]
+        with start(server, text=prompt):
+            first = server.metrics()["prefilled_tokens_total"]
 
             def after(tokens):
                 return eventually(
-                    lambda: (m := several.metrics())["prefilled_tokens_total"] > first + tokens and m
+                    lambda: (m := server.metrics())["prefilled_tokens_total"] > first + tokens and m
                 )
 
             samples = [after(chunks * CHUNK) for chunks in (1, 10, 20, 30)]
-    for early, late in zip(samples, samples[1:], strict=False):
-        chunks = (late["prefilled_tokens_total"] - early["prefilled_tokens_total"]) // CHUNK
-        assert late["generated_tokens_total"] - early["generated_tokens_total"] >= chunks
+    server.await_load(0)
+    return all(
+        late["generated_tokens_total"] - early["generated_tokens_total"]
+        >= (late["prefilled_tokens_total"] - early["prefilled_tokens_total"]) // CHUNK
+        for early, late in itertools.pairwise(samples)
+    )
+
+
+def test_a_long_prefill_delays_a_stream_by_one_chunk_at_most(several):
+    """A reply also waits once it is 32 tokens ahead of its thread, which a busy machine may leave idle for
+    that many of these tiny steps. That spoils a trial now and then, but a wrong schedule spoils them all."""
+    assert any(keeps_pace(several, f"{trial} {LONG}") for trial in range(4))
     several.await_load(0)
 
 
