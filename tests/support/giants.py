@@ -3,10 +3,10 @@
 import re
 import types
 
-import gguf
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
+from support.deepseek import write_gguf
 from torch import nn
 
 LING_HEAD = 16
@@ -213,13 +213,5 @@ def write_glm_next(folder, config, architecture, path):
         "rope": dict(dimension_count=0),
     }
     settings |= {f"{group}.{key}": value for group in groups for key, value in groups[group].items()}
-    writer = gguf.GGUFWriter(path, architecture)
-    for key, value in settings.items():
-        writer.add_key_value(f"{architecture}.{key}", value, gguf.GGUFValueType.get_type(value))
-    for name, tensor in glm_next_tensors(folder, config):
-        writer.add_tensor(name, tensor.contiguous().numpy())
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    return path
+    settings = {f"{architecture}.{key}": value for key, value in settings.items()}
+    return write_gguf(path, architecture, settings, dict(glm_next_tensors(folder, config)))
