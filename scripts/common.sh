@@ -72,7 +72,7 @@ build_tree() {
 # in the user's cache. conda-forge has them all; PyPI lacks llama.cpp, whose tests are then skipped.
 use_test_tools() {
     local libraries=(transformers==5.17.0 gguf jinja2 librosa numpy pillow protobuf pytest sentencepiece torchvision)
-    local from_pypi=(anthropic jsonschema markdown-it-py ollama onnx onnx-ir onnxruntime onnxruntime-genai==0.18.0 openai pydantic pytest-xdist ruff==0.17.8 mypy==2.5.0)
+    local from_pypi=(anthropic jsonschema markdown-it-py ollama onnx onnx-ir onnxruntime onnxruntime-genai==0.18.0 onnxscript openai pydantic pytest-xdist ruff==0.17.8 mypy==2.5.0)
     # The reference for what transformers lacks. The tests use none of what it would install beside itself.
     local alone=(mlx==0.32.5 mlx-cpu==0.32.5 mlx-vlm==0.8.6)
     local tools=${XDG_CACHE_HOME:-$HOME/.cache}/weir/test-tools

@@ -26,14 +26,17 @@ typedef struct Rotation {
     const float *signs; /* or NULL */
 } Rotation;
 
+#define ONNX_REMEDY "Use the model's GGUF file or its safetensors folder."
+
 typedef struct Checkpoint {
     CheckpointKind kind;
     const char *path;
     const char *folder; /* of config.json */
     /* Its tensors have a folder's usual names, with no family's own spellings, and a folder's forms. Only its
      * experts differ: their gate and up rows alternate, and they are never transposed. */
-    bool is_onnx;
-    Error *tower_refusal; /* why an ONNX export's vision encoder was not read, or NULL */
+    bool is_onnx;           /* whose norms have in them any 1 that the family adds */
+    bool experts_alternate; /* their gate and up rows, as onnxruntime's operators want them */
+    Error *tower_refusal;   /* why an ONNX export's vision encoder was not read, or NULL */
     /* An object: a GGUF's metadata under its dotted keys, or config.json. GGUF strings may be invalid UTF-8.
      */
     const Json *settings;

@@ -3,7 +3,7 @@
 #include "base/file.h"
 #include "base/size.h"
 #include "checkpoint/onnx/files.h"
-#include "checkpoint/onnx/names.h"
+#include "checkpoint/onnx/paths.h"
 
 enum { MAX_PARTS = 999, MAX_MODELS = 4096, MAX_JSON_BYTES = 256 << 20 };
 
@@ -126,7 +126,7 @@ static bool add_graph(Repo *repo, Model *model, const char *path, Error *error) 
 /* It is known only once config.json is here whether Weir can use a vision encoder. */
 static bool add_tower(Repo *repo, Model *model, Error *error) {
     Arena arena = {0};
-    bool sees = onnx_sees(model_read_json(repo, model, CONFIG, &arena));
+    bool sees = tower_anchors(model_read_json(repo, model, CONFIG, &arena)) != NULL;
     arena_free(&arena);
     for (size_t i = 0; sees && onnx_tower_file(i); i++) {
         Path path = path_of("onnx/%s", onnx_tower_file(i));

@@ -63,7 +63,7 @@ static const Matrix *load_part(Loader *loader, ExpertPart part, WeightRole role,
         if (transposed) {
             matrices[i] =
                 rows_of(loader, transposed_expert(loader, stack, part.inputs, i, 0, 1), first, part.outputs);
-        } else if (is_fused && loader->checkpoint->is_onnx) {
+        } else if (is_fused && loader->checkpoint->experts_alternate) {
             matrices[i] =
                 linear_part(loader, (Linear){stack}, i * outputs + part.fused_at, part.outputs, 1, 2).matrix;
         } else if (is_stack) {
@@ -95,7 +95,7 @@ static const Matrix *load_interleaved_part(Loader *loader, ExpertPart part, uint
     uint32_t step = fused ? 2 : 1, first = fused ? (uint32_t)part.fused_at : 0, outputs = step * part.outputs;
     Weight weight = {NULL, fused ? "mlp.experts.gate_up_proj" : "mlp.experts.down_proj"};
     const Tensor *tensor = claim_tensor(loader, weight, "");
-    bool packed = loader->checkpoint->is_onnx ||
+    bool packed = loader->checkpoint->experts_alternate ||
                   (tensor && !tensor->unsupported && format_traits(tensor->format)->block_weights > 1);
     Matrix stack =
         load_stack(loader, weight, "", packed ? part.inputs : outputs, packed ? outputs : part.inputs, count);

@@ -56,6 +56,12 @@ const char *find_hf_prefix(const Checkpoint *checkpoint);
 /* Replaces, from left to right, each run of whole parts that has a spelling. The first that fits wins. */
 Name spelled(const Loader *loader, const char *name);
 
+/* The code for a tensor that is missing or left over. An ONNX export is more likely to be unknown than
+ * damaged. */
+static inline ErrorCode layout_fault(const Loader *loader) {
+    return loader->checkpoint->is_onnx ? ERROR_UNSUPPORTED : ERROR_BAD_MODEL;
+}
+
 /* A GGUF key comes without its architecture. Either name may be NULL if that kind has no such setting. An
  * HF key may be a path, and may list alternatives: "rope_parameters.rope_theta|rope_theta". */
 typedef struct Key {

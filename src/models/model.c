@@ -74,7 +74,7 @@ static void check_all_used(Loader *loader) {
     for (size_t i = 0; i < loader->checkpoint->tensor_count; i++) {
         const Tensor *tensor = &loader->checkpoint->tensors[i];
         if (!loader->used[i] && !stands_aside(loader, tensor))
-            builder_fail(&loader->builder, ERROR_BAD_MODEL,
+            builder_fail(&loader->builder, layout_fault(loader),
                          "the tensor %.*s has no place in the %s model that its settings describe",
                          STR_ARG(tensor->name), loader->family->architecture);
     }
@@ -143,6 +143,8 @@ bool model_build(const Checkpoint *checkpoint, Reading reading, Model *model, Er
         return false;
     if (!build(&loader, model, error)) {
         model_free(model);
+        if (checkpoint->is_onnx && loader.family && error->code == ERROR_UNSUPPORTED)
+            error_set_remedy(error, ONNX_REMEDY);
         return fail_context(error, "%s", checkpoint->path);
     }
     for (uint32_t i = 0; i < model->program.state_count; i++) {

@@ -59,8 +59,10 @@ static Name stored_name(const Loader *loader, Weight weight, const char *suffix)
     for (const char *at = weight.hf ? weight.hf : "";;) {
         Name stem;
         snprintf(stem.text, sizeof stem.text, "%.*s", (int)strcspn(at, "|"), at);
-        Name name =
-            full_name(loader, prefix, loader->hf_layers, stem.text, suffix, loader->checkpoint->is_onnx);
+        /* An export may have the usual name, whatever the family's own spelling. */
+        Name name = full_name(loader, prefix, loader->hf_layers, stem.text, suffix, true);
+        if (!loader->checkpoint->is_onnx || !checkpoint_find(loader->checkpoint, name.text))
+            name = full_name(loader, prefix, loader->hf_layers, stem.text, suffix, false);
         at += strlen(stem.text);
         if (!*at++ || checkpoint_find(loader->checkpoint, name.text)) return name;
     }
@@ -79,7 +81,7 @@ const Tensor *claim_tensor(Loader *loader, Weight weight, const char *suffix) {
     if (tensor)
         loader->used[tensor - loader->checkpoint->tensors] = true;
     else
-        builder_fail(&loader->builder, ERROR_BAD_MODEL, "the tensor %s is missing",
+        builder_fail(&loader->builder, layout_fault(loader), "the tensor %s is missing",
                      stored_name(loader, weight, suffix).text);
     return tensor;
 }
@@ -149,7 +151,7 @@ static const float *load_floats(Loader *loader, Weight weight, const char *suffi
     builder->failed =
         !loader->outline && !matrix_read_floats(&matrix, 0, matrix.outputs, values, builder->error);
     for (size_t i = 0; i < (size_t)width * count; i++) {
-        if (!loader->gguf && weight.hf_form == HF_MINUS_ONE) values[i] += 1;
+        if (!loader->gguf && !loader->checkpoint->is_onnx && weight.hf_form == HF_MINUS_ONE) values[i] += 1;
         if (!loader->gguf && weight.hf_form == HF_LOG_NEGATIVE) values[i] = -expf(values[i]);
         if (!isfinite(values[i]))
             builder_fail(builder, ERROR_BAD_MODEL, "the tensor %s holds a value that is not a number",

@@ -79,11 +79,13 @@ def models(weir, scratch, names):
 
 
 def graphs(scratch):
-    from support import exports
+    from support import exports, traces
 
     rotated = exports.factored(exports.build("qwen35-blocked", scratch / "rotated"))
     exports.quantise(rotated, bits=4, group=128, zeros=(0, 15))
-    for export in rotated, exports.build("gemma4-moe", scratch / "mixture", "int4", tied=True):
+    (model := tiny.make("granite-h-moe")).config.save_pretrained(scratch)
+    traced = exports.Export(traces.text(model), scratch / "config.json")
+    for export in rotated, traced, exports.build("gemma4-moe", scratch / "mixture", "int4", tied=True):
         graph = exports.save(export.model, scratch / "model.onnx").read_bytes()
         yield b"\0" + spelled(json.loads(export.config.read_text())) + b"\0" + graph
 

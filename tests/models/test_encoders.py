@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -15,6 +16,7 @@ from support import tiny
 from support.encoders import CONTEXT, TEXTS, Encoder
 
 REAL = "sentence-transformers/all-MiniLM-L6-v2"
+EXPORTED = "Xenova/all-MiniLM-L6-v2"
 SOURCE = os.environ.get("LLAMA_CPP_SOURCE")
 
 
@@ -131,6 +133,21 @@ def real(unsanitized):
         rows = transformers.AutoModel.from_pretrained(folder)(**batch).last_hidden_state
     sums = (rows * batch["attention_mask"][..., None]).sum(1)
     return folder, texts, torch.nn.functional.normalize(sums).numpy()
+
+
+def test_a_published_onnx_export(embed, real, tmp_path):
+    """Its repository does not say how to pool, so that is taken from the original's."""
+    from huggingface_hub import snapshot_download
+
+    folder, texts, want = real
+    try:
+        export = snapshot_download(EXPORTED, allow_patterns=["*.json", "onnx/model.onnx"])
+    except OSError as error:
+        pytest.skip(f"{EXPORTED} is not available: {error}")
+    shutil.copytree(export, tmp_path / "m")
+    shutil.copy(f"{folder}/modules.json", tmp_path / "m")
+    shutil.copytree(f"{folder}/1_Pooling", tmp_path / "m/1_Pooling")
+    assert tiny.row_errors(embed(tmp_path / "m", texts, "--lossless"), want).max() < 1e-4
 
 
 def test_real_model(embed, real):

@@ -35,6 +35,11 @@ def assert_same(weir_logits, model, whole, limit=1e-4, fast=True):
         ("qwen35-blocked", False),
         ("lfm2", True),
         ("granite", False),
+        ("granite-h", False),
+        ("ernie", False),
+        ("hunyuan-dense", False),
+        ("mistral3", False),
+        ("qwen3vl", False),
         ("gemma4", True),
     ],
 )
@@ -48,6 +53,11 @@ def test_floats_as_the_builder_writes_them(weir_logits, tmp_path, name, tied):
 def test_mixtures(weir_logits, tmp_path, name, precision):
     export = exports.with_short_scales(exports.build(name, tmp_path, precision))
     assert_same(weir_logits, tmp_path / "m", exports.publish(export, tmp_path / "m"), fast=False)
+
+
+def test_qwen3_with_experts(weir_logits, tmp_path):
+    whole = exports.publish(exports.with_experts(tmp_path), tmp_path / "m", bits=4, group=32, zeros=None)
+    assert_same(weir_logits, tmp_path / "m", whole, fast=False)
 
 
 def test_experts_with_biases_and_zero_points(weir_logits, built, tmp_path):

@@ -55,6 +55,21 @@ CHANGES = {
     "lfm2moe": SIXTEENS | dict(moe_intermediate_size=32, intermediate_size=64),
     "qwen2": SIXTEENS,
     "granite": SMALL,
+    "ernie": SMALL,
+    "hunyuan-dense": SMALL,
+    # The builder's YaRN for this family is not quite transformers'.
+    "mistral3": SMALL
+    | dict(
+        model_type="ministral3",
+        rope_parameters=dict(
+            rope_type="default",
+            rope_theta=2000.0,
+            original_max_position_embeddings=4096,
+            llama_4_scaling_beta=0.1,
+        ),
+    ),
+    "qwen3vl": SMALL | dict(rope_parameters=dict(rope_theta=2000.0, mrope_section=[6, 5, 5])),
+    "granite-h": SMALL | dict(layer_types=["attention"] * 3, position_embedding_type="rope", mamba_n_heads=8),
     "gemma4": GEMMA,
     "gemma4-moe": GEMMA | dict(moe_intermediate_size=32),
     "gpt-oss-moe": SMALL | dict(max_position_embeddings=8192, rope_parameters=YARN),
@@ -66,6 +81,10 @@ QWEN = dict(
 WHOLES = {
     "qwen35-blocked": ("qwen3_5", QWEN),
     "qwen35moe-blocked": ("qwen3_5_moe", QWEN),
+    "mistral3": (
+        "mistral3",
+        dict(vision_config=dict(model_type="pixtral", num_hidden_layers=1, hidden_size=64)),
+    ),
     "gemma4": ("gemma4_unified", {}),
     "gemma4-moe": ("gemma4", {}),
 }
@@ -109,6 +128,42 @@ def build(model, folder, precision="fp32", tied=False):
         )
         builder.create_model(None, source, out, precision, "cpu", cache, **options)
     return Export(onnx.load(f"{out}/model.onnx"), Path(shutil.copy(f"{source}/config.json", out)))
+
+
+def with_experts(folder):
+    """The builder has no Qwen3 with experts, so this puts its nodes for a mixture in its dense graph."""
+    export = build(make("qwen3-blocked", False), folder)
+    model = tiny.make(
+        "qwen3moe", **tiny.MODELS["qwen3-blocked"][1], moe_intermediate_size=32, mlp_only_layers=[]
+    )
+    model.config.save_pretrained(export.config.parent)
+    export.constant("by_expert", np.array([-1, model.config.num_experts]))
+
+    def change(node):
+        if not (found := re.fullmatch(r"/model/layers.(\d+)/mlp/down_proj/MatMul", node.name)):
+            return [] if "/mlp/" in node.name else [node]
+        mlp, own = model.model.layers[int(found[1])].mlp, f"model.layers.{found[1]}.moe"
+        source = f"/model/layers.{found[1]}/post_attention_layernorm/output_0"
+        paired = mlp.experts.gate_up_proj.unflatten(1, (2, -1)).transpose(1, 2).flatten(1, 2)
+        parts = {
+            "router.MatMul": mlp.gate.weight.T,
+            "experts.gate_up_proj": paired,
+            "experts.down_proj": mlp.experts.down_proj,
+        }
+        router, first, second = (export.constant(f"{own}.{k}.weight", v.detach()) for k, v in parts.items())
+        how = dict(k=mlp.gate.top_k, normalize_routing_weights=int(mlp.gate.norm_topk_prob), swiglu_fusion=1)
+        how |= dict(
+            activation_type="swiglu", activation_alpha=1.0, activation_beta=0.0, domain="com.microsoft"
+        )
+        return [
+            helper.make_node("MatMul", [source, router], [f"{own}/scores"]),
+            helper.make_node("Reshape", [f"{own}/scores", "by_expert"], [f"{own}/rows"]),
+            helper.make_node("MoE", [source, f"{own}/rows", first, "", second, ""], node.output, **how),
+        ]
+
+    for name in [one.name for one in export.model.graph.initializer if ".mlp." in one.name]:
+        export.take(name)
+    return export.rewrite(change)
 
 
 def hadamard(size):

@@ -19,6 +19,7 @@ bool onnx_files(size_t n, OnnxFiles *files) {
 }
 
 const char *onnx_tower_file(size_t n) {
-    static const char *const names[] = {"vision_encoder_fp16.onnx", "vision_encoder.onnx"};
+    static const char *const names[] = {"vision_encoder_fp16.onnx", "vision_encoder.onnx",
+                                        "vision_encoder_q4f16.onnx", "vision_encoder_q4.onnx"};
     return n < COUNT_OF(names) ? names[n] : NULL;
 }

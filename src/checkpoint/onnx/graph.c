@@ -8,7 +8,7 @@
 
 /* The fields of onnx.proto that matter here. */
 enum { MODEL_GRAPH = 7, GRAPH_NODE = 1, GRAPH_INITIALIZER = 5 };
-enum { NODE_INPUT = 1, NODE_OUTPUT, NODE_NAME, NODE_OP, NODE_ATTRIBUTE };
+enum { NODE_INPUT = 1, NODE_OUTPUT, NODE_NAME, NODE_OP, NODE_ATTRIBUTE, NODE_METADATA = 9 };
 enum { ATTRIBUTE_NAME = 1, ATTRIBUTE_INTEGER = 3, ATTRIBUTE_TENSOR = 5 };
 enum {
     TENSOR_DIMS = 1,
@@ -117,8 +117,22 @@ static Constant *read_constant(Reader *r, Span rest, Str *name) {
     return c;
 }
 
+/* The entry lists the modules that the node is in, and then the node: "['', 'model', 'model.norm', 'mul']".
+ */
+static void read_module(Reader *r, Span rest, Node *node) {
+    bool wanted = false;
+    for (Field f; proto_next(&r->proto, &rest, &f);) {
+        if (f.number == ENTRY_KEY) wanted = str_is(text_of(r, f), "pkg.torch.onnx.name_scopes");
+        if (f.number != ENTRY_VALUE || !wanted) continue;
+        Str last = STR("");
+        for (const char *at = text_of(r, f).data, *end; (at = strchr(at, '\'')) && (end = strchr(++at, '\''));
+             at = end + 1)
+            node->module = last, last = (Str){at, (size_t)(end - at)};
+    }
+}
+
 static void read_node(Reader *r, Span rest) {
-    Node node = {STR(""), STR("")};
+    Node node = {STR(""), STR(""), STR("")};
     Constant *constant = NULL;
     size_t inputs = 0, outputs = 0, attributes = 0;
     for (Field f; proto_next(&r->proto, &rest, &f);) {
@@ -126,6 +140,7 @@ static void read_node(Reader *r, Span rest) {
         if (f.number == NODE_OUTPUT && outputs < NODE_OUTPUTS) node.output_names[outputs++] = text_of(r, f);
         if (f.number == NODE_NAME) node.name = text_of(r, f);
         if (f.number == NODE_OP) node.op = text_of(r, f);
+        if (f.number == NODE_METADATA) read_module(r, f.span, &node);
         if (f.number != NODE_ATTRIBUTE || attributes == NODE_ATTRIBUTES) continue;
         for (Field part; proto_next(&r->proto, &f.span, &part);) {
             if (part.number == ATTRIBUTE_NAME) node.attributes[attributes].name = text_of(r, part);
@@ -152,9 +167,27 @@ static Value *find_value(const Graph *graph, Str name) {
                      : NULL;
 }
 
-/* A node may only read what earlier ones made, so following links either way ends. */
-static bool link_nodes(Graph *graph) {
+/* Following links either way must end. The nodes ought to be in order, but converters leave a few out of it.
+ */
+static bool is_acyclic(const Graph *graph, bool *reached) {
+    enum { MOST_PASSES = 256 };
+    size_t left = graph->node_count;
+    for (int pass = 0; left && pass < MOST_PASSES; pass++)
+        for (size_t i = 0; i < graph->node_count; i++) {
+            bool ready = !reached[i];
+            for (size_t j = 0; ready && j < NODE_INPUTS; j++) {
+                const Node *maker = graph->nodes[i].in[j]->maker;
+                ready = !maker || reached[maker - graph->nodes];
+            }
+            reached[i] |= ready;
+            left -= ready;
+        }
+    return !left;
+}
+
+static bool link_nodes(Reader *r) {
     static const Value nameless = {{"", 0}};
+    Graph *graph = r->graph;
     if (!graph->value_count) return false;
     qsort(graph->values, graph->value_count, sizeof(Value), by_name);
     for (Node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
@@ -166,11 +199,12 @@ static bool link_nodes(Graph *graph) {
         for (size_t i = NODE_OUTPUTS; i-- > 0;) {
             Value *value = find_value(graph, node->output_names[i]);
             node->out = value ? value : &nameless;
-            if (value && (value->maker || value->uses)) return false;
+            if (value && value->maker) return false;
             if (value) value->maker = node;
         }
     }
-    return true;
+    bool *reached = proto_allocated(&r->proto, ARENA_NEW(&graph->arena, bool, graph->node_count));
+    return reached && is_acyclic(graph, reached);
 }
 
 bool graph_read(Checkpoint *checkpoint, const char *path, Graph *graph, Error *error) {
@@ -186,7 +220,7 @@ bool graph_read(Checkpoint *checkpoint, const char *path, Graph *graph, Error *e
             Constant *constant = read_constant(&r, f.span, &name);
             add_value(&r, name, constant);
         }
-    if (!r.proto.failed && (!graph->node_count || !link_nodes(graph))) proto_damaged(&r.proto);
+    if (!r.proto.failed && (!graph->node_count || !link_nodes(&r))) proto_damaged(&r.proto);
     return !r.proto.failed;
 }
 
@@ -196,10 +230,14 @@ void graph_free(Graph *graph) {
     arena_free(&graph->arena);
 }
 
-bool node_is(const Node *node, const char *ops) {
-    for (size_t size; node && *ops; ops += size + (ops[size] == '|'))
-        if (str_equal(node->op, (Str){ops, size = strcspn(ops, "|")})) return true;
+bool word_is(Str word, const char *words) {
+    for (size_t size; *words; words += size + (words[size] == '|'))
+        if (str_equal(word, (Str){words, size = strcspn(words, "|")})) return true;
     return false;
+}
+
+bool node_is(const Node *node, const char *ops) {
+    return node && word_is(node->op, ops);
 }
 
 uint64_t node_integer(const Node *node, const char *attribute, uint64_t fallback) {
@@ -231,5 +269,5 @@ bool constant_floats(const Constant *constant, uint64_t first, size_t count, flo
 bool graph_refuse(const Graph *graph, Str where, const char *what, Error *error) {
     error_set(error, ERROR_UNSUPPORTED, "Weir does not recognise the layout of %s: %.*s %s",
               graph->file->name, STR_ARG(where), what);
-    return fail_remedy(error, "Use the model's GGUF file or its safetensors folder.");
+    return fail_remedy(error, ONNX_REMEDY);
 }

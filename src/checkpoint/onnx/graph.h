@@ -41,6 +41,7 @@ typedef struct Value {
 
 struct Node {
     Str name, op;
+    Str module; /* the path that torch.export has noted for it, or empty */
     Str input_names[NODE_INPUTS], output_names[NODE_OUTPUTS];
     const Value *in[NODE_INPUTS], *out; /* never NULL: an absent one is nameless */
     struct {
@@ -62,7 +63,8 @@ typedef struct Graph {
 bool graph_read(Checkpoint *checkpoint, const char *path, Graph *graph, Error *error);
 void graph_free(Graph *graph);
 
-/* Whether there is a node, and it is one of `ops`: "Mul|Add". */
+/* Whether it is one of `words`: "Mul|Add". The second is false for NULL. */
+bool word_is(Str word, const char *words);
 bool node_is(const Node *node, const char *ops);
 uint64_t node_integer(const Node *node, const char *attribute, uint64_t fallback);
 

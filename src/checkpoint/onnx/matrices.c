@@ -33,6 +33,13 @@ static bool packed_matrix(Reader *r, const Node *node, Constant *codes, Tensor *
     return plain || refuse(r, node->name, "does not have rows of whole blocks");
 }
 
+bool onnx_matrix(Reader *r, const Node *node, const Value *weights, bool transposed, Tensor *tensor) {
+    weights->constant->claimed = true;
+    return node_is(node, "MatMulNBits|GatherBlockQuantized")
+               ? packed_matrix(r, node, weights->constant, tensor)
+               : float_matrix(r, weights, transposed, tensor);
+}
+
 /* Finds the rotation of a product's input. What was rotated must come from where Weir's own program takes it.
  */
 static bool trace_input(Reader *r, const Node *node, Part part, uint64_t width, Rotation *rotation) {
@@ -76,10 +83,7 @@ bool onnx_read_matrix(Reader *r, const Node *node) {
 
     Tensor tensor = {0};
     Rotation rotation = {0};
-    weights->constant->claimed = true;
-    if (!(floats ? float_matrix(r, weights, transposed, &tensor)
-                 : packed_matrix(r, node, weights->constant, &tensor)))
-        return false;
+    if (!onnx_matrix(r, node, weights, transposed, &tensor)) return false;
     if (gathers ? !trace_table(r, node, named.part, tensor.dims[0], &rotation)
                 : named.part != PART_UNTRACED && !trace_input(r, node, named.part, tensor.dims[0], &rotation))
         return false;
@@ -121,6 +125,7 @@ bool onnx_read_experts(Reader *r, const Node *node) {
     enum { INTERLEAVED = 1 };
     if (node_integer(node, "swiglu_fusion", 0) != INTERLEAVED)
         return refuse(r, node->name, "does not interleave its gate and up rows");
+    r->checkpoint->experts_alternate = true;
     Named named = {0};
     Tensor tensor = {0};
     for (size_t i = 0; i < 2; i++) {

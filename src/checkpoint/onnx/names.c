@@ -10,11 +10,17 @@ enum { MOST_LAYERS = 1000 };
 static const Dialect dialects[] = {
     {"llama"},
     {"mistral"},
+    {"ministral3"},
+    {"ernie4_5"},
+    {"hunyuan_v1_dense"},
+    {"granitemoehybrid"},
     {"granite"},
     {"qwen2"},
     {"qwen3"},
-    {"qwen3_5", .norms_lack_one = true},
-    {"qwen3_5_moe", .norms_lack_one = true, .mlp_is_shared = true},
+    {"qwen3_moe"},
+    {"qwen3_vl"},
+    {"qwen3_5"},
+    {"qwen3_5_moe", .mlp_is_shared = true},
     {"lfm2"},
     {"lfm2_moe"},
     {"gemma4", .is_gemma = true},
@@ -31,10 +37,6 @@ const Dialect *onnx_dialect(const Json *settings) {
     return NULL;
 }
 
-bool onnx_sees(const Json *settings) {
-    return str_starts(json_str(json_get(settings, "model_type")), STR("qwen3_5"));
-}
-
 /* Exporters name a weight after its module or after its node's path, and quantisers add endings. So a name is
  * compared by its start, with underscores between its words and without a leading "model". A '*' stands for
  * any text. */
@@ -49,8 +51,8 @@ static const Row outside_layers[] = {
     {"embed_tokens_*weight", PART_EMBEDDING, "model.embed_tokens.weight"},
     {"lm_head_*weight", PART_HEAD, "lm_head.weight"},
     {"per_layer_projection_MatMul*weight", PART_UNTRACED, "model.per_layer_model_projection.weight"},
-    {"per_layer_projection_norm_weight", PART_NORM, "model.per_layer_projection_norm.weight"},
-    {"layers_*_final_norm_layernorm_weight", PART_NORM, "model.norm.weight"},
+    {"per_layer_projection_norm_weight", PART_VECTOR, "model.per_layer_projection_norm.weight"},
+    {"layers_*_final_norm_layernorm_weight", PART_VECTOR, "model.norm.weight"},
     {"cos_cache", PART_ROPE_TABLE, ""},
     {"sin_cache", PART_ROPE_TABLE, ""},
     {"inv_freq", PART_ROPE_TABLE, ""},
@@ -58,22 +60,22 @@ static const Row outside_layers[] = {
 };
 
 static const Row in_layers[] = {
-    {"input_layernorm_weight", PART_NORM, "input_layernorm.weight"},
-    {"operator_layernorm_weight", PART_NORM, "input_layernorm.weight"},
-    {"post_attention_layernorm_weight", PART_NORM, "post_attention_layernorm.weight"},
-    {"ffn_layernorm_weight", PART_NORM, "post_attention_layernorm.weight"},
-    {"pre_feedforward_layernorm_weight", PART_NORM, "pre_feedforward_layernorm.weight"},
-    {"pre_feedforward_layernorm_2_weight", PART_NORM, "pre_feedforward_layernorm_2.weight"},
-    {"post_feedforward_layernorm_weight", PART_NORM, "post_feedforward_layernorm.weight"},
-    {"post_feedforward_layernorm_1_weight", PART_NORM, "post_feedforward_layernorm_1.weight"},
-    {"post_feedforward_layernorm_2_weight", PART_NORM, "post_feedforward_layernorm_2.weight"},
-    {"post_per_layer_input_norm_weight", PART_NORM, "post_per_layer_input_norm.weight"},
+    {"input_layernorm_weight", PART_VECTOR, "input_layernorm.weight"},
+    {"operator_layernorm_weight", PART_VECTOR, "input_layernorm.weight"},
+    {"post_attention_layernorm_weight", PART_VECTOR, "post_attention_layernorm.weight"},
+    {"ffn_layernorm_weight", PART_VECTOR, "post_attention_layernorm.weight"},
+    {"pre_feedforward_layernorm_weight", PART_VECTOR, "pre_feedforward_layernorm.weight"},
+    {"pre_feedforward_layernorm_2_weight", PART_VECTOR, "pre_feedforward_layernorm_2.weight"},
+    {"post_feedforward_layernorm_weight", PART_VECTOR, "post_feedforward_layernorm.weight"},
+    {"post_feedforward_layernorm_1_weight", PART_VECTOR, "post_feedforward_layernorm_1.weight"},
+    {"post_feedforward_layernorm_2_weight", PART_VECTOR, "post_feedforward_layernorm_2.weight"},
+    {"post_per_layer_input_norm_weight", PART_VECTOR, "post_per_layer_input_norm.weight"},
     {"per_layer_per_layer_input_gate_*weight", PART_UNTRACED, "per_layer_input_gate.weight"},
     {"per_layer_per_layer_projection_*weight", PART_MATRIX, "per_layer_projection.weight"},
     {"layer_scalar", PART_FACTOR, "layer_scalar"},
 
-    {"attn_q_norm_layernorm_weight", PART_NORM, "self_attn.q_norm.weight"},
-    {"attn_k_norm_layernorm_weight", PART_NORM, "self_attn.k_norm.weight"},
+    {"attn_q_norm_layernorm_weight", PART_VECTOR, "self_attn.q_norm.weight"},
+    {"attn_k_norm_layernorm_weight", PART_VECTOR, "self_attn.k_norm.weight"},
     {"attn_qkv_proj_MatMul*weight", PART_QKV, "self_attn.?_proj.weight"},
     {"attn_q_proj_MatMul*weight", PART_MATRIX, "self_attn.q_proj.weight"},
     {"attn_k_proj_MatMul*weight", PART_MATRIX, "self_attn.k_proj.weight"},
@@ -207,7 +209,8 @@ Named onnx_name(const Dialect *dialect, Str initialiser) {
     row = match(*module ? in_delta_rules : in_layers, rest);
     if (!(named.part = row->part)) return named;
     const char *name = row->name;
-    if (dialect->mlp_is_shared && skip(&rest, "mlp_") && skip(&name, "mlp.")) module = "mlp.shared_expert.";
+    if (dialect && dialect->mlp_is_shared && skip(&rest, "mlp_") && skip(&name, "mlp."))
+        module = "mlp.shared_expert.";
     snprintf(named.name, sizeof named.name, "model.layers.%u.%s%s", named.layer, module, name);
     return named;
 }

@@ -1,4 +1,4 @@
-/* What an export's initialisers are called in a safetensors folder, before a family's own spellings. */
+/* What a built export's initialisers are called in a safetensors folder, before a family's own spellings. */
 #pragma once
 
 #include "base/json.h"
@@ -6,17 +6,14 @@
 /* How one family's exports differ from the others'. */
 typedef struct Dialect {
     const char *model_type;
-    bool norms_lack_one; /* in a folder */
-    bool mlp_is_shared;  /* its dense network is the shared expert */
+
+    bool mlp_is_shared; /* its dense network is the shared expert */
     bool experts_biased;
     bool is_gemma; /* embeddings grow by the root of their width, and each expert has a scale */
-
 } Dialect;
 
 /* From config.json, or NULL. */
 const Dialect *onnx_dialect(const Json *settings);
-/* Whether Weir knows the names of its vision encoder. */
-bool onnx_sees(const Json *settings);
 
 typedef enum Part {
     PART_UNKNOWN,
@@ -30,8 +27,7 @@ typedef enum Part {
     PART_CONV_OUT, /* a matrix whose input arrives transposed */
     PART_UNTRACED, /* a matrix whose input is never rotated */
     PART_EXPERTS,
-    PART_VECTOR,       /* stored as in a folder */
-    PART_NORM,         /* with any 1 that the family adds already in it */
+    PART_VECTOR,
     PART_DECAY,        /* -exp(A_log) */
     PART_ROUTER_SCALE, /* divided by the root of its width */
     PART_EXPERT_BIAS,
@@ -50,7 +46,7 @@ static inline bool part_is_projection(Part part) {
 
 typedef struct Named {
     Part part;
-    char name[96]; /* a fused one has a '?' where its pieces' names differ */
+    char name[128]; /* a fused one has a '?' where its pieces' names differ */
     uint32_t layer;
 } Named;
 

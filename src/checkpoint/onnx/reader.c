@@ -1,6 +1,7 @@
 /* An ONNX export, as the tensors of the folder that it was made from. Weir runs its own program on them, so
  * the graph is checked for whatever that would leave out: an unknown operator, a constant with no place, or a
- * step between two that should meet. */
+ * step between two that should meet. A graph is either built by a script that names every weight, or traced.
+ */
 #include <stdio.h>
 
 #include "base/size.h"
@@ -15,12 +16,25 @@ static const char OPERATORS[] =
     NORMS "|LayerNormalization|SkipLayerNormalization|GatedRMSNorm|LpNormalization|"
           "GroupQueryAttention|MultiHeadAttention|PackedMultiHeadAttention|RotaryEmbedding|MRotaryEmbedding|"
           "CausalConvWithState|Conv|LinearAttention|LinearAttentionGate|GatedAdd|If|Loop|Scan|"
-          "BiasGelu|FastGelu|Gelu|QuickGelu|Sigmoid|Softmax|Softplus|Tanh|"
+          "BiasGelu|Erf|FastGelu|Gelu|QuickGelu|Relu|Sigmoid|Softmax|Softplus|Tanh|"
           "Abs|Add|Clip|Cos|CumSum|Div|Exp|Floor|Log|Max|Min|Mod|Mul|Neg|Pow|Reciprocal|Sin|Sqrt|Sub|"
           "ReduceMax|ReduceMean|ReduceProd|ReduceSum|TopK|"
           "And|Equal|Greater|GreaterOrEqual|Less|LessOrEqual|NonZero|Not|Or|Where|"
           "Cast|Concat|Constant|ConstantOfShape|Expand|Flatten|GatherElements|Identity|Pad|Range|Reshape|"
           "ScatterElements|Shape|Size|Slice|Split|Squeeze|Tile|Transpose|Trilu|Unsqueeze";
+/* A trace spells out attention, routing and scans. */
+static const char TRACED_OPERATORS[] =
+    PRODUCTS "|Gemm|Einsum|Attention|RMSNormalization|Swish|AveragePool|Resize|"
+             "ArgMax|Ceil|IsInf|IsNaN|ReduceL2|ReduceMin|Round|Sign|Xor|"
+             "Compress|EyeLike|GatherND|OneHot|ScatterND|"
+             "ConcatFromSequence|SequenceAt|SequenceConstruct|SequenceEmpty|SequenceInsert|SequenceLength|"
+             "SplitToSequence";
+
+const Tensor *onnx_find(const Reader *r, const char *name) {
+    for (size_t i = r->checkpoint->tensor_count; i-- > 0;)
+        if (str_is(r->checkpoint->tensors[i].name, name)) return &r->checkpoint->tensors[i];
+    return NULL;
+}
 
 bool onnx_float_tensor(const Constant *constant, Tensor *tensor) {
     *tensor = (Tensor){.file = constant->file, .offset = constant->offset};
@@ -70,18 +84,20 @@ bool onnx_add(Reader *r, Tensor tensor, int axis, Named named, const Value *outp
     return true;
 }
 
-static bool read_node(Reader *r, const Node *node) {
-    if (node_is(node, PRODUCTS)) return onnx_read_matrix(r, node);
-    if (node_is(node, "MoE|QMoE")) return onnx_read_experts(r, node);
-    if (node_is(node, "Mul")) return onnx_read_factor(r, node);
+static bool is_expected(Reader *r, const Node *node) {
     return node_is(node, OPERATORS) || refuse(r, node->op, "is an operator that Weir does not expect");
 }
 
-static bool read_graph(Reader *r, const char *path) {
+static bool read_node(Reader *r, const Node *node) {
+    if (node_is(node, PRODUCTS)) return onnx_read_matrix(r, node);
+    if (node_is(node, "MoE|QMoE")) return onnx_read_experts(r, node);
+    return node_is(node, "Mul") ? onnx_read_factor(r, node) : is_expected(r, node);
+}
+
+static bool read_built(Reader *r) {
     Graph *graph = &r->graph;
-    bool ok = graph_read(r->checkpoint, path, graph, r->error);
     r->tracer = (Tracer){graph, &r->checkpoint->arena, ARENA_NEW(&graph->arena, bool, graph->node_count + 1)};
-    ok = ok && (r->tracer.taken || fail_memory(r->error));
+    bool ok = r->tracer.taken || fail_memory(r->error);
     r->plain_embedding = NULL;
     for (Value *value = graph->values; ok && value < graph->values + graph->value_count; value++)
         if (value->constant) value->constant->is_weight = name_of(r, value->name).part != PART_UNKNOWN;
@@ -89,7 +105,41 @@ static bool read_graph(Reader *r, const char *path) {
     ok = ok && hadamard_check_rest(&r->tracer, r->error);
     for (size_t i = 0; ok && i < graph->value_count; i++)
         ok = !graph->values[i].constant || onnx_read_vector(r, &graph->values[i]);
-    graph_free(graph);
+    return ok;
+}
+
+static bool read_traced(Reader *r) {
+    const Graph *graph = &r->graph;
+    for (const Node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
+        if ((!node_is(node, TRACED_OPERATORS) && !is_expected(r, node)) || !onnx_read_traced(r, node))
+            return false;
+    for (const Value *value = graph->values; value < graph->values + graph->value_count; value++)
+        if (value->constant && !value->constant->claimed && !onnx_pass_over(r, value, false)) return false;
+    return true;
+}
+
+/* Only a script gives a layer's matrices the names that names.c has. */
+static bool is_built(const Reader *r) {
+    for (const Value *value = r->graph.values; value < r->graph.values + r->graph.value_count; value++) {
+        Part part = value->constant ? name_of(r, value->name).part : PART_UNKNOWN;
+        if (part_is_projection(part) && part != PART_HEAD) return true;
+    }
+    return false;
+}
+
+static bool refuse_family(const Reader *r) {
+    error_set(r->error, ERROR_UNSUPPORTED, "Weir cannot read this layout of a \"%.*s\" model's ONNX export",
+              STR_ARG(json_str(json_get(r->text, "model_type"))));
+    return fail_remedy(r->error, ONNX_REMEDY);
+}
+
+/* A graph of the embedding alone is of the same kind as the decoder before it. */
+static bool read_graph(Reader *r, const char *path) {
+    bool is_first = r->in_tower || !r->checkpoint->tensor_count;
+    bool ok = graph_read(r->checkpoint, path, &r->graph, r->error);
+    if (ok && is_first) r->is_built = is_built(r);
+    ok = ok && (!r->is_built ? read_traced(r) : r->dialect ? read_built(r) : refuse_family(r));
+    graph_free(&r->graph);
     return ok;
 }
 
@@ -108,6 +158,8 @@ static bool read_tower(Reader *r, const char *path) {
     Checkpoint *c = r->checkpoint;
     size_t files = c->file_count, tensors = c->tensor_count;
     r->in_tower = true;
+    if (!(r->anchors = tower_anchors(c->settings))) return true;
+
     for (size_t i = 0; onnx_tower_file(i) && c->file_count == files; i++) {
         if (read_beside(r, path, onnx_tower_file(i), "")) return true;
         if (r->error->code == ERROR_NOT_FOUND && c->file_count == files) continue;
@@ -122,17 +174,12 @@ static bool read_tower(Reader *r, const char *path) {
 
 bool onnx_read(Checkpoint *checkpoint, const char *path, Error *error) {
     const Json *settings = checkpoint->settings, *text = json_get(settings, "text_config");
-    Reader r = {checkpoint, text ? text : settings, onnx_dialect(settings), .error = error};
-    if (!r.dialect) {
-        Str type = json_str(json_get(r.text, "model_type"));
-        error_set(error, ERROR_UNSUPPORTED, "Weir cannot read ONNX exports of \"%.*s\" models",
-                  STR_ARG(type));
-        return fail_remedy(error, "Use the model's GGUF file or its safetensors folder.");
-    }
+    Reader r = {checkpoint, text ? text : settings, onnx_dialect(settings), text_anchors(settings),
+                .error = error};
     checkpoint->is_onnx = true;
     const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
     return read_graph(&r, path) &&
            (!str_starts(str_from(name), STR(ONNX_DECODER)) ||
             read_beside(&r, path, ONNX_EMBEDDING, name + strlen(ONNX_DECODER))) &&
-           (!onnx_sees(settings) || read_tower(&r, path));
+           read_tower(&r, path);
 }

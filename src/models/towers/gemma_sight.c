@@ -26,22 +26,28 @@ static void read_processing(Mason *m) {
     m->epsilon = setting_float(&m->loader, (Key){"attention.layer_norm_epsilon", "rms_norm_eps"}, 1e-6f);
 }
 
-/* Adds a learned vector for the patch's column, and one for its row. The two tables lie one after the other,
- * or else their rows alternate. */
-static ValueId add_places(Mason *m, ValueId x, Module places, bool alternate) {
+/* The table for columns (0) or for rows. The two lie one after the other, or their rows alternate, or in an
+ * ONNX export they are apart. */
+static Matrix place_table(Mason *m, Module places, uint32_t axis, bool alternate) {
     const Tower *t = m->tower;
-    const char *suffix = m->loader.gguf ? ".weight" : "";
-    uint32_t count = module_values(m, places, suffix) / t->width / 2, needed = t->most_tokens * t->token_side;
-    Linear both = {module_matrix(m, places, suffix, t->width, 2 * count)};
+    const char *own = axis ? ".1" : ".0";
+    const Tensor *apart = module_tensor(m, places, own);
+    const char *suffix = apart ? own : m->loader.gguf ? ".weight" : "";
+    uint32_t count = apart ? (uint32_t)apart->dims[1] : module_values(m, places, suffix) / t->width / 2;
+    uint32_t needed = t->most_tokens * t->token_side;
+    Linear stored = {module_matrix(m, places, suffix, t->width, apart ? count : 2 * count)};
     if (count < needed)
         builder_fail(&m->loader.builder, ERROR_UNSUPPORTED, "its tower has no positions for %u tokens",
                      t->most_tokens);
-    for (uint32_t i = 0; i < 2; i++) {
-        Linear table = alternate ? linear_part(&m->loader, both, i, needed, 1, 2)
-                                 : linear_rows(&m->loader, both, i * count, needed);
-        x = op_add(&m->loader.builder, x,
-                   op_lookup(&m->loader.builder, table.matrix, i ? BY_ROW : BY_COLUMN));
-    }
+    if (alternate && !apart) return linear_part(&m->loader, stored, axis, needed, 1, 2).matrix;
+    return linear_rows(&m->loader, stored, apart ? 0 : axis * count, needed).matrix;
+}
+
+/* Adds a learned vector for the patch's column, and one for its row. */
+static ValueId add_places(Mason *m, ValueId x, Module places, bool alternate) {
+    Builder *b = &m->loader.builder;
+    for (uint32_t i = 0; i < 2; i++)
+        x = op_add(b, x, op_lookup(b, place_table(m, places, i, alternate), i ? BY_ROW : BY_COLUMN));
     return x;
 }
 

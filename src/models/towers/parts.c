@@ -107,7 +107,7 @@ Matrix module_matrix(Mason *m, Module module, const char *suffix, uint32_t input
                 inputs % format_traits(tensor->format)->block_weights == 0 &&
                 tensor->bytes == format_bytes(tensor->format, inputs) * outputs && tensor->bytes;
     if (!fits) {
-        builder_fail(&loader->builder, ERROR_BAD_MODEL, "the tensor %s is missing, or is not %u x %u",
+        builder_fail(&loader->builder, layout_fault(loader), "the tensor %s is missing, or is not %u x %u",
                      stored_name(m, module, suffix).text, inputs, outputs);
         return (Matrix){.inputs = inputs, .outputs = outputs, .run = outputs, .stride = outputs};
     }
@@ -157,7 +157,9 @@ ValueId rms_norm(Mason *m, ValueId x, Module module, uint32_t group) {
 }
 
 static ValueId bound(Mason *m, ValueId x, Module module, const char *least, const char *most) {
-    if (!module_tensor(m, module, least)) return x;
+    bool promised =
+        m->loader.checkpoint->is_onnx && json_bool(json_get(m->loader.config, "use_clipped_linears"), false);
+    if (!promised && !module_tensor(m, module, least)) return x;
     const float *low = module_floats(m, module, least, 1), *high = module_floats(m, module, most, 1);
     return low && high ? op_clamp(&m->loader.builder, x, *low, *high) : 0;
 }

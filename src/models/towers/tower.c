@@ -155,7 +155,7 @@ static bool belongs_to_tower(const Mason *m, Str name) {
     static const char *const needless[] = {
         "vit_merger.",    "tok_embd_sep", "rotary",        "img_break", "input_conditioner",   "summary_idxs",
         "video_embedder", "featurizer",   "a.mel_filters", "a.window",  "num_batches_tracked", NULL};
-    if (mentions_any(name, needless)) return false;
+    if (!m->loader.checkpoint->is_onnx && mentions_any(name, needless)) return false;
     if (!m->loader.gguf) return mentions_any(name, scopes[m->tower->sense].modules);
     bool of_sound = str_starts(name, STR("a.")) || str_starts(name, STR("mm.a."));
     if (m->tower->sense == SENSE_HEARING) return of_sound;
@@ -175,7 +175,7 @@ static bool check_result(const Mason *m, Error *error) {
     const Stage *last = &t->stages[t->stage_count - 1];
     const Tensor *left = unused_tensor(m);
     if (left)
-        return fail(error, ERROR_BAD_MODEL,
+        return fail(error, layout_fault(&m->loader),
                     "the tensor %.*s has no place in the tower that its settings describe",
                     STR_ARG(left->name));
     return value_width(&last->program, last->out) == t->out_width ||
@@ -273,6 +273,9 @@ bool tower_build(const Checkpoint *checkpoint, const Model *text, TowerOptions o
               read_processors(&m, &arena, error) && build(&m, kind, error);
     arena_free(&arena);
     mem_free(m.loader.used);
+    if (!ok && checkpoint->is_onnx && error->code == ERROR_UNSUPPORTED)
+        error_set_remedy(error, "Give the model's mmproj file as --mmproj.");
+
     return ok || fail_context(error, "%s", checkpoint->path);
 }
 
