@@ -4,7 +4,7 @@ import { failure } from "./support.js";
 /** @typedef {{name: string, size: number, url: string, version: string}} Remote */
 /**
  * `main` is the file to open, or "" for a folder.
- * @typedef {{main: string, files: Remote[], projector?: Remote}} Offer
+ * @typedef {{main: string, files: Remote[], projector?: Remote, encoder?: Remote[]}} Offer
  */
 
 /** The first of these that a repository has is taken, and otherwise its smallest model. */
@@ -13,8 +13,15 @@ const QUANTS = ["Q4_K_M", "Q4_0", "IQ4_XS", "Q4_K_S", "Q5_K_M", "Q6_K", "Q8_0"];
 const EXPORTS = ["_q4f16", "_q4", "_q2f16", "_q2", "_fp16", ""]
   .flatMap((kind) => [`onnx/model${kind}.onnx`, `onnx/decoder_model_merged${kind}.onnx`])
   .concat("model.onnx");
+const ENCODERS = ["_fp16", "", "_q4f16", "_q4"].map((kind) => `onnx/vision_encoder${kind}.onnx`);
 const PART = /-(\d{5})-of-(\d{5})\.gguf$/i;
 const OF_A_FOLDER = /^([^/]+\.(json|safetensors|jinja)|tokenizer\.model|merges\.txt)$/;
+
+/**
+ * The files that wait until images are wanted.
+ * @param {Offer} offer
+ */
+export const towerFiles = ({ projector, encoder }) => (projector ? [projector] : (encoder ?? []));
 
 /** @param {string} url @param {RequestInit} [init] */
 export async function request(url, init) {
@@ -69,10 +76,11 @@ export async function findOffer(name, { file, endpoint = "https://huggingface.co
   }
   const files = all.filter((one) => OF_A_FOLDER.test(one.name));
   if (!file && !quant && files.some((one) => one.name.endsWith(".safetensors"))) return { main: "", files };
-  const graph = EXPORTS.find((path) => all.some((one) => one.name === path));
+  const [graph, encoder] = [EXPORTS, ENCODERS].map((paths) => paths.find((path) => all.some((one) => one.name === path)));
+  const withData = (/** @type {string[]} */ ...graphs) => all.filter((one) => graphs.some((path) => one.name.startsWith(path)));
   if (!file && !quant && graph) {
-    const graphs = [graph, graph.replace("decoder_model_merged", "embed_tokens")];
-    return { main: "", files: files.concat(all.filter((one) => graphs.some((path) => one.name.startsWith(path)))) };
+    files.push(...withData(graph, graph.replace("decoder_model_merged", "embed_tokens")));
+    return { main: "", files, encoder: encoder ? withData(encoder) : undefined };
   }
   throw failure("NOT_FOUND", `${repository} has no ${file ?? quant ?? "model"}`, `Its GGUF files are: ${models.map((one) => one.name).join(", ") || "none"}.`);
 }

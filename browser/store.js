@@ -1,5 +1,5 @@
 // Models in the origin's private file system. docs/browser.md has the format.
-import { request } from "./hub.js";
+import { request, towerFiles } from "./hub.js";
 import { coded, failure } from "./support.js";
 
 /** @typedef {import("./hub.js").Remote} Remote */
@@ -56,7 +56,7 @@ export class Shelf {
   static async start(id, offer) {
     const folder = await (await root()).getDirectoryHandle(await nameFor(id), { create: true });
     const shelf = new Shelf(folder, { format: 1, id, ...offer });
-    const wanted = await Promise.all([...offer.files, offer.projector ?? []].flat().map((file) => shelf.nameOf(file)));
+    const wanted = await Promise.all([...offer.files, ...towerFiles(offer)].map((file) => shelf.nameOf(file)));
     for await (const name of /** @type {any} */ (folder).keys()) if (!wanted.includes(name)) await folder.removeEntry(name);
     const handle = await /** @type {any} */ (await folder.getFileHandle(LISTING, { create: true })).createSyncAccessHandle();
     try {

@@ -149,11 +149,13 @@ export function gpuImports(memory) {
   async function start([mostBytes, freeBytes, worthwhile, name]) {
     if (!(adapter ??= await findAdapter())) return [ABSENT, "this browser offers WebGPU no GPU"];
     const { maxBufferSize, maxStorageBufferBindingSize } = adapter.limits;
-    gpu ??= new Gpu(await adapter.requestDevice({ requiredLimits: { maxBufferSize, maxStorageBufferBindingSize } }), memory);
+    const requiredFeatures = ["shader-f16"].filter((feature) => adapter.features.has(feature));
+    gpu ??= new Gpu(await adapter.requestDevice({ requiredFeatures, requiredLimits: { maxBufferSize, maxStorageBufferBindingSize } }), memory);
     const view = new DataView(memory().buffer);
     view.setBigUint64(mostBytes, BigInt(Math.min(maxBufferSize, maxStorageBufferBindingSize)), true);
     view.setBigUint64(freeBytes, 1n << 40n, true);
     view.setUint32(worthwhile, Number(!adapterFacts(adapter).software), true);
+    view.setUint32(worthwhile + 4, requiredFeatures.length, true);
     putText(name, NAME_BYTES, adapterFacts(adapter).name);
     return [DONE];
   }

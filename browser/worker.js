@@ -1,6 +1,6 @@
 // Holds one model, and answers the page's calls one at a time.
 import { Engine, blobReader, remoteReader } from "./engine.js";
-import { findOffer } from "./hub.js";
+import { findOffer, towerFiles } from "./hub.js";
 import { Shelf } from "./store.js";
 import { coded, failure } from "./support.js";
 
@@ -95,11 +95,12 @@ const calls = {
     return info;
   },
   async ensureVision() {
-    const projector = shelf?.listing.projector;
-    if (!shelf || !projector) throw failure("UNSUPPORTED", "this model has no vision tower", "Choose a repository with an mmproj file.");
-    await mountStored(shelf, projector);
+    const files = shelf ? towerFiles(shelf.listing) : [];
+    if (!shelf || !files.length) throw failure("UNSUPPORTED", "this model has no vision tower", "Choose a repository with an mmproj file.");
+    for (const part of files) await mountStored(shelf, part);
+    const { projector } = shelf.listing;
     try {
-      return await engine.call("open", { ...opening, mmproj: `/model/${projector.name}` });
+      return await engine.call("open", { ...opening, mmproj: projector && `/model/${projector.name}` });
     } catch (error) {
       await engine.call("open", opening);
       throw error;

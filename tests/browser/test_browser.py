@@ -16,7 +16,7 @@ import transformers
 from browser.hosting import Site
 from server.page.browser import Page, say
 from server.page.conftest import browser  # noqa: F401
-from support import exports, scripted, sighted, tiny
+from support import exports, scripted, sighted, tiny, traces
 from support.pictures import noise
 
 ROOT = Path(__file__).parents[2]
@@ -56,7 +56,7 @@ def run(page, body, *args):
 
 
 def folder_files(folder):
-    return {path.name: path for path in folder.iterdir()}
+    return {str(path.relative_to(folder)): path for path in folder.rglob("*") if path.is_file()}
 
 
 def synthetic(folder, shape, quant):
@@ -102,9 +102,7 @@ def test_an_onnx_export(page, site, tmp_path):
         group=128,
         zeros=(1, 1),
     )
-    site.repositories["org/m"] = {
-        str(one.relative_to(tmp_path / "m")): one for one in (tmp_path / "m").rglob("*.*")
-    }
+    site.repositories["org/m"] = folder_files(tmp_path / "m")
     got = run(page, LOGITS, "org/m", [TOKENS[:20]], {})
     assert tiny.row_errors(np.array(got["rows"]), exports.logits(path, TOKENS[:20])[-1:]).max() < 5e-2
 
@@ -294,13 +292,23 @@ def test_failures_lose_nothing(page, site, talker):
 
 
 @pytest.mark.parametrize(
-    "processor, gguf", [("cpu", False), ("cpu", True), pytest.param("webgpu", False, marks=SLOW)]
+    "processor, kind",
+    [("cpu", "folder"), ("cpu", "gguf"), ("cpu", "onnx"), pytest.param("webgpu", "folder", marks=SLOW)],
 )
-def test_an_image(page, site, weir, tmp_path, processor, gguf):
+def test_an_image(page, site, weir, tmp_path, processor, kind):
     """The native reference is itself checked against transformers' processor and tower."""
     sighted.Sighted(folder := tmp_path / "model", sighted.qwen)
     site.repositories["org/m"], model = folder_files(folder), [folder]
-    if gguf:
+    if kind == "onnx":
+        seer = sighted.Sighted(folder := tmp_path / "export", sighted.minicpm).model
+        (folder / "model.safetensors").unlink()
+        traces.put(
+            traces.trace(traces.Crops(seer), (torch.randn(2, 3, 24, 40),), [0, 2, 3]),
+            folder,
+            "vision_encoder",
+        )
+        site.repositories["org/m"], model = folder_files(traces.put(traces.text(seer), folder)), [folder]
+    if kind == "gguf":
         if not (source := os.environ.get("LLAMA_CPP_SOURCE")):
             pytest.skip("LLAMA_CPP_SOURCE is not set")
         weir("convert", folder, "--quant", "F32", "--out", text := tmp_path / "m-F32.gguf")

@@ -8,9 +8,10 @@ from models.test_onnx import TOKENS, inserting
 from onnxruntime.transformers import optimizer
 from support import exports, tiny, traces
 
-DENSE = "llama-tied-linear qwen2 qwen35 granite gemma4-small lfm2 granite-h hunyuan-dense ernie mistral3 muse-glimmer"
-MIXTURES = "qwen3moe qwen3next-moe olmoe gemma4-moe gpt-oss-moe lfm2moe nemotron-h-moe granite-h-moe glm-moe"
-MIXTURES += "  deepseek-moe qwen35moe mellum-moe cohere2moe"
+DENSE = """llama-tied-linear qwen2 qwen35 granite granite-h gemma4-small lfm2 hunyuan-dense ernie mistral3
+muse-glimmer"""
+MIXTURES = """qwen3moe qwen35moe qwen3next-moe olmoe gemma4-moe gpt-oss-moe lfm2moe nemotron-h-moe
+granite-h-moe glm-moe deepseek-moe mellum-moe cohere2moe"""
 
 
 def check(weir_logits, graph, model, folder, want=None):

@@ -56,9 +56,15 @@ static bool lay_out(Writer *w) {
            check_size(w, c->unit_bytes[STATE_RECURRENT], "a sequence's states");
 }
 
-bool compile_program(Compiled *c, const Program *program, const DeviceConfig *config, uint64_t most_bytes,
+bool compile_program(Compiled *c, const Program *program, const DeviceConfig *config, const Adapter *adapter,
                      Error *error) {
-    Writer w = {c, program, config, most_bytes, error, .scratch_region = NO_REGION};
+    Writer w = {c,
+                program,
+                config,
+                adapter->most_buffer_bytes,
+                error,
+                .halves = uses_halves(adapter, config),
+                .scratch_region = NO_REGION};
     Arena arena = {0};
     uint32_t count = 0;
     const Fused *fused = fuse_program(program, (FusionRules){is_whole_row}, &arena, &count);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "device/device.h"
+#include "device/webgpu/shim.h"
 #include "program/layout.h"
 
 enum {
@@ -13,10 +14,12 @@ enum {
     LEAST_PART_PAGES = 2
 };
 
-/* The slots of the kernel table. The first two stand for one in each weight format. */
+/* The slots of the kernel table. The first three stand for one in each weight format. */
 typedef enum Kernel {
     KERNEL_MATVEC,
     KERNEL_GEMM,
+    KERNEL_GEMM16,
+    KERNEL_NARROW,
     KERNEL_SORT,
     KERNEL_ELEMENTWISE,
     KERNEL_NORM,
@@ -38,6 +41,7 @@ extern const char *const kernel_names[KERNEL_COUNT];
 typedef enum Reach {
     REACH_ROWS,
     REACH_DECODE_ROWS,
+    REACH_PREFILL_ROWS,
     REACH_PREFILL,      /* once, if there are any such rows */
     REACH_PREFILL_RUNS, /* of GEMM_SIDE rows */
     REACH_EXPERT_RUNS,  /* as many as sorting may make */
@@ -110,10 +114,18 @@ typedef struct Compiled {
     Arena arena;
 } Compiled;
 
-/* No buffer will be larger than `most_bytes`, but a state's may. Call compiled_free even after a failure. */
+/* No buffer will be larger than the adapter allows, but a state's may. Call compiled_free even after a
+ * failure. */
 bool compile_program(Compiled *compiled, const Program *program, const DeviceConfig *config,
-                     uint64_t most_bytes, Error *error);
+                     const Adapter *adapter, Error *error);
 void compiled_free(Compiled *compiled);
+
+#define PLAIN_VARIANT "wgsl"
+#define HALVES_VARIANT "wgsl16" /* whose prefill multiplies quantised weights in halves */
+
+static inline bool uses_halves(const Adapter *adapter, const DeviceConfig *config) {
+    return adapter->has_halves && (!config->variant || strcmp(config->variant, HALVES_VARIANT) == 0);
+}
 
 static inline uint32_t most_expert_runs(uint32_t experts, uint32_t items) {
     return items / GEMM_SIDE + (items < experts ? items : experts);

@@ -30,8 +30,8 @@ static bool probe(uint32_t card, DeviceInfo *info, Error *error) {
                          DRIVER_BYTES,
                          DRIVER_RAM_BYTES,
                          .cards = 1,
-                         .variants = {"wgsl"},
-                         1,
+                         .variants = {PLAIN_VARIANT, HALVES_VARIANT},
+                         adapter.has_halves ? 2 : 1,
                          .doubtful = !adapter.worthwhile};
     snprintf(info->description, sizeof info->description, "%s", adapter.name);
     return true;
@@ -58,8 +58,7 @@ static uint64_t largest_unit(const Compiled *c) {
 static bool measure(const Program *program, const DeviceConfig *config, DeviceNeeds *needs, Error *error) {
     Adapter adapter;
     Compiled c = {0};
-    bool ok = find_adapter(&adapter, error) &&
-              compile_program(&c, program, config, adapter.most_buffer_bytes, error);
+    bool ok = find_adapter(&adapter, error) && compile_program(&c, program, config, &adapter, error);
     *needs = (DeviceNeeds){.scratch = largest_unit(&c),
                            .page = c.unit_bytes[STATE_PAGED],
                            .slot = c.unit_bytes[STATE_RECURRENT],
@@ -125,7 +124,7 @@ static bool send_constants(WebGpu *g, Error *error) {
 static bool start(WebGpu *g, Error *error) {
     const Compiled *c = &g->compiled;
     if (!find_adapter(&g->adapter, error) ||
-        !compile_program(&g->compiled, g->program, &g->config, g->adapter.most_buffer_bytes, error))
+        !compile_program(&g->compiled, g->program, &g->config, &g->adapter, error))
         return false;
     g->regions = ARENA_NEW(&g->arena, Bound, c->regions.count + 1);
     g->copies = ARENA_NEW(&g->arena, Copy, c->regions.count + 1);
@@ -250,6 +249,13 @@ static void name_slots(void) {
     }
 }
 
+static bool has_slot(const WebGpu *g, Kernel kernel, Format format) {
+    bool halves = uses_halves(&g->adapter, &g->config);
+    if (kernel == KERNEL_GEMM || kernel == KERNEL_GEMM16)
+        return (kernel == KERNEL_GEMM16) == (halves && packing_of(format).scheme);
+    return kernel == KERNEL_MATVEC || (format == 0 && (halves || kernel != KERNEL_NARROW));
+}
+
 static size_t kernels(const Device *device, KernelSlot *slots, size_t capacity) {
     static pthread_once_t named = PTHREAD_ONCE_INIT;
     const WebGpu *g = (const WebGpu *)device;
@@ -260,9 +266,9 @@ static size_t kernels(const Device *device, KernelSlot *slots, size_t capacity) 
         used[g->compiled.shaders.items[i].kernel][g->compiled.shaders.items[i].format] |=
             g->pipelines[i] != NULL;
     for (int kernel = 0; kernel < KERNEL_COUNT; kernel++)
-        for (int format = 0; format < (kernel <= KERNEL_GEMM ? FORMAT_COUNT : 1); format++, count++)
-            if (count < capacity)
-                slots[count] = (KernelSlot){slot_names[kernel][format], used[kernel][format]};
+        for (Format format = 0; format < FORMAT_COUNT; format++)
+            if (has_slot(g, kernel, format) && count++ < capacity)
+                slots[count - 1] = (KernelSlot){slot_names[kernel][format], used[kernel][format]};
     return count;
 }
 

@@ -105,9 +105,11 @@ RunStatus pool_launch(WebGpu *g, MissingExperts *missing, Error *error) {
     }
     if (!alone || !pool->settled[bank]) send_table(g, bank, alone);
     for (uint32_t launch = g->next; launch < end; launch++)
-        for (uint32_t shard = 0; shard < pool->shard_count; shard++)
-            if (pool->in_shard[(size_t)bank * pool->shard_count + shard])
-                queue_launch(g, launch, pool->shards[shard].group, shard);
+        for (uint32_t shard = 0; shard < pool->shard_count; shard++) {
+            if (!pool->in_shard[(size_t)bank * pool->shard_count + shard]) continue;
+            queue_launch(g, launch, pool->shards[shard].group, shard);
+            if (launches[launch].reach == REACH_PREFILL_ROWS) break; /* It reads no weights. */
+        }
     for (uint32_t i = 0; !alone && i < g->program->banks[bank].count; i++)
         if (pool->wanted[i]) pool->missing[missing->count++] = i;
     if ((pool->pending = missing->count > 0)) return RUN_PENDING;

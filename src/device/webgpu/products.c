@@ -77,16 +77,32 @@ static void write_sink(Writer *w, const Product *p) {
     write_sums(w, p->sums);
 }
 
+/* Returns the buffer that has the prefill rows' inputs in halves. */
+static uint32_t write_narrowing(Writer *w, const Product *p) {
+    uint32_t parts = p->items_a_row / p->items_an_input;
+    uint32_t narrowed = scratch(w, (uint64_t)w->rows * parts * (ceil_div(p->matrix->inputs, 32) * 16 + 2));
+    launch_open(w, KERNEL_NARROW, "source narrowed reductions", REACH_PREFILL_ROWS, 1);
+    w->launch.depth = parts;
+    w->launch.region = p->experts ? IN_POOL : NO_REGION;
+    w->launch.bank = p->bank;
+    write_source(w, p);
+    buffer_param(w, "narrowed", narrowed);
+    launch_close(w);
+    return narrowed;
+}
+
 /* Decode rows take one kernel, and the others another. */
 static void write_product(Writer *w, const Product *p) {
+    bool codes = packing_of(p->matrix->format).scheme, halves = codes && w->halves;
+    uint32_t narrowed = halves ? write_narrowing(w, p) : NO_BUFFER;
     const char *sections =
-        packing_of(p->matrix->format).scheme ? "product sums codes" : "product sums floats";
+        codes ? "tiles narrowed source product sums codes" : "tiles source product sums floats";
     for (int decodes = 1; decodes >= 0; decodes--) {
         if (decodes)
             launch_open(w, KERNEL_MATVEC, sections, REACH_DECODE_ROWS, ceil_div(p->outputs, PACK_ROWS));
         else
-            launch_open(w, KERNEL_GEMM, sections, p->experts ? REACH_EXPERT_RUNS : REACH_PREFILL_RUNS,
-                        ceil_div(p->outputs, GEMM_SIDE));
+            launch_open(w, halves ? KERNEL_GEMM16 : KERNEL_GEMM, sections,
+                        p->experts ? REACH_EXPERT_RUNS : REACH_PREFILL_RUNS, ceil_div(p->outputs, GEMM_SIDE));
         w->launch.depth = decodes || !p->experts ? p->items_a_row : 1;
         w->launch.region = p->region;
         w->launch.bank = p->bank;
@@ -98,6 +114,7 @@ static void write_product(Writer *w, const Product *p) {
         buffer_param(w, "picks", p->picks);
         buffer_param(w, "runs", p->runs);
         buffer_param(w, "order", p->order);
+        buffer_param(w, "narrowed", narrowed);
         launch_close(w);
     }
 }

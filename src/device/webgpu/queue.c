@@ -35,6 +35,7 @@ static uint32_t height_of(const WebGpu *g, const Launch *launch) {
     switch (launch->reach) {
     case REACH_ROWS: return all;
     case REACH_DECODE_ROWS: return decode;
+    case REACH_PREFILL_ROWS: return all - decode;
     case REACH_PREFILL: return decode < all;
     case REACH_PREFILL_RUNS: return (uint32_t)ceil_div(all - decode, GEMM_SIDE);
     case REACH_EXPERT_RUNS:

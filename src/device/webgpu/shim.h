@@ -11,6 +11,7 @@
 typedef struct Adapter {
     uint64_t most_buffer_bytes, free_bytes;
     uint32_t worthwhile; /* it is likely to be faster than the CPU */
+    uint32_t has_halves; /* the feature shader-f16; a page writes it as the word after the last */
     char name[100];
 } Adapter;
 

@@ -20,6 +20,7 @@ static struct {
     WGPUBuffer landing;
     WGPUAdapterInfo info;
     uint64_t most_buffer_bytes;
+    bool has_halves;
     Error absence, fault;
     atomic_bool faulty, lost;
     _Atomic uint64_t unsent_bytes;
@@ -98,7 +99,10 @@ static void start(void) {
     if (!adapter) return;
     wgpuAdapterGetInfo(adapter, &gpu.info);
     wgpuAdapterGetLimits(adapter, &limits);
-    WGPUDeviceDescriptor wanted = {.requiredLimits = &limits,
+    gpu.has_halves = wgpuAdapterHasFeature(adapter, WGPUFeatureName_ShaderF16);
+    WGPUDeviceDescriptor wanted = {.requiredFeatureCount = gpu.has_halves,
+                                   .requiredFeatures = (WGPUFeatureName[]){WGPUFeatureName_ShaderF16},
+                                   .requiredLimits = &limits,
                                    .deviceLostCallbackInfo.callback = on_loss,
                                    .uncapturedErrorCallbackInfo.callback = on_error};
     wgpuAdapterRequestDevice(adapter, &wanted, (WGPURequestDeviceCallbackInfo){.callback = on_device});
@@ -116,9 +120,10 @@ bool shim_start(Adapter *adapter, Error *error) {
     pthread_once(&once, start);
     if (!gpu.device) return *error = gpu.absence, false;
     bool discrete = gpu.info.adapterType == WGPUAdapterType_DiscreteGPU;
-    *adapter = (Adapter){
-        gpu.most_buffer_bytes,
-        discrete ? vulkan_free_bytes(gpu.info.vendorID, gpu.info.deviceID) : system_free_memory(), discrete};
+    *adapter =
+        (Adapter){gpu.most_buffer_bytes,
+                  discrete ? vulkan_free_bytes(gpu.info.vendorID, gpu.info.deviceID) : system_free_memory(),
+                  discrete, gpu.has_halves};
     snprintf(adapter->name, sizeof adapter->name, "%.*s", (int)gpu.info.device.length, gpu.info.device.data);
     return true;
 }

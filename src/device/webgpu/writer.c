@@ -7,9 +7,9 @@
 
 extern const EmbeddedFile shader_files[];
 
-const char *const kernel_names[KERNEL_COUNT] = {"matvec",   "gemm",   "sort",    "elementwise", "norm",
-                                                "hadamard", "choice", "store",   "attend",      "merge",
-                                                "conv",     "scan",   "relative"};
+const char *const kernel_names[KERNEL_COUNT] = {"matvec",      "gemm",  "gemm16",   "narrow", "sort",
+                                                "elementwise", "norm",  "hadamard", "choice", "store",
+                                                "attend",      "merge", "conv",     "scan",   "relative"};
 
 bool writer_has(Writer *w, bool enough) {
     if (!enough && !w->failed) w->failed = !fail_memory(w->error);
@@ -83,6 +83,7 @@ void launch_open(Writer *w, Kernel kernel, const char *sections, Reach reach, ui
     w->shader = (Shader){.kernel = kernel};
     buffer_truncate(&w->text, 0);
     buffer_truncate(&w->fields, 0);
+    if (kernel == KERNEL_GEMM16) buffer_printf(&w->text, "enable f16;\n");
     add_section(w, STR("common"));
     add_section(w, str_from(kernel_names[kernel]));
     for (size_t length; (length = strcspn(sections, " ")); sections += length + (sections[length] == ' '))

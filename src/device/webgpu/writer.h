@@ -13,7 +13,7 @@ typedef struct Writer {
     const DeviceConfig *config;
     uint64_t most_bytes;
     Error *error;
-    bool failed;
+    bool failed, halves;
     uint32_t *region_of; /* [state] */
     uint32_t scratch_region;
 

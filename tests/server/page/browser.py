@@ -8,6 +8,9 @@ import subprocess
 import time
 
 KEYS = {"Enter": 13, "Escape": 27, "Tab": 9}
+# With WEIR_BROWSER_GPU set, WebGPU runs on the machine's Vulkan driver.
+REAL_GPU = ["--enable-gpu", "--ignore-gpu-blocklist", "--use-angle=vulkan", "--enable-features=Vulkan"]
+REAL_GPU += ["--disable-vulkan-surface", "--enable-dawn-features=vulkan_enable_f16_on_nvidia"]
 
 
 class Browser:
@@ -18,7 +21,8 @@ class Browser:
         # No name resolves, so nothing can leave the machine. The sandbox does not run as root.
         flags = ["--no-sandbox", "--no-proxy-server", "--remote-debugging-pipe"]
         flags += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", f"--user-data-dir={folder}"]
-        flags += ["--enable-unsafe-webgpu", "--use-webgpu-adapter=swiftshader", "--disable-gpu-watchdog"]
+        flags += ["--enable-unsafe-webgpu", "--disable-gpu-watchdog"]
+        flags += REAL_GPU if os.environ.get("WEIR_BROWSER_GPU") else ["--use-webgpu-adapter=swiftshader"]
         command = ["sh", "-c", 'exec "$@" 3<&0 4>&1 </dev/null >/dev/null 2>&1', "sh", program, *flags]
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
 

@@ -1,9 +1,23 @@
-//# product
-// An item is a row, one part of a row, or a row's use of one expert.
-const TILE = 16u;
+//# source
 const GROUPS = (INPUTS + 31u) / 32u;
 
 var<private> squares: f32;  // of the inputs that this thread has read
+
+// A norm's factor is left for the result.
+fn input(row: u32, i: u32) -> f32 {
+    if INPUTS % 32u != 0u && i >= INPUTS { return 0.0; }
+    var x = load(at.x + row * INPUTS + i);
+    if NORMED { squares += x * x; }
+    if has_norm { x *= vectors[at.norm + i]; }
+    if has_input_gate { x *= activate(load(at.input_gate + row * INPUTS + i), INPUT_ACTIVATION); }
+    return x;
+}
+
+//# product
+// An item is a row, one part of a row, or a row's use of one expert.
+const TILE = 16u;
+
+
 var<workgroup> agreed_word: u32;
 
 // Tells the compiler that all threads have the same.
@@ -22,16 +36,6 @@ fn matrix_at(part: u32, expert: u32) -> u32 {
 fn group_of(start: u32, output: u32, number: u32) -> Group {
     let unit = output / TILE * parts_of(GROUPS, 4u) + number / 4u;
     return load_group(start + unit * UNIT_WORDS * TILE + output % TILE, number % 4u);
-}
-
-// A norm's factor is left for the result.
-fn input(row: u32, i: u32) -> f32 {
-    if INPUTS % 32u != 0u && i >= INPUTS { return 0.0; }
-    var x = load(at.x + row * INPUTS + i);
-    if NORMED { squares += x * x; }
-    if has_norm { x *= vectors[at.norm + i]; }
-    if has_input_gate { x *= activate(load(at.input_gate + row * INPUTS + i), INPUT_ACTIVATION); }
-    return x;
 }
 
 fn inputs(item: u32, i: u32) -> vec4f {
@@ -97,103 +101,4 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) t: u3
     if t >= TILE || output >= OUTPUTS { return; }
     for (var other = 1u; NORMED && other < TILE; other++) { total.y += sums[(t + other) % TILE].y; }
     emit(item, expert, output, total.x, total.y);
-}
-
-//# gemm
-// Both are [quad][line], for sixteen inputs of 64 outputs and of 64 items.
-var<workgroup> weight_lines: array<vec4f, 256>;
-var<workgroup> input_lines: array<vec4f, 256>;
-var<private> first_item: u32;
-
-fn item_on(line: u32, part: u32) -> u32 {
-    if has_picks { return values[at.order + first_item + line]; }
-    return (first_item + line) * ITEMS_A_ROW + part;
-}
-
-// Of each of the thread's four outputs, for one item.
-fn products(w: mat4x4f, line: u32) -> vec4f {
-    return input_lines[line] * w;
-}
-
-fn multiply_lines(t: u32) -> mat4x4f {
-    var sums = mat4x4f();
-    workgroupBarrier();
-    for (var i = 0u; i < 256u; i += 64u) {
-        let output = i + t % 16u;
-        let item = i + t / 16u;
-        let w = mat4x4f(weight_lines[output], weight_lines[output + 16u], weight_lines[output + 32u], weight_lines[output + 48u]);
-        sums += mat4x4f(products(w, item), products(w, item + 16u), products(w, item + 32u), products(w, item + 48u));
-    }
-    workgroupBarrier();
-    return sums;
-}
-
-// A workgroup takes 64 outputs of 64 items, which for an expert are one of the runs that `sort` has made.
-@compute @workgroup_size(256)
-fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) t: u32) {
-    var expert = 0u;
-    first_item = row_split().x + 64u * id.y;
-    var count = min(row_split().y - row_split().x - 64u * id.y, 64u);
-    if has_picks {
-        let run = agreed(values[at.runs + 2u * id.y], t);
-        first_item = values[at.runs + 2u * id.y + 1u];
-        expert = run >> 8u;
-        count = run & 255u;
-    }
-    let start = matrix_at(id.z, expert);
-    if count == 0u || start == NONE { return; }
-    let read_item = item_on(min(t / 4u, count - 1u), id.z);
-    let read_output = min(64u * id.x + t % 64u, OUTPUTS - 1u);
-    var sums = mat4x4f();
-    for (var number = 0u; number < GROUPS; number++) {
-        let g = group_of(start, read_output, number);
-        for (var first = 0u; first < 8u; first += 4u) {
-            weight_lines[t] = quad(g, first + t / 64u);
-            input_lines[t % 4u * 64u + t / 4u] = inputs(read_item, 32u * number + 4u * (first + t % 4u));
-            sums += multiply_lines(t);
-        }
-    }
-    input_lines[t].x = squares;
-    workgroupBarrier();
-    for (var i = 0u; i < 4u; i++) {
-        let line = t / 16u + 16u * i;
-        let all_squares = input_lines[4u * line].x + input_lines[4u * line + 1u].x + input_lines[4u * line + 2u].x +
-                          input_lines[4u * line + 3u].x;
-        for (var j = 0u; j < 4u; j++) {
-            let output = 64u * id.x + t % 16u + 16u * j;
-            if line < count && output < OUTPUTS { emit(item_on(line, id.z), expert, output, sums[i][j], all_squares); }
-        }
-    }
-}
-
-//# sort
-var<workgroup> counters: array<atomic<u32>, EXPERTS>;
-
-// Orders the prefill rows' items by expert, and cuts them into runs of 64 or fewer: the expert and the length, then the
-// start. The runs that are left over are empty.
-@compute @workgroup_size(256)
-fn main(@builtin(local_invocation_index) t: u32) {
-    let items = row_split() * PICKS;
-    for (var expert = t; expert < EXPERTS; expert += 256u) { atomicStore(&counters[expert], 0u); }
-    workgroupBarrier();
-    for (var i = items.x + t; i < items.y; i += 256u) { atomicAdd(&counters[values[at.picks + 2u * i]], 1u); }
-    workgroupBarrier();
-    if t == 0u {
-        var run = 0u;
-        var before = 0u;
-        for (var expert = 0u; expert < EXPERTS; expert++) {
-            let count = atomicExchange(&counters[expert], before);
-            for (var taken = 0u; taken < count; taken += 64u) {
-                values[at.runs + 2u * run] = (expert << 8u) | min(count - taken, 64u);
-                values[at.runs + 2u * run + 1u] = before + taken;
-                run++;
-            }
-            before += count;
-        }
-        for (; run < before / 64u + min(before, EXPERTS); run++) { values[at.runs + 2u * run] = 0u; }
-    }
-    workgroupBarrier();
-    for (var i = items.x + t; i < items.y; i += 256u) {
-        values[at.order + atomicAdd(&counters[values[at.picks + 2u * i]], 1u)] = i;
-    }
 }

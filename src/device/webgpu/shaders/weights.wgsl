@@ -64,6 +64,13 @@ fn load_group(unit: u32, number: u32) -> Group {
     return g;
 }
 
+// No weight of the group is larger.
+fn bound_of(g: Group) -> f32 {
+    let codes = select(f32(1u << (LOW_BITS + TOP_BITS)), 256.0, HAS_LEVELS);
+    let most = abs(g.scales) * max(CENTRE, codes - CENTRE) + abs(g.offsets);
+    return max(max(most.x, most.y), 1e-30);
+}
+
 // Four codes' fields of `bits` bits, one from each byte.
 fn plane(word: u32, bits: u32, i: u32) -> vec4u {
     return (vec4u(word) >> (vec4u(0u, 8u, 16u, 24u) + i * bits % 8u)) & vec4u((1u << bits) - 1u);
