@@ -4,7 +4,7 @@
 
 enum {
     WIDEST_KEY = 896 /* a workgroup holds four queries */,
-    WIDEST_STATE = 512 /* a thread holds a line */
+    WIDEST_STATE = 512 /* a row of keys must fit a workgroup's memory */
 };
 
 typedef struct Attention {
@@ -112,9 +112,13 @@ static void open_recurrence(Writer *w, Kernel kernel, const char *sections, uint
 static void open_scan(Writer *w, const char *sections, uint32_t heads, uint32_t key_heads, uint32_t key_width,
                       uint32_t width) {
     if (key_width > WIDEST_STATE) writer_refuse(w, "so wide a recurrent state");
-    open_recurrence(w, KERNEL_SCAN, sections, heads * ceil_div(width, 64),
+    uint32_t lines = key_width <= 128   ? 32
+                     : key_width <= 256 ? 16
+                                        : 8; /* so that a workgroup has at most 256 threads */
+    open_recurrence(w, KERNEL_SCAN, sections, heads * ceil_div(width, lines),
                     heads * round_up(key_width, 4) * width);
     count_is(w, "HEADS", heads);
+    count_is(w, "LINES", lines);
     count_is(w, "KEY_HEADS", key_heads);
     count_is(w, "KEY_WIDTH", key_width);
     count_is(w, "VALUE_WIDTH", width);
@@ -125,7 +129,7 @@ void write_recurrence(Writer *w) {
     const Op *op = w->op;
     uint32_t width = value_width(w->program, op->out);
     if (op->kind == OP_CONV) {
-        open_recurrence(w, KERNEL_CONV, "recurrent", ceil_div(width, 64),
+        open_recurrence(w, KERNEL_CONV, "recurrent", ceil_div(width, 32),
                         (uint64_t)(op->conv.taps - 1) * width);
         count_is(w, "WIDTH", width);
         count_is(w, "TAPS", op->conv.taps);
