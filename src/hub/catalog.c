@@ -144,6 +144,7 @@ static bool add_folder(Repo *repo, const Revision *revision, Catalog *catalog, E
     Model *model = add_model(repo, revision, catalog, CONFIG, error);
     if (!model) return false;
     model->is_folder = true;
+    model->is_export = exported;
     for (size_t i = 0; i < COUNT_OF(settings_files); i++)
         if (!add_file(repo, model, settings_files[i], false, error)) return false;
     if (!revision_find(revision, TOKENIZER)) {

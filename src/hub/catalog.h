@@ -14,6 +14,7 @@ typedef struct Model {
     const char *lacks; /* a file that it needs and the revision does not have, or NULL */
     bool complete;     /* it lacks nothing, and every file is present */
     bool is_folder;    /* safetensors or ONNX; `name` is then empty */
+    bool is_export;    /* it is ONNX */
     bool is_companion;
     GgufName name;
 } Model;

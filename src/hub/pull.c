@@ -69,7 +69,10 @@ static bool pull(Http **http, Repo *repo, Wish wish, Path *path, Error *error) {
         if (!model) return catalog_fail(repo, &catalog, wish, error);
         if (first)
             log_line(&repo->config->log, LOG_INFO, "%s: %s at commit %.12s", repo->name,
-                     model->is_folder ? "safetensors" : model->path, revision.commit);
+                     model->is_export   ? "ONNX"
+                     : model->is_folder ? "safetensors"
+                                        : model->path,
+                     revision.commit);
         if (model->complete) {
             *path = model_path(repo, model);
             return revision_make_main(repo, &revision, error);

@@ -111,7 +111,7 @@ def test_what_webgpu_lacks_is_offered_the_cpu(page, site, tiny_model):
     site.repositories["org/m"] = folder_files(tiny_model("qwen4exp-moe")[0])
     plan = run(page, 'return weir.plan("org/m", {...how, device: "webgpu"})')
     assert plan["error"]["code"] == "UNSUPPORTED" and "CPU" in plan["error"]["remedy"]
-    assert run(page, "return weir.probe()")["gpu"]["software"]
+    assert run(page, "return weir.probe()")["gpu"]["software"] == (not os.environ.get("WEIR_BROWSER_GPU"))
     assert run(page, LOGITS, "org/m", [], {})["info"]["device"] == "cpu"
 
 
@@ -293,7 +293,12 @@ def test_failures_lose_nothing(page, site, talker):
 
 @pytest.mark.parametrize(
     "processor, kind",
-    [("cpu", "folder"), ("cpu", "gguf"), ("cpu", "onnx"), pytest.param("webgpu", "folder", marks=SLOW)],
+    [
+        ("cpu", "folder"),
+        ("cpu", "gguf"),
+        ("cpu", "onnx"),
+        *(pytest.param("webgpu", kind, marks=SLOW) for kind in ("folder", "onnx")),
+    ],
 )
 def test_an_image(page, site, weir, tmp_path, processor, kind):
     """The native reference is itself checked against transformers' processor and tower."""

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -135,19 +134,17 @@ def real(unsanitized):
     return folder, texts, torch.nn.functional.normalize(sums).numpy()
 
 
-def test_a_published_onnx_export(embed, real, tmp_path):
-    """Its repository does not say how to pool, so that is taken from the original's."""
+def test_a_published_onnx_export(embed, real):
     from huggingface_hub import snapshot_download
 
-    folder, texts, want = real
+    _, texts, want = real
     try:
-        export = snapshot_download(EXPORTED, allow_patterns=["*.json", "onnx/model.onnx"])
+        folder = snapshot_download(EXPORTED, allow_patterns=["*.json", "onnx/model.onnx"])
     except OSError as error:
         pytest.skip(f"{EXPORTED} is not available: {error}")
-    shutil.copytree(export, tmp_path / "m")
-    shutil.copy(f"{folder}/modules.json", tmp_path / "m")
-    shutil.copytree(f"{folder}/1_Pooling", tmp_path / "m/1_Pooling")
-    assert tiny.row_errors(embed(tmp_path / "m", texts, "--lossless"), want).max() < 1e-4
+    got = embed(folder, texts, "--lossless")
+    # Its repository does not say that the vectors are normalised.
+    assert tiny.row_errors(got / np.linalg.norm(got, axis=1, keepdims=True), want).max() < 1e-4
 
 
 def test_real_model(embed, real):
