@@ -22,6 +22,7 @@ from support.pictures import noise
 ROOT = Path(__file__).parents[2]
 TOKENS = tiny.TOKENS.tolist()
 SLOW = pytest.mark.skipif(not os.environ.get("WEIR_FULL_SIZE"), reason="WEIR_FULL_SIZE is not set")
+CHOSEN = "gpu" if os.environ.get("WEIR_BROWSER_GPU") else "cpu"  # A GPU in software is passed over.
 WITH_PATIENCE = ["cpu", pytest.param("webgpu", marks=SLOW)]
 # A body gets `weir`, `how` (options that name the site), `args`, and `refusal` (a promise's error).
 FRAME = """async (...args) => {
@@ -111,7 +112,7 @@ def test_what_webgpu_lacks_is_offered_the_cpu(page, site, tiny_model):
     site.repositories["org/m"] = folder_files(tiny_model("qwen4exp-moe")[0])
     plan = run(page, 'return weir.plan("org/m", {...how, device: "webgpu"})')
     assert plan["error"]["code"] == "UNSUPPORTED" and "CPU" in plan["error"]["remedy"]
-    assert run(page, "return weir.probe()")["gpu"]["software"] == (not os.environ.get("WEIR_BROWSER_GPU"))
+    assert run(page, "return weir.probe()")["gpu"]["software"] == (CHOSEN == "cpu")
     assert run(page, LOGITS, "org/m", [], {})["info"]["device"] == "cpu"
 
 
@@ -130,7 +131,7 @@ def test_the_demo(page, site, talker):
     page.open(site.url + "/demo/#/models")
     page.type("[aria-label=Repository]", "org/m")
     page.press("Enter")
-    page.find(".plan", "On the CPU")
+    page.find(".plan", f"the {CHOSEN.upper()}")
     page.click("button", "Download")
     page.click(".model button", "Chat")
     say(page, "Well?")
@@ -238,7 +239,7 @@ def test_looking_downloads_no_weights(page, site, tmp_path):
     facts, plan, stored = run(page, body)
     assert (facts["architecture"], plan["route"], plan["stored"], stored) == (
         "qwen35moe",
-        "cpu_resident",
+        f"{CHOSEN}_resident",
         False,
         [],
     )

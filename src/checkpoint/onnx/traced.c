@@ -142,8 +142,8 @@ static bool name_by_bias(const Reader *r, const Use *use, Named *named) {
     if (node_is(node, "MatMul|MatMulNBits") && node_is(next, "Add"))
         addend = next->in[next->in[0] == node->out];
     Use bias = {0};
-    return follow(addend, &bias) && str_is(last_word(bias.path), "bias") && !is_borrowed(&bias, node) &&
-           place_in(r, module_in(bias.path), STR("weight"), named);
+    return follow(addend, &bias) && bias.path.size && str_is(last_word(bias.path), "bias") &&
+           !is_borrowed(&bias, node) && place_in(r, module_in(bias.path), STR("weight"), named);
 }
 
 static bool name_by_role(const Reader *r, const Use *use, Named *named) {
