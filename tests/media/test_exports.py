@@ -90,3 +90,22 @@ def test_minicpms_tower(read, minicpm, tmp_path, newer):
     whole = read(folder, showing(RESIZED), "--lossless")[1]
     traces.put(convert_float_to_float16(graph, keep_io_types=True), folder, "vision_encoder_fp16")
     assert 0 < np.max(tiny.row_errors(read(folder, showing(RESIZED), "--lossless")[1], whole)) < 1e-2
+
+
+def test_a_built_decoder_between_traces(read, qwen, minicpm, tmp_path):
+    """MiniCPM-V's three graphs."""
+    whole, own = copy.deepcopy(qwen.model), minicpm.model
+    whole.model.language_model, whole.lm_head = own.model.language_model, own.lm_head
+    folder = tmp_path / "m"
+    exports.publish(exports.build(whole, tmp_path), folder, split=True)
+    shutil.copytree(
+        minicpm.folder, folder, ignore=shutil.ignore_patterns("*.safetensors"), dirs_exist_ok=True
+    )
+    traces.put(
+        traces.trace(own.get_input_embeddings(), (torch.tensor([[1, 2]]),), [1]), folder, "embed_tokens_q2f16"
+    )
+    traces.put(
+        traces.trace(traces.Crops(own), (torch.randn(2, 3, 24, 40),), [0, 2, 3]), folder, "vision_encoder"
+    )
+    inputs = minicpm.inputs(showing(RESIZED), images=RESIZED)
+    check(read, folder, showing(RESIZED), "cpu", inputs["input_ids"][0].tolist(), minicpm.logits(inputs))

@@ -118,11 +118,12 @@ static bool read_traced(Reader *r) {
     return true;
 }
 
-/* Only a script gives a layer's matrices the names that names.c has. */
+/* Only a script gives a layer's matrices the names that names.c has. A trace may give the embedding its name,
+ * so that counts only after a built decoder. */
 static bool is_built(const Reader *r) {
     for (const Value *value = r->graph.values; value < r->graph.values + r->graph.value_count; value++) {
         Part part = value->constant ? name_of(r, value->name).part : PART_UNKNOWN;
-        if (part_is_projection(part) && part != PART_HEAD) return true;
+        if (part_is_projection(part) ? part != PART_HEAD : part == PART_EMBEDDING && r->is_built) return true;
     }
     return false;
 }
@@ -133,11 +134,10 @@ static bool refuse_family(const Reader *r) {
     return fail_remedy(r->error, ONNX_REMEDY);
 }
 
-/* A graph of the embedding alone is of the same kind as the decoder before it. */
 static bool read_graph(Reader *r, const char *path) {
-    bool is_first = r->in_tower || !r->checkpoint->tensor_count;
+
     bool ok = graph_read(r->checkpoint, path, &r->graph, r->error);
-    if (ok && is_first) r->is_built = is_built(r);
+    r->is_built = ok && is_built(r);
     ok = ok && (!r->is_built ? read_traced(r) : r->dialect ? read_built(r) : refuse_family(r));
     graph_free(&r->graph);
     return ok;

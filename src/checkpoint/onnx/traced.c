@@ -150,6 +150,8 @@ static bool name_by_role(const Reader *r, const Use *use, Named *named) {
     const Constant *c = use->stored->constant;
     Path path = module_of(use->node);
     Str module = str_from(path.text);
+    if (!module.size && !r->in_tower && node_is(use->node, GATHERS))
+        module = STR("embed_tokens"); /* traced alone */
     for (const struct Role *role = roles; c->count > 1 && role < roles + COUNT_OF(roles); role++) {
         if ((role->modules && !word_is(last_word(module), role->modules)) || !node_is(use->node, role->ops) ||
             (role->place != EITHER && role->place != use->place) || (role->is_vector && !is_vector(c)))
