@@ -145,7 +145,9 @@ def test_one_onnx_export_with_its_data(client, hub):
     assert contents(client("resolve", REPO).path) == wanted
 
 
-@pytest.mark.parametrize("kind, sees", [("qwen3_5", True), ("gemma4", False)])
+@pytest.mark.parametrize(
+    "kind, sees", [("qwen3_5", True), ("gemma4", True), ("minicpmv4_7", True), ("mistral3", False)]
+)
 def test_an_exports_vision_encoder_comes_if_it_can_be_used(client, hub, kind, sees):
     text = SETTINGS | named("onnx/model_q4.onnx") | {"config.json": b'{"model_type": "%s"}' % kind.encode()}
     tower = named("onnx/vision_encoder_fp16.onnx", "onnx/vision_encoder_fp16.onnx_data")
