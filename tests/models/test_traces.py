@@ -33,6 +33,15 @@ def test_the_newer_exporter(weir_logits, tmp_path, name):
     check(weir_logits, traces.text(model, newer=True), model, tmp_path)
 
 
+@pytest.mark.parametrize("name", ["bailingmoe2", "bailingmoe3-moe"])
+def test_ling(weir_logits, tmp_path, name):
+    model = tiny.make(name)
+    want = tiny.logits(model, TOKENS)
+    (tiny.save(model, tmp_path) / "model.safetensors").unlink()
+    got = weir_logits(traces.put(traces.ling(model), tmp_path), "--lossless", tokens=TOKENS)
+    assert tiny.row_errors(got, want).max() < 1e-4
+
+
 def test_nothing_worked_out_ahead(weir_logits, tmp_path):
     """Then the graph transposes the weights, and adds 1 to those of the norms."""
     model = tiny.make("qwen35", tie_word_embeddings=True)

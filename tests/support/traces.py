@@ -2,15 +2,18 @@
 
 import contextlib
 import io
+import re
 import warnings
 from unittest import mock
 
+import numpy as np
 import onnx
 import onnxruntime
 import torch
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 from support import exports
 from torch import nn
+from transformers.models.glm5_next import modeling_glm5_next
 from transformers.models.qwen3_5 import modeling_qwen3_5
 from transformers.models.qwen3_5_moe import modeling_qwen3_5_moe
 from transformers.models.qwen3_next import modeling_qwen3_next
@@ -94,6 +97,8 @@ def trace(module, inputs, free=(), newer=False, **options):
         ):  # ONNX has no triangular solver.
             recurrent = family.torch_recurrent_gated_delta_rule
             stack.enter_context(mock.patch.object(family, "torch_chunk_gated_delta_rule", recurrent))
+        recurrent = modeling_glm5_next.recurrent_kimi_delta_attention  # It makes far fewer nodes.
+        stack.enter_context(mock.patch.object(modeling_glm5_next, "chunk_kimi_delta_attention", recurrent))
         if newer:
             sizes = [{axis: torch.export.Dim.AUTO for axis in free}] + [None] * (len(inputs) - 1)
             return torch.onnx.export(module.eval(), inputs, dynamic_shapes=sizes).model_proto
@@ -106,6 +111,48 @@ def text(model, newer=False, **options):
     if hasattr(model, "set_experts_implementation"):  # The plain one loops over the experts that were picked.
         model.set_experts_implementation("batched_mm")
     return trace(Logits(model), (torch.tensor([[3, 1, 4, 1, 5]]),), [1], newer, **options)
+
+
+def fuse_qkv(attention):
+    parts = [attention._modules.pop(f"{x}_proj") for x in "qkv"]
+    sizes, done = [part.out_features for part in parts], []
+    attention.query_key_value = fused = nn.Linear(parts[0].in_features, sum(sizes), bias=False)
+    fused.weight.data = torch.cat([part.weight for part in parts])
+
+    def queries(x):
+        done[:] = fused(x).split(sizes, -1)
+        return done[0]
+
+    attention.q_proj, attention.k_proj, attention.v_proj = queries, lambda _: done[1], lambda _: done[2]
+
+
+def ling(model):
+    """The trace of a stand-in for Ling 2.0 or 3.0, with the modules that their folders have."""
+    changes = dict(
+        self_attn="attention", embed_tokens="word_embeddings", e_score_correction_bias="expert_bias"
+    )
+    changes |= {"forget_gate[./]": "", "([fg])_a_proj": r"\1_proj"}
+    for i, attention in enumerate(layer.self_attn for layer in model.model.layers):
+        if not hasattr(attention, "conv1d"):
+            changes[rf"(layers.{i}.attention.)o_proj"] = r"\1dense"
+        if hasattr(attention, "q_norm"):
+            fuse_qkv(attention)
+            changes |= dict(q_norm="query_layernorm", k_norm="key_layernorm")
+    export = exports.renamed(exports.Export(text(model), None), *changes.items())
+
+    def change(node):
+        for pattern in changes.items():
+            node.name = re.sub(*pattern, node.name)
+        if node.op_type != "Conv":
+            return [node]
+        layer, thirds = node.name.split("/")[-3], np.split(export.take(node.input[1]), 3)
+        taps = [
+            export.constant(f"model.{layer}.attention.{x}_conv1d.weight", third)
+            for x, third in zip("qkv", thirds, strict=True)
+        ]
+        return [onnx.helper.make_node("Concat", taps, node.input[1:2], axis=0), node]
+
+    return export.rewrite(change).model
 
 
 def in_four_bits(graph, folder):

@@ -11,7 +11,7 @@
 #define GATHERS "Gather|GatherBlockQuantized"
 #define MULTIPLIES "MatMul|MatMulNBits|Gemm"
 #define COMPARISONS "Equal|Greater|GreaterOrEqual|Less|LessOrEqual"
-#define MIXERS "mamba|mixer|linear_attn|self_attn"
+#define MIXERS "mamba|mixer|linear_attn|self_attn|attention"
 
 enum { EITHER = -1, LONGEST_CARRY = 16 };
 
